@@ -1,0 +1,45 @@
+/* Reverse-mode differentiation. Ops run at once and remember their inputs if one of them
+ * requires a gradient. */
+#ifndef LOCKSTEP_AUTOGRAD_H
+#define LOCKSTEP_AUTOGRAD_H
+
+#include "lockstep/base.h"
+
+LK_BEGIN_API
+
+/* Makes a float tensor with no history a variable, or a constant again. Returns it. */
+lk_tensor *lk_set_requires_grad(lk_tensor *tensor, bool required);
+bool lk_requires_grad(const lk_tensor *tensor);
+/* Asks that a computed tensor's values and gradient stay readable after backward or a replay. */
+lk_tensor *lk_keep(lk_tensor *tensor);
+
+/* Adds the gradient of `loss`, which has one element, to that of every variable behind it. */
+lk_status lk_backward(lk_tensor *loss);
+
+enum {
+    /* Reuses the memory of computed tensors as backward passes them. Afterwards only the output
+     * and those given to lk_keep can be read, and the pass cannot be repeated. */
+    LK_BACKWARD_RELEASE = 1,
+    /* Treats every computed tensor as if given to lk_keep. */
+    LK_BACKWARD_KEEP_ALL = 2,
+};
+/* `upstream` has the shape of `output`, or is LK_NONE for ones. */
+lk_status lk_backward_from(lk_tensor *output, lk_tensor *upstream, unsigned flags);
+
+/* The gradient so far, which the tensor owns. Zeros if backward has not reached it. */
+lk_tensor *lk_grad(lk_tensor *tensor);
+/* Whether backward has reached the tensor since its gradient was last zeroed. */
+bool lk_has_grad(const lk_tensor *tensor);
+lk_status lk_set_grad(lk_tensor *tensor, lk_tensor *gradient);
+lk_status lk_zero_grad(lk_tensor *tensor);
+
+/* Between these, ops remember nothing. They nest. */
+void lk_no_grad_begin(void);
+void lk_no_grad_end(void);
+/* Likewise; also, dropout is off and batch norm uses its running statistics. */
+void lk_eval_begin(void);
+void lk_eval_end(void);
+bool lk_is_eval(void);
+
+LK_END_API
+#endif

@@ -1,0 +1,69 @@
+/* Datasets in HDF5 files. */
+#ifndef LOCKSTEP_DATA_H
+#define LOCKSTEP_DATA_H
+
+#include "lockstep/comm.h"
+
+LK_BEGIN_API
+
+typedef enum { LK_TRAIN, LK_TEST } lk_split;
+
+typedef enum {
+    LK_TARGETS_AUTO,    /* classes if stored as integers, otherwise values */
+    LK_TARGETS_CLASSES, /* int32 labels */
+    LK_TARGETS_VALUES,  /* float32 */
+    LK_TARGETS_NONE,    /* inputs alone, for prediction */
+} lk_targets;
+
+/* Zero is the default of every field. */
+typedef struct {
+    size_t size;
+    const char *path;     /* a file, a folder, a shell pattern, or several of them between commas */
+    const char *x, *y;    /* dataset names between commas; NULL for /train and /test */
+    double holdout;       /* the share of the rows kept for testing */
+    bool holdout_by_file; /* holds out whole files, such as whole simulations */
+    int sample_axis;      /* the axis along which rows lie; negative counts from the end */
+    lk_targets targets;
+    int64_t classes;  /* 0: as the file states, or else one more than its largest training label */
+    int64_t context;  /* for text: row i is tokens i * context to (i + 1) * context */
+    bool standardize; /* inputs and target values, by the training rows' mean and deviation */
+    bool augment;     /* random crops and flips of training images */
+    bool no_shuffle;
+    uint64_t seed;
+    int64_t memory_budget; /* bytes per node; larger data is streamed */
+} lk_dataset_options;
+
+#define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
+
+/* Owned by the dataset. Later versions may add fields at the end. */
+typedef struct {
+    int64_t rows[2];           /* by lk_split */
+    lk_shape x_shape, y_shape; /* of one row */
+    lk_dtype x_dtype, y_dtype; /* LK_F32, or LK_I32 for tokens and labels */
+    lk_targets targets;        /* never LK_TARGETS_AUTO */
+    int64_t classes;           /* or the vocabulary's size; 0 for values */
+    bool masked;               /* some targets are fill values, so lk_dataset_read gives weights */
+    uint64_t identity;         /* changes with the data and its order, not with its path */
+    /* What `standardize` subtracted and divided by, per element of a row; otherwise NULL. */
+    const double *x_mean, *x_deviation, *y_mean, *y_deviation;
+    /* JSON for the model file: column names, categories and class names; or NULL. */
+    const char *schema;
+} lk_dataset_info;
+
+typedef struct lk_dataset lk_dataset;
+
+/* Collective. Checks the data; a fault fails on all ranks with the file, the place and the cause.
+ */
+lk_dataset *lk_dataset_open(lk_comm *comm, const lk_dataset_options *options);
+/* Collective. */
+void lk_dataset_close(lk_dataset *dataset);
+const lk_dataset_info *lk_dataset_describe(const lk_dataset *dataset);
+
+/* Fills host memory with the rows at places first to first + count - 1 of an epoch (from 0). The
+ * order of training rows depends on the seed and the epoch alone; test rows keep theirs. `weights`
+ * has one float per target, 1 or 0, and is written only for masked data. Not collective. */
+lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                          int64_t count, void *x, void *y, float *weights);
+
+LK_END_API
+#endif

@@ -1,0 +1,28 @@
+/* All of Lockstep. */
+#ifndef LOCKSTEP_H
+#define LOCKSTEP_H
+
+#include "lockstep/autograd.h"
+#include "lockstep/base.h"
+#include "lockstep/comm.h"
+#include "lockstep/custom.h"
+#include "lockstep/data.h"
+#include "lockstep/device.h"
+#include "lockstep/graph.h"
+#include "lockstep/inspect.h"
+#include "lockstep/losses.h"
+#include "lockstep/nn.h"
+#include "lockstep/ops.h"
+#include "lockstep/optim.h"
+#include "lockstep/predict.h"
+#include "lockstep/print.h"
+#include "lockstep/random.h"
+#include "lockstep/tensor.h"
+#include "lockstep/tensor_io.h"
+#include "lockstep/tokenizer.h"
+#include "lockstep/train.h"
+#include "lockstep/transformer.h"
+#include "lockstep/vision.h"
+#include "lockstep/weights.h"
+
+#endif

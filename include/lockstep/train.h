@@ -1,0 +1,98 @@
+/* The trainer: flags, data, ranks, the loop, metrics and checkpoints. All calls are collective. */
+#ifndef LOCKSTEP_TRAIN_H
+#define LOCKSTEP_TRAIN_H
+
+#include "lockstep/data.h"
+#include "lockstep/nn.h"
+
+LK_BEGIN_API
+
+typedef enum {
+    LK_FLAG_SWITCH,  /* bool */
+    LK_FLAG_INTEGER, /* int64_t, not negative */
+    LK_FLAG_NUMBER,  /* double */
+    LK_FLAG_TEXT,    /* const char * */
+    LK_FLAG_SIZES,   /* lk_sizes, written 512,512 */
+} lk_flag_type;
+
+typedef struct {
+    int count;
+    int64_t size[64];
+} lk_sizes;
+
+/* One of the program's own flags. `value` holds the default, and receives what the user gives. */
+typedef struct {
+    const char *name; /* without the dashes */
+    lk_flag_type type;
+    void *value;
+    const char *help;
+    bool may_change; /* it does not affect training, so a resumed run may give another value */
+} lk_flag;
+
+typedef struct {
+    size_t size;
+    const char *about;    /* the first line of --help */
+    const lk_flag *flags; /* ends with an entry of zeros */
+    /* If set, the trainer is a guest in the caller's program: it uses these ranks and the current
+     * device, leaves signals, threads and floating-point modes alone, and needs neither --data
+     * nor --out. */
+    lk_comm *comm;
+} lk_trainer_options;
+
+#define LK_TRAINER_OPTIONS ((lk_trainer_options){.size = sizeof(lk_trainer_options)})
+
+typedef struct {
+    size_t size;
+    lk_tensor *(*forward)(void *context, lk_tensor *x);
+    /* A mean over targets. NULL: cross-entropy for integer targets, squared error for floats.
+     * `weights` is LK_NONE unless some targets are masked. */
+    lk_tensor *(*loss)(void *context, lk_tensor *prediction, lk_tensor *y, lk_tensor *weights);
+    void *context;
+    /* Says that the two always make the same calls, so they are recorded once for each batch
+     * size and then replayed. If they turn out to read a tensor's values, they stay eager. */
+    bool replay;
+} lk_task;
+
+#define LK_TASK ((lk_task){.size = sizeof(lk_task)})
+
+typedef struct lk_trainer lk_trainer;
+
+/* Reads the flags, joins the ranks, selects the device and seeds the random numbers. After a bad
+ * flag, any other failure or --help, the calls below do nothing and lk_trainer_finish reports it.
+ */
+lk_trainer *lk_trainer_new(int argc, char **argv, const lk_trainer_options *options);
+/* Opens --data. `context` is the length of a row of text, and 0 for other data. NULL on failure. */
+const lk_dataset_info *lk_trainer_data(lk_trainer *trainer, int64_t context);
+
+/* An empty model that the trainer owns and trains. */
+lk_model *lk_trainer_model(lk_trainer *trainer);
+lk_comm *lk_trainer_comm(lk_trainer *trainer);
+/* The value of a flag as text, given or default; NULL if it has none. */
+const char *lk_trainer_flag(lk_trainer *trainer, const char *name);
+/* The value of --dropout. */
+double lk_trainer_dropout(const lk_trainer *trainer);
+
+/* Call once the model is built. Loads --init, or continues from the checkpoint in --out. */
+lk_status lk_trainer_start(lk_trainer *trainer, const lk_task *task);
+/* Trains on the next batch, and evaluates and saves when due. False once the run has ended, been
+ * stopped or failed. */
+bool lk_trainer_step(lk_trainer *trainer);
+/* Trains on the caller's rows instead: this rank's part of the batch, which may be empty. */
+lk_status lk_trainer_feed(lk_trainer *trainer, lk_tensor *x, lk_tensor *y);
+/* Writes a checkpoint now. */
+lk_status lk_trainer_save(lk_trainer *trainer);
+
+/* Owned by the trainer. Later versions may add fields at the end. */
+typedef struct {
+    int64_t step;
+    double loss, test_loss, test_accuracy; /* the latest; NaN until there is one */
+    bool finished;                         /* it reached its length, or stopped improving */
+} lk_progress;
+const lk_progress *lk_trainer_progress(lk_trainer *trainer);
+
+/* Saves, prints the error if there was one, frees the trainer and returns an exit status:
+ * 0 finished, 75 stopped early with a checkpoint, 2 bad flag or input, 1 anything else. */
+int lk_trainer_finish(lk_trainer *trainer);
+
+LK_END_API
+#endif
