@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+include(GNUInstallDirs)
+include(FeatureSummary)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug" FORCE)
+endif()
+option(LOCKSTEP_TESTS "Build the tests, if Check is installed" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+option(LOCKSTEP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(LOCKSTEP_CUDA "Build the CUDA and NCCL modules, if the toolkit is found" ON)
+option(LOCKSTEP_OPENCL "Build the OpenCL module, if OpenCL and CLBlast are found" ON)
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(kernels)
+add_subdirectory(src)
+add_subdirectory(comm)
+add_subdirectory(tools)
+add_subdirectory(examples)
+include(cmake/fortran.cmake OPTIONAL)
+include(cmake/install.cmake OPTIONAL)
+if(LOCKSTEP_TESTS AND CHECK_FOUND)
+    enable_testing()
+    add_subdirectory(tests)
+endif()
+
+feature_summary(WHAT ENABLED_FEATURES DISABLED_FEATURES)

@@ -1,0 +1,34 @@
+# Compiler settings for every target, and the rule that makes a device module.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(LOCKSTEP_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/lockstep)
+
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wstrict-prototypes;-fno-math-errno>")
+add_link_options(LINKER:--as-needed)
+if(LOCKSTEP_WERROR)
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)
+endif()
+if(LOCKSTEP_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:${sanitizers}>")
+    add_link_options(${sanitizers})
+endif()
+
+# Makes the target lockstep_NAME, which lk_module_open(NAME) loads.
+function(lockstep_add_module name)
+    add_library(lockstep_${name} MODULE ${ARGN} ${PROJECT_SOURCE_DIR}/kernels/fault.c)
+    set_target_properties(lockstep_${name} PROPERTIES
+        LIBRARY_OUTPUT_DIRECTORY ${LOCKSTEP_MODULE_DIRECTORY})
+    target_link_libraries(lockstep_${name} PRIVATE m)
+    target_link_options(lockstep_${name} PRIVATE LINKER:--no-undefined)
+    set_property(GLOBAL APPEND PROPERTY LOCKSTEP_MODULES lockstep_${name})
+endfunction()

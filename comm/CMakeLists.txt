@@ -1,0 +1,1 @@
+# The communicator is part of the main library.

@@ -1,0 +1,49 @@
+/* Moves and sums device memory between ranks: MPI on the CPU, NCCL on CUDA, and MPI through host
+ * memory otherwise. All ranks start the same operations in the same order.
+ *
+ * An operation starts after the work that the compute stream already has, and then runs beside
+ * later work. Its memory must be left alone until lk_transport_join. */
+#ifndef LK_COMM_TRANSPORT_H
+#define LK_COMM_TRANSPORT_H
+
+#include "comm/comm.h"
+#include "kernels/backend.h"
+
+typedef struct lk_transport lk_transport;
+
+typedef struct {
+    void *buffer;
+    size_t offset, bytes;
+} lk_span;
+
+/* Messages between two ranks match in the order they are listed. None goes to the rank itself. */
+typedef struct {
+    lk_span span;
+    int peer;
+    bool send;
+} lk_message;
+
+/* "auto", "nccl" or "mpi": which transport a GPU gets when it is first asked for. */
+lk_status lk_comm_choose_transport(lk_comm *comm, const char *name);
+/* The communicator owns it. Collective the first time for each device. */
+lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *state,
+                                const char *device_kind);
+const char *lk_transport_name(const lk_transport *transport);
+
+/* Float32 or float64, in place. All ranks get the same bits. */
+lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype);
+/* Moves bytes and computes nothing. */
+lk_status lk_transport_exchange(lk_transport *transport, const char *what,
+                                const lk_message *messages, int count);
+/* Rank r owns bytes bounds[r] to bounds[r + 1] of `span`; afterwards every rank has all parts. */
+lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
+                                  const size_t *bounds);
+
+/* Moves started operations along; MPI does nothing between calls. Cheap when none is under way. */
+void lk_transport_poll(lk_transport *transport);
+/* Makes later compute work follow all started operations. With NCCL the host does not wait. */
+lk_status lk_transport_join(lk_transport *transport);
+/* Blocks the host until a backend event is done, watching for errors and the time limit. */
+lk_status lk_transport_await(lk_transport *transport, const char *what, void *event);
+
+#endif

@@ -1,0 +1,72 @@
+/* What the CPU kernels share. This folder is compiled once per instruction set, so plain loops
+ * under `omp simd` are vectorised for each, and __AVX2__ or __AVX512F__ say which one it is. */
+#ifndef LK_CPU_CPU_H
+#define LK_CPU_CPU_H
+
+#include "kernels/calls/tensor.h"
+#include "kernels/math/convert.h"
+
+/* glibc declares libmvec's vector functions only under -ffast-math, which would break NaN. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define LK_VECTOR_MATH(name) __attribute__((simd("notinbranch"))) float name(float)
+LK_VECTOR_MATH(expf);
+LK_VECTOR_MATH(logf);
+LK_VECTOR_MATH(sinf);
+LK_VECTOR_MATH(cosf);
+#if __GLIBC_PREREQ(2, 35)
+LK_VECTOR_MATH(tanhf);
+LK_VECTOR_MATH(expm1f);
+LK_VECTOR_MATH(log1pf);
+#endif
+#endif
+
+static inline void *lk_address(const lk_view *view) {
+    return view->buffer ? (char *)view->buffer + view->offset : NULL;
+}
+
+static inline int64_t lk_least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* Calls `body` on contiguous parts of [0, count), one per thread. `work_per_item`, roughly in
+ * elements touched, keeps small jobs on the calling thread. */
+typedef void lk_cpu_body(void *context, int64_t begin, int64_t end);
+void lk_cpu_parallel(int64_t count, int64_t work_per_item, lk_cpu_body *body, void *context);
+int lk_cpu_threads(void);
+
+/* The calling thread's reusable memory, aligned to 64 bytes; NULL if there is not enough. It lasts
+ * until that thread next asks for the same slot. */
+typedef enum {
+    LK_SCRATCH_WIDENED, /* lk_cpu_widened's own */
+    LK_SCRATCH_SHARED,  /* for a kernel's whole call */
+    LK_SCRATCH_THREAD,  /* within a parallel body */
+    LK_SCRATCH_PRODUCT, /* the matrix product's own */
+    LK_SCRATCH_SLOTS
+} lk_scratch_slot;
+void *lk_cpu_scratch(lk_scratch_slot slot, size_t bytes);
+#define LK_NO_SCRATCH "out of host memory for scratch space"
+
+/* Runs `kernel` on float32 copies of the call's 16-bit floats, if it has any, and rounds the
+ * outputs back. */
+lk_fault lk_cpu_widened(const lk_call *call, lk_kernel *kernel);
+
+/* lk_load_T converts `count` elements of any dtype, `stride` apart, into an array of T.
+ * lk_store_T does the reverse. */
+#define LK_DECLARE_CONVERSIONS(suffix, type)                                                       \
+    void lk_load_##suffix(type *to, const void *from, lk_dtype dtype, int64_t stride,              \
+                          int64_t count);                                                          \
+    void lk_store_##suffix(void *to, const type *from, lk_dtype dtype, int64_t stride,             \
+                           int64_t count)
+LK_DECLARE_CONVERSIONS(f32, float);
+LK_DECLARE_CONVERSIONS(f64, double);
+LK_DECLARE_CONVERSIONS(long_double, long double);
+LK_DECLARE_CONVERSIONS(i64, int64_t);
+LK_DECLARE_CONVERSIONS(u64, uint64_t);
+
+/* For code instantiated by each_type.h: `name`'s version for the type that computes `dtype`. */
+#define LK_FOR_FLOAT(dtype, name)                                                                  \
+    ((dtype) == LK_F64 ? name##_f64 : (dtype) == LK_LONG_DOUBLE ? name##_long_double : name##_f32)
+#define LK_FOR_TYPE(dtype, name)                                                                   \
+    ((dtype) == LK_U64 ? name##_u64 : (dtype) < LK_F32 ? name##_i64 : LK_FOR_FLOAT(dtype, name))
+
+#endif

@@ -1,0 +1,172 @@
+/* The optimizer's two passes over the flat buffers. */
+#include "kernels/calls/optimizer.h"
+#include "kernels/cpu/cpu.h"
+
+enum { CHUNK = 4096 };
+
+typedef struct {
+    const lk_call *call;
+    const lk_segment *segments;
+    int64_t segment_count;
+    float *gradients;
+    int64_t length;
+    double (*squares)[2]; /* per chunk: of parameters, and of statistics */
+} job;
+
+static job job_for(const lk_call *call, const lk_view *gradients) {
+    const lk_view *table = &call->arg[call->count - 1];
+    int64_t bytes = lk_view_count(table) * (int64_t)lk_element_size(table->dtype);
+    return (job){.call = call,
+                 .segments = lk_address(table),
+                 .segment_count = bytes / (int64_t)sizeof(lk_segment),
+                 .gradients = lk_address(gradients),
+                 .length = lk_view_count(gradients)};
+}
+
+/* Where a segment's padding ends. Working on whole padded segments leaves loops no remainder. */
+static int64_t segment_end(const job *j, int64_t segment) {
+    return segment + 1 < j->segment_count ? j->segments[segment + 1].offset : j->length;
+}
+
+static float sum_of_squares(const float *values, int64_t count) {
+    float lanes[LK_SEGMENT_ALIGNMENT] = {0}, total = 0;
+    for (int64_t i = 0; i < count; i += LK_SEGMENT_ALIGNMENT)
+        for (int lane = 0; lane < LK_SEGMENT_ALIGNMENT; lane++)
+            lanes[lane] += values[i + lane] * values[i + lane];
+#pragma omp simd reduction(+ : total)
+    for (int lane = 0; lane < LK_SEGMENT_ALIGNMENT; lane++)
+        total += lanes[lane];
+    return total;
+}
+
+static void measure_chunks(void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    for (int64_t chunk = begin, segment = 0; chunk < end; chunk++) {
+        int64_t low = chunk * CHUNK, high = lk_least(low + CHUNK, j->length);
+        j->squares[chunk][0] = j->squares[chunk][1] = 0;
+        while (segment < j->segment_count && segment_end(j, segment) <= low)
+            segment++;
+        for (int64_t s = segment; s < j->segment_count && j->segments[s].offset < high; s++) {
+            int64_t from = j->segments[s].offset > low ? j->segments[s].offset : low;
+            j->squares[chunk][j->segments[s].is_statistic] +=
+                sum_of_squares(j->gradients + from, lk_least(segment_end(j, s), high) - from);
+        }
+    }
+}
+
+LK_EXPORT lk_fault lk_kernel_plan_update(const lk_call *call) {
+    lk_update_rule rule = ((const lk_update_params *)call->params)->rule;
+    job j = job_for(call, &call->arg[3]);
+    int64_t chunks = (j.length + CHUNK - 1) / CHUNK;
+    if (!(j.squares = lk_cpu_scratch(LK_SCRATCH_SHARED, (size_t)chunks * sizeof *j.squares)))
+        return LK_NO_SCRATCH;
+    lk_cpu_parallel(chunks, CHUNK / 8, measure_chunks, &j);
+    double squares[2] = {0};
+    for (int64_t chunk = 0; chunk < chunks; chunk++)
+        for (int kind = 0; kind < 2; kind++)
+            squares[kind] += j.squares[chunk][kind];
+
+    const float *header = j.gradients;
+    lk_step_report step =
+        lk_report_step(rule, (float)squares[0], (float)squares[1], header[LK_HEADER_LOSS],
+                       header[LK_HEADER_TARGETS], header[LK_HEADER_FAILED]);
+    float *report = memcpy(lk_address(&call->arg[0]), header, LK_HEADER_SLOTS * sizeof(float));
+    report[LK_REPORT_NORM] = step.norm;
+    report[LK_REPORT_SCALE] = step.scale;
+    report[LK_REPORT_APPLIED] = (float)step.applied;
+
+    lk_segment_plan *plans = lk_address(&call->arg[1]);
+    int64_t *steps = lk_address(&call->arg[2]);
+    for (int64_t s = 0; s < j.segment_count; s++) {
+        lk_segment segment = j.segments[s];
+        float used = j.gradients[segment.is_statistic ? segment.offset + segment.count
+                                                      : LK_HEADER_SLOTS + s];
+        plans[s] = lk_plan_segment(rule, step, segment, used, steps[s]);
+        steps[s] += plans[s].active;
+    }
+    return NULL;
+}
+
+typedef struct {
+    float *weights, *gradients, *first, *second;
+    int64_t count;
+} stretch;
+
+/* Inlined with constant choices, so that each loop is straight vector code. */
+LK_FUNCTION void update_as(int kind, bool has_first, bool is_statistic, lk_update_rule rule,
+                           lk_segment_plan plan, stretch s) {
+    rule.kind = kind;
+    plan.is_statistic = is_statistic;
+#pragma omp simd
+    for (int64_t i = 0; i < s.count; i++) {
+        float weight = s.weights[i], first = has_first ? s.first[i] : 0;
+        float second = kind != LK_RULE_SGD ? s.second[i] : 0;
+        lk_update_element(rule, plan, s.gradients[i], &weight, &first, &second);
+        s.weights[i] = weight;
+        s.gradients[i] = 0;
+        if (has_first)
+            s.first[i] = first;
+        if (kind != LK_RULE_SGD)
+            s.second[i] = second;
+    }
+}
+
+static void update_stretch(lk_update_rule rule, lk_segment_plan plan, stretch s) {
+    if (plan.is_statistic)
+        update_as(LK_RULE_SGD, false, true, rule, plan, s);
+    else if (rule.kind == LK_RULE_ADAM)
+        update_as(LK_RULE_ADAM, true, false, rule, plan, s);
+    else if (rule.kind == LK_RULE_ADAMW)
+        update_as(LK_RULE_ADAMW, true, false, rule, plan, s);
+    else if (rule.kind == LK_RULE_ADAGRAD)
+        update_as(LK_RULE_ADAGRAD, false, false, rule, plan, s);
+    else if (rule.kind == LK_RULE_RMSPROP && s.first)
+        update_as(LK_RULE_RMSPROP, true, false, rule, plan, s);
+    else if (rule.kind == LK_RULE_RMSPROP)
+        update_as(LK_RULE_RMSPROP, false, false, rule, plan, s);
+    else if (s.first)
+        update_as(LK_RULE_SGD, true, false, rule, plan, s);
+    else
+        update_as(LK_RULE_SGD, false, false, rule, plan, s);
+}
+
+static void zero(float *gradients, int64_t begin, int64_t end) {
+    if (begin < end)
+        memset(gradients + begin, 0, (size_t)(end - begin) * sizeof(float));
+}
+
+/* Items are runs of LK_SEGMENT_ALIGNMENT elements of this rank's part. */
+static void update_runs(void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    const lk_update_params *params = j->call->params;
+    float *weights = lk_address(&j->call->arg[0]);
+    float *first = lk_address(&j->call->arg[2]), *second = lk_address(&j->call->arg[3]);
+    const lk_segment_plan *plans = lk_address(&j->call->arg[4]);
+    int64_t done = params->begin + begin * LK_SEGMENT_ALIGNMENT;
+    int64_t high = params->begin + end * LK_SEGMENT_ALIGNMENT;
+    for (int64_t s = 0; s < j->segment_count && j->segments[s].offset < high; s++) {
+        int64_t from = j->segments[s].offset > done ? j->segments[s].offset : done;
+        int64_t to = lk_least(plans[s].is_statistic ? j->segments[s].offset + j->segments[s].count
+                                                    : segment_end(j, s),
+                              high);
+        if (!plans[s].active || from >= to)
+            continue;
+        zero(j->gradients, done, from);
+        int64_t own = from - params->begin;
+        update_stretch(params->rule, plans[s],
+                       (stretch){weights + from, j->gradients + from, first ? first + own : NULL,
+                                 second ? second + own : NULL, to - from});
+        done = to;
+    }
+    zero(j->gradients, done, high);
+}
+
+LK_EXPORT lk_fault lk_kernel_update(const lk_call *call) {
+    const lk_update_params *params = call->params;
+    job j = job_for(call, &call->arg[1]);
+    lk_cpu_parallel((params->end - params->begin) / LK_SEGMENT_ALIGNMENT, LK_SEGMENT_ALIGNMENT,
+                    update_runs, &j);
+    zero(j.gradients, 0, params->begin);
+    zero(j.gradients, params->end, j.length);
+    return NULL;
+}

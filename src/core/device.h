@@ -1,0 +1,35 @@
+#ifndef LK_CORE_DEVICE_H
+#define LK_CORE_DEVICE_H
+
+#include "kernels/backend.h"
+#include "lockstep/device.h"
+
+enum { LK_SIZE_CLASSES = 64 * 8, LK_KERNEL_SLOTS = 256 };
+
+struct lk_device {
+    const char *kind;
+    char name[24];
+    int index;
+    void *module;
+    const lk_backend *backend;
+    void *state; /* NULL once released */
+    lk_device_facts facts;
+    lk_memory_use memory;
+    struct lk_storage *cached[LK_SIZE_CLASSES];
+    int64_t storage_count;
+    lk_device *next;
+};
+
+/* Opens the shared object liblockstep_NAME.so, from LOCKSTEP_MODULE_PATH if that is set, and
+ * otherwise from the folder "lockstep" beside this library. It is never closed. */
+void *lk_module_open(const char *name);
+
+/* Turns a module's fault into the thread's error. */
+lk_status lk_device_check(const lk_device *device, lk_fault fault);
+
+/* `name` is a string literal. NULL, with an error, if the device has no such kernel. */
+lk_kernel *lk_device_kernel(lk_device *device, const char *name);
+
+lk_precision lk_current_precision(void);
+
+#endif

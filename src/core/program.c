@@ -1,0 +1,315 @@
+#include "src/core/program.h"
+
+#include "src/core/random.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { KERNEL, HOST_CALL, MARK } command_kind;
+
+/* One allocation, with its arrays behind it. */
+typedef struct {
+    command_kind kind;
+    int count;
+    lk_storage **storage; /* pinned; NULL for an argument left out */
+
+    lk_device *device;
+    const char *name;
+    lk_kernel *kernel;
+    lk_call call;
+    size_t *offset; /* of each argument within its storage */
+    /* On the first of a run of kernels: */
+    void *graph;
+    bool has_run;
+
+    lk_host_function *function;
+    void *context;
+    int64_t word;
+    lk_tensor **tensor; /* retained */
+} command;
+
+struct lk_program {
+    command **commands;
+    size_t count, capacity;
+    lk_storage **planned; /* in order of first use; kept alive by the commands' pins */
+    size_t planned_count, planned_capacity;
+    lk_arena *arena;
+    uint64_t generation;
+    bool touched_host;
+    lk_tensor *random_key;
+    uint64_t draws;
+};
+
+static _Thread_local lk_program *recording;
+static _Thread_local int host_calls_replaying;
+
+lk_program *lk_program_new(void) {
+    return lk_allocate(1, sizeof(lk_program));
+}
+
+static void drop_graph(command *first) {
+    if (first->graph)
+        first->device->backend->graph_free(first->device->state, first->graph);
+    first->graph = NULL;
+}
+
+void lk_program_free(lk_program *program) {
+    if (!program)
+        return;
+    for (size_t i = 0; i < program->count; i++) {
+        command *c = program->commands[i];
+        drop_graph(c);
+        for (int arg = 0; arg < c->count; arg++) {
+            lk_storage_unpin(c->storage[arg]);
+            if (c->tensor)
+                lk_release(c->tensor[arg]);
+        }
+        free(c);
+    }
+    lk_release(program->random_key);
+    free(program->commands);
+    free(program->planned);
+    free(program);
+}
+
+lk_program *lk_record_into(lk_program *program) {
+    lk_program *old = recording;
+    recording = program;
+    return old;
+}
+
+lk_program *lk_recording(void) {
+    return recording;
+}
+
+int64_t lk_program_length(const lk_program *program) {
+    return (int64_t)program->count;
+}
+
+bool lk_program_touched_host(const lk_program *program) {
+    return program->touched_host;
+}
+
+void lk_program_note_host_access(void) {
+    if (recording)
+        recording->touched_host = true;
+}
+
+bool lk_replaying_host_call(void) {
+    return host_calls_replaying > 0;
+}
+
+/* Appends a command that uses the tensors' storage; `*extra` gets `extra_bytes` of its own. */
+static command *append(command_kind kind, int count, lk_tensor *const *tensors, size_t extra_bytes,
+                       void **extra) {
+    lk_program *program = recording;
+    if (lk_reserve(&program->commands, &program->capacity, program->count + 1, sizeof(command *)) ||
+        lk_reserve(&program->planned, &program->planned_capacity,
+                   program->planned_count + (size_t)count, sizeof(lk_storage *)))
+        return NULL;
+    command *c = lk_allocate(1, sizeof *c + (size_t)count * sizeof(lk_storage *) + extra_bytes);
+    if (!c)
+        return NULL;
+    *c = (command){.kind = kind, .count = count, .storage = (lk_storage **)(c + 1)};
+    *extra = c->storage + count;
+    for (int i = 0; kind != MARK && i < count; i++) {
+        lk_storage *storage = c->storage[i] = tensors[i]->storage;
+        if (!storage)
+            continue;
+        storage->pins++;
+        if (storage->kind != LK_STORAGE_PLANNED)
+            continue;
+        if (storage->first_use < 0) {
+            storage->first_use = (int64_t)program->count;
+            program->planned[program->planned_count++] = storage;
+        }
+        storage->last_use = (int64_t)program->count;
+    }
+    return program->commands[program->count++] = c;
+}
+
+lk_status lk_program_add_kernel(lk_device *device, const char *name, lk_kernel *kernel,
+                                const lk_call *call, size_t params_size,
+                                lk_tensor *const *tensors) {
+    size_t count = (size_t)call->count;
+    void *extra;
+    command *c = append(KERNEL, call->count, tensors,
+                        count * (sizeof(lk_view) + sizeof(size_t)) + params_size, &extra);
+    if (!c)
+        return lk_error_status();
+    lk_view *views = memcpy(extra, call->arg, count * sizeof(lk_view));
+    c->offset = (size_t *)(views + count);
+    for (size_t i = 0; i < count; i++)
+        c->offset[i] = c->storage[i] ? views[i].offset - c->storage[i]->base : 0;
+    c->device = device;
+    c->name = name;
+    c->kernel = kernel;
+    c->call = *call;
+    c->call.arg = views;
+    c->call.params = memcpy(c->offset + count, call->params, params_size);
+    return LK_OK;
+}
+
+lk_status lk_program_add_host(lk_host_function *function, void *context, int64_t word, int count,
+                              lk_tensor *const *tensors) {
+    void *extra;
+    command *c = append(HOST_CALL, count, tensors, (size_t)count * sizeof(lk_tensor *), &extra);
+    if (!c)
+        return lk_error_status();
+    c->function = function;
+    c->context = context;
+    c->word = word;
+    c->tensor = extra;
+    for (int i = 0; i < count; i++) {
+        /* An alias, because backward may release the handle's values. */
+        c->tensor[i] = tensors[i] == LK_NONE ? LK_NONE : lk_retain(lk_alias(tensors[i]));
+        if (!c->tensor[i])
+            return lk_error_status();
+        lk_free(c->tensor[i]);
+    }
+    return LK_OK;
+}
+
+lk_status lk_mark_has_grad(lk_tensor *tensor) {
+    if (!recording) {
+        tensor->has_grad = true;
+        return LK_OK;
+    }
+    void *extra;
+    command *c = append(MARK, 1, &tensor, sizeof tensor, &extra);
+    if (!c)
+        return lk_error_status();
+    c->tensor = extra;
+    c->tensor[0] = lk_retain(tensor);
+    return LK_OK;
+}
+
+lk_tensor *lk_program_random_key(lk_device *device, uint64_t *draw) {
+    *draw = recording->draws++;
+    if (!recording->random_key)
+        recording->random_key = lk_retain(lk_new_lasting_zeros(device, LK_SHAPE(4), LK_I64));
+    return recording->random_key;
+}
+
+void lk_arena_free(lk_arena *arena) {
+    lk_storage_release(arena->storage);
+    arena->storage = NULL;
+}
+
+static lk_status grow_arena(lk_arena *arena, lk_device *device, size_t bytes) {
+    if (arena->storage && arena->storage->bytes >= bytes)
+        return LK_OK;
+    if (arena->storage) {
+        lk_arena_free(arena);
+        lk_storage_trim(device);
+    }
+    arena->generation++;
+    arena->storage = lk_storage_new(device, bytes);
+    return arena->storage ? LK_OK : lk_error_status();
+}
+
+static void bind_to_arena(lk_program *program) {
+    for (size_t i = 0; i < program->planned_count; i++) {
+        lk_storage *storage = program->planned[i];
+        storage->buffer = program->arena->storage->buffer;
+        storage->base = storage->arena_offset;
+    }
+    for (size_t i = 0; i < program->count; i++) {
+        command *c = program->commands[i];
+        drop_graph(c);
+        for (int arg = 0; c->kind == KERNEL && arg < c->count; arg++) {
+            lk_view *view = (lk_view *)&c->call.arg[arg];
+            view->buffer = c->storage[arg] ? c->storage[arg]->buffer : NULL;
+            view->offset = c->storage[arg] ? c->storage[arg]->base + c->offset[arg] : 0;
+        }
+    }
+    program->generation = program->arena->generation;
+}
+
+lk_status lk_program_plan(lk_program *program, lk_arena *arena) {
+    /* The arena is on one device; the odd temporary on another gets memory of its own. */
+    lk_device *device = arena->storage ? arena->storage->device : NULL;
+    size_t shared = 0, bytes = 0;
+    for (size_t i = 0; i < program->planned_count; i++) {
+        lk_storage *storage = program->planned[i];
+        device = device ? device : storage->device;
+        if (storage->device != device || !lk_storage_caching())
+            LK_TRY(lk_storage_make_real(storage));
+        if (storage->kind == LK_STORAGE_PLANNED)
+            program->planned[shared++] = storage;
+    }
+    program->planned_count = shared;
+    LK_TRY(lk_plan_offsets(program->planned, shared, &bytes));
+    if (shared > 0)
+        LK_TRY(grow_arena(arena, device, bytes));
+    program->arena = arena;
+    bind_to_arena(program);
+    return LK_OK;
+}
+
+static lk_status run_kernels(command *const *commands, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        const command *c = commands[i];
+        if (c->kind == KERNEL)
+            LK_TRY(lk_run_kernel(c->device, c->name, c->kernel, &c->call));
+    }
+    return LK_OK;
+}
+
+static lk_status capture(command *const *commands, int64_t count) {
+    lk_device *device = commands[0]->device;
+    lk_launch_hooks hooks = *lk_hooks();
+    LK_TRY(lk_device_check(device, device->backend->capture_begin(device->state)));
+    *lk_hooks() = (lk_launch_hooks){0};
+    lk_status status = run_kernels(commands, count);
+    *lk_hooks() = hooks;
+    lk_fault fault = device->backend->capture_end(device->state, &commands[0]->graph);
+    if (status != LK_OK)
+        drop_graph(commands[0]);
+    return status != LK_OK ? status : lk_device_check(device, fault);
+}
+
+/* Kernels of one device, and marks. The first time they run one by one, which warms them up. */
+static lk_status run_stretch(command *const *commands, int64_t count) {
+    command *first = commands[0];
+    lk_device *device = first->device;
+    bool as_graph = device->backend->capture_begin && first->has_run && !lk_hooks()->timed;
+    first->has_run = true;
+    if (!as_graph)
+        return run_kernels(commands, count);
+    if (!first->graph)
+        LK_TRY(capture(commands, count));
+    return lk_device_check(device, device->backend->graph_launch(device->state, first->graph));
+}
+
+lk_status lk_program_run(lk_program *program, int64_t first, int64_t end) {
+    if (recording)
+        return lk_fail(LK_BAD_INPUT, "a static graph cannot run while another is being recorded");
+    if (program->planned_count > 0 && !program->arena->storage)
+        return lk_fail(LK_OUT_OF_MEMORY, "the memory of a static graph could not be allocated");
+    if (program->generation != program->arena->generation)
+        bind_to_arena(program);
+    if (first == 0 && program->random_key) {
+        lk_random_key key = lk_random_take(program->draws);
+        LK_TRY(lk_store(program->random_key, &key));
+    }
+    command *const *commands = program->commands;
+    for (int64_t i = first, stretch_end = first; i < end; i++) {
+        command *c = commands[i];
+        if (c->kind == MARK) {
+            c->tensor[0]->has_grad = true;
+        } else if (c->kind == HOST_CALL) {
+            host_calls_replaying++;
+            lk_status status = lk_run_host(c->function, c->context, c->word, c->tensor);
+            host_calls_replaying--;
+            LK_TRY(status);
+        } else if (i >= stretch_end) {
+            for (stretch_end = i + 1; stretch_end < end; stretch_end++)
+                if (commands[stretch_end]->kind != MARK &&
+                    commands[stretch_end]->device != c->device)
+                    break;
+            LK_TRY(run_stretch(commands + i, stretch_end - i));
+        }
+    }
+    return LK_OK;
+}

@@ -1,0 +1,49 @@
+/* A program is a recorded list of kernels and host calls. Recording runs nothing and allocates
+ * nothing; planning then packs the temporaries into one arena by their lifetimes. A replay does no
+ * shape checks, look-ups or allocation, and on CUDA each run of kernels is one graph launch. */
+#ifndef LK_CORE_PROGRAM_H
+#define LK_CORE_PROGRAM_H
+
+#include "src/core/launch.h"
+
+typedef struct lk_program lk_program;
+
+/* Programs that never run at the same time may share one. Zero it first. */
+typedef struct {
+    lk_storage *storage;
+    uint64_t generation; /* rises when it moves */
+} lk_arena;
+
+lk_program *lk_program_new(void);
+void lk_program_free(lk_program *program);
+
+/* Sends this thread's launches to `program`, or runs them if it is NULL. Returns the old one. */
+lk_program *lk_record_into(lk_program *program);
+lk_program *lk_recording(void);
+int64_t lk_program_length(const lk_program *program);
+/* Whether the host read or wrote values during the recording, which a replay would not repeat. */
+bool lk_program_touched_host(const lk_program *program);
+
+/* Call after recording. Planned storage that must stay readable has been made real by then. */
+lk_status lk_program_plan(lk_program *program, lk_arena *arena);
+lk_status lk_program_run(lk_program *program, int64_t first, int64_t end);
+void lk_arena_free(lk_arena *arena);
+
+/* Sets tensor->has_grad: now, or at this point of every replay. */
+lk_status lk_mark_has_grad(lk_tensor *tensor);
+/* The random key that is refreshed before each replay, and the next draw's number within it. */
+lk_tensor *lk_program_random_key(lk_device *device, uint64_t *draw);
+
+/* For launch.c and access.c. */
+lk_status lk_program_add_kernel(lk_device *device, const char *name, lk_kernel *kernel,
+                                const lk_call *call, size_t params_size, lk_tensor *const *tensors);
+lk_status lk_program_add_host(lk_host_function *function, void *context, int64_t word, int count,
+                              lk_tensor *const *tensors);
+void lk_program_note_host_access(void);
+bool lk_replaying_host_call(void);
+
+/* Gives each storage an arena_offset so that those alive together do not overlap. They come in
+ * order of first use. */
+lk_status lk_plan_offsets(lk_storage *const *storages, size_t count, size_t *arena_bytes);
+
+#endif

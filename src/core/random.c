@@ -1,0 +1,124 @@
+#include "src/core/random.h"
+
+#include "kernels/math/philox.h"
+#include "src/core/program.h"
+
+static _Thread_local lk_random_key position;
+static _Thread_local int64_t batch_rows; /* 0 if not told */
+
+void lk_seed(uint64_t seed) {
+    position = (lk_random_key){.seed = seed};
+    batch_rows = 0;
+}
+
+void lk_random_position(int64_t step, int64_t first_row, int64_t rows) {
+    position = (lk_random_key){position.seed, (uint64_t)step, 0, (uint64_t)first_row};
+    batch_rows = rows;
+}
+
+lk_random_key lk_random_take(uint64_t draws) {
+    lk_random_key key = position;
+    position.draw += draws;
+    return key;
+}
+
+/* 0 for a tensor without a row per sample: every rank then draws the same numbers for it. */
+static int64_t elements_per_row(int64_t count) {
+    return batch_rows > 0 && count % batch_rows == 0 ? count / batch_rows : 0;
+}
+
+lk_tensor *lk_random_begin_draw(const lk_tensor *x, lk_random_key *key, int64_t *row_size) {
+    if (!x)
+        return lk_null_argument(), NULL;
+    *row_size = elements_per_row(lk_count(x));
+    *key = lk_recording() ? (lk_random_key){0} : lk_random_take(1);
+    return lk_recording() ? lk_program_random_key(x->device, &key->draw) : LK_NONE;
+}
+
+typedef struct {
+    lk_random_key key;
+    uint64_t first; /* the tensor's place in the global batch */
+    double offset, scale;
+    double unit; /* uniform: the dtype's precision, so that no value rounds up to `high` */
+} distribution;
+
+static double fraction(uint32_t high, uint32_t low) {
+    return (double)(((uint64_t)high << 32 | low) >> 11) * 0x1p-53;
+}
+
+static philox4x32_ctr_t block_at(const distribution *d, uint64_t block) {
+    return lk_random_block(d->key.seed, d->key.step, d->key.draw, block);
+}
+
+static void generate_uniform(void *context, int64_t first, int64_t count, double *values) {
+    const distribution *d = context;
+    philox4x32_ctr_t words = {{0}};
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t index = d->first + (uint64_t)(first + i);
+        if (i == 0 || index % 2 == 0)
+            words = block_at(d, index / 2);
+        double u = fraction(words.v[index % 2 * 2], words.v[index % 2 * 2 + 1]);
+        values[i] = d->offset + d->scale * (u > 1 - d->unit ? 1 - d->unit : u);
+    }
+}
+
+/* Box and Muller: one block gives two values. */
+static void generate_normal(void *context, int64_t first, int64_t count, double *values) {
+    const distribution *d = context;
+    double pair[2] = {0};
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t index = d->first + (uint64_t)(first + i);
+        if (i == 0 || index % 2 == 0) {
+            philox4x32_ctr_t words = block_at(d, index / 2);
+            double radius = sqrt(-2 * log(1 - fraction(words.v[0], words.v[1])));
+            sincos(2 * M_PI * fraction(words.v[2], words.v[3]), &pair[0], &pair[1]);
+            pair[0] *= radius;
+            pair[1] *= radius;
+        }
+        values[i] = d->offset + d->scale * pair[index % 2];
+    }
+}
+
+static lk_tensor *draw(const char *call, lk_shape shape, lk_dtype dtype, lk_generator *generator,
+                       distribution d) {
+    if (!lk_dtype_is_float(dtype))
+        return LK_FAIL_NULL(LK_BAD_INPUT, "%s: %s is not a float dtype", call,
+                            lk_dtype_name(dtype));
+    if (!isfinite(d.offset) || !isfinite(d.scale) || d.scale < 0)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "%s: cannot draw from %g with a spread of %g", call,
+                            d.offset, d.scale);
+    lk_program_note_host_access();
+    d.key = lk_random_take(1);
+    d.first = d.key.first_row * (uint64_t)elements_per_row(lk_shape_count(shape));
+    return lk_generate(shape, dtype, generator, &d);
+}
+
+lk_tensor *lk_uniform(lk_shape shape, lk_dtype dtype, double low, double high) {
+    double epsilon = dtype == LK_BF16  ? 0x1p-7
+                     : dtype == LK_F16 ? 0x1p-10
+                     : dtype == LK_F32 ? 0x1p-23
+                                       : 0x1p-52;
+    distribution d = {.offset = low, .scale = high - low};
+    d.unit = d.scale > 0 ? fmin(1.0, epsilon * fabs(high) / d.scale) : 0;
+    return draw("lk_uniform", shape, dtype, generate_uniform, d);
+}
+
+lk_tensor *lk_normal(lk_shape shape, lk_dtype dtype, double mean, double deviation) {
+    return draw("lk_normal", shape, dtype, generate_normal,
+                (distribution){.offset = mean, .scale = deviation});
+}
+
+/* How many weights meet at one element along `axis`: 0 gives the fan in, 1 the fan out. */
+static double fan(lk_shape shape, int axis) {
+    double count = fmax((double)lk_shape_count(shape), 1.0);
+    return shape.ndim < 2 ? count : count / fmax((double)shape.size[axis], 1.0);
+}
+
+lk_tensor *lk_glorot(lk_shape shape, lk_dtype dtype) {
+    double bound = sqrt(6 / (fan(shape, 0) + fan(shape, 1)));
+    return lk_uniform(shape, dtype, -bound, bound);
+}
+
+lk_tensor *lk_kaiming(lk_shape shape, lk_dtype dtype) {
+    return lk_normal(shape, dtype, 0, sqrt(2 / fan(shape, 0)));
+}

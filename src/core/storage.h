@@ -1,0 +1,52 @@
+/* Blocks of device memory, and the cache that they return to. All use of a block is ordered on
+ * its device's compute stream, so a freed block can be handed out again at once. */
+#ifndef LK_CORE_STORAGE_H
+#define LK_CORE_STORAGE_H
+
+#include "src/core/device.h"
+
+typedef enum {
+    LK_STORAGE_CACHED,   /* owns its buffer */
+    LK_STORAGE_BORROWED, /* the caller's memory */
+    LK_STORAGE_PLANNED,  /* made while recording: a program gives it a place, shared with others */
+} lk_storage_kind;
+
+typedef struct lk_storage {
+    lk_device *device;
+    lk_storage_kind kind;
+    void *buffer;
+    size_t base, bytes; /* where in `buffer` it starts, and its length */
+    int references;     /* tensors */
+    int pins;           /* recorded commands */
+    void (*release)(void *context);
+    void *context;
+    int64_t first_use, last_use; /* planned: command indices, or -1 */
+    size_t arena_offset;
+    struct lk_storage *next;
+} lk_storage;
+
+/* Each has one reference. */
+lk_storage *lk_storage_new(lk_device *device, size_t bytes);
+lk_storage *lk_storage_planned(lk_device *device, size_t bytes);
+lk_storage *lk_storage_borrow(lk_device *device, void *buffer);
+
+/* Gives a planned storage memory of its own. */
+lk_status lk_storage_make_real(lk_storage *storage);
+void lk_storage_release(lk_storage *storage);
+void lk_storage_unpin(lk_storage *storage);
+/* False under LOCKSTEP_NO_CACHE or AddressSanitizer: a memory checker sees an overrun only if
+ * every tensor is an allocation of its exact size. */
+bool lk_storage_caching(void);
+/* Returns the device's cached blocks to the system. */
+void lk_storage_trim(lk_device *device);
+
+/* Zeroed host records of one size, recycled so that a steady eager step calls no malloc. */
+typedef struct {
+    size_t size;
+    void *spare;
+    size_t spare_count;
+} lk_recycler;
+void *lk_recycler_take(lk_recycler *recycler);
+void lk_recycler_give(lk_recycler *recycler, void *record);
+
+#endif

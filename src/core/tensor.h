@@ -1,0 +1,114 @@
+/* Inside a tensor. Every function here passes NULL through, and puts what it makes in the current
+ * pool. None records history: that is lk_apply's job (graph/op.h). */
+#ifndef LK_CORE_TENSOR_H
+#define LK_CORE_TENSOR_H
+
+#include "lockstep/tensor.h"
+#include "src/core/error.h"
+#include "src/core/storage.h"
+
+enum { LK_INLINE_INPUTS = 6, LK_MAX_SAVED = 4 };
+
+/* An op's settings. They are written to model files as they are, so their meaning is fixed. */
+typedef struct {
+    int64_t integer[16];
+    double number[4];
+} lk_attributes;
+
+/* How a tensor was computed. It holds a reference to each input and each saved tensor. */
+typedef struct lk_node {
+    const struct lk_op *op;
+    uint64_t order; /* rises with time, so sorting by it puts inputs before their users */
+    lk_attributes attributes;
+    int input_count;
+    lk_tensor **input; /* LK_NONE for one left out */
+    lk_tensor *saved[LK_MAX_SAVED];
+    void *context; /* freed with the node; for ops that are not built in */
+    bool released; /* backward has reused what it needs */
+    lk_tensor *inline_input[LK_INLINE_INPUTS];
+} lk_node;
+
+struct lk_tensor {
+    lk_device *device;
+    lk_storage *storage; /* NULL once backward has released the values */
+    int64_t offset;      /* elements, as are the strides */
+    lk_shape shape;
+    int64_t stride[LK_MAX_AXES];
+    lk_dtype dtype;
+    char *name;
+
+    int references; /* its pool, the nodes that use it, and lk_retain */
+    lk_pool *pool;
+    lk_tensor *newer, *older;
+
+    lk_node *node; /* NULL for a leaf */
+    bool requires_grad, keep, has_grad;
+    lk_tensor *grad;     /* contiguous; never replaced while a recording may refer to it */
+    lk_tensor *targets;  /* of a loss: the one-element count that it is a mean over */
+    lk_tensor *observed; /* of a statistic in an optimizer: see lk_observe and lk_segment */
+
+    /* Scratch for a walk over the graph. */
+    uint64_t visit;
+    int users, users_left;
+    lk_tensor *flow; /* the gradient on its way down */
+};
+
+struct lk_pool {
+    lk_tensor *newest;
+};
+
+extern lk_recycler lk_node_recycler;
+
+lk_tensor *lk_retain(lk_tensor *tensor);
+void lk_release(lk_tensor *tensor);
+/* Makes `*slot` hold a reference to `tensor`, which may be NULL, in place of what it held. */
+void lk_hold(lk_tensor **slot, lk_tensor *tensor);
+/* Takes over one reference to `storage`. Row-major. */
+lk_tensor *lk_tensor_on(lk_storage *storage, lk_shape shape, lk_dtype dtype);
+
+/* A pool on the C stack for the library's own temporaries. Inside one, ops keep no history. */
+typedef struct lk_scope {
+    lk_pool pool;
+    struct lk_scope *outer;
+    int entered_count; /* pools, when it opened */
+} lk_scope;
+void lk_scope_open(lk_scope *scope);
+/* Frees the temporaries, and returns `result` (which may be NULL) to the enclosing pool. */
+lk_tensor *lk_scope_close(lk_scope *scope, lk_tensor *result);
+bool lk_in_scope(void);
+lk_pool *lk_current_pool(void);
+void lk_pool_add(lk_pool *pool, lk_tensor *tensor);
+
+/* Uninitialised and row-major. While recording, its memory is planned. */
+lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype);
+/* With the shape of `model` and its order of axes in memory, so channels-last stays so. */
+lk_tensor *lk_new_like(const lk_tensor *model, lk_dtype dtype);
+/* `order` lists the axes from the slowest to the fastest. */
+lk_tensor *lk_new_ordered(lk_device *device, lk_shape shape, lk_dtype dtype, const int *order);
+/* Zeroed at once, even while recording. */
+lk_tensor *lk_new_lasting_zeros(lk_device *device, lk_shape shape, lk_dtype dtype);
+/* A copy of row-major host memory, made at once, even while recording. */
+lk_tensor *lk_new_from_host(lk_device *device, lk_shape shape, lk_dtype dtype, const void *data);
+
+/* A view, unchecked. `offset` is from the tensor's first element; NULL strides are row-major. */
+lk_tensor *lk_strided(const lk_tensor *tensor, lk_shape shape, const int64_t *strides,
+                      int64_t offset);
+lk_tensor *lk_alias(const lk_tensor *tensor);
+/* A view with stride 0 along the axes that it stretches or adds. */
+lk_tensor *lk_broadcast_view(const lk_tensor *tensor, lk_shape shape);
+lk_status lk_broadcast_strides(const lk_tensor *tensor, lk_shape shape, int64_t *strides);
+/* Row-major with the same elements in a new shape: a view if possible, otherwise a copy. */
+lk_tensor *lk_packed_as(lk_tensor *tensor, lk_shape shape);
+/* The tensor itself if it is row-major and of `dtype`, otherwise such a copy. */
+lk_tensor *lk_packed(lk_tensor *tensor, lk_dtype dtype);
+
+/* The axes from the slowest in memory to the fastest. */
+void lk_axis_order(const lk_tensor *tensor, int order[LK_MAX_AXES]);
+/* The axis as an index from 0, or -1 with an error that names `call`. */
+int lk_resolve_axis(const char *call, const lk_tensor *tensor, int64_t axis);
+lk_status lk_broadcast_shapes(const char *call, lk_shape a, lk_shape b, lk_shape *result);
+/* Fails if backward has released the values. */
+lk_status lk_check_values(const lk_tensor *tensor);
+lk_view lk_view_of(const lk_tensor *tensor);
+
+#endif

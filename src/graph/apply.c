@@ -1,0 +1,143 @@
+/* Runs an op, and notes on its result how it was computed. */
+#include "src/graph/op.h"
+
+#include "src/core/program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local int no_grad_depth, eval_depth;
+static _Thread_local bool will_backward;
+
+void lk_no_grad_begin(void) {
+    no_grad_depth++;
+}
+
+void lk_no_grad_end(void) {
+    no_grad_depth -= no_grad_depth > 0;
+}
+
+void lk_eval_begin(void) {
+    eval_depth++;
+}
+
+void lk_eval_end(void) {
+    eval_depth -= eval_depth > 0;
+}
+
+bool lk_is_eval(void) {
+    return eval_depth > 0;
+}
+
+bool lk_will_backward(void) {
+    return will_backward;
+}
+
+const lk_op *lk_find_op(const char *name) {
+    extern const lk_op *const __start_lk_ops[], *const __stop_lk_ops[];
+    for (const lk_op *const *entry = __start_lk_ops; entry != __stop_lk_ops; entry++)
+        if (strcmp((*entry)->name, name) == 0)
+            return *entry;
+    return NULL;
+}
+
+static lk_status check_inputs(const lk_op *op, int count, lk_tensor *const *inputs) {
+    if (op->inputs ? count != op->inputs : count < 1)
+        return lk_fail(LK_BAD_INPUT, "lk_%s: cannot take %d inputs", op->name, count);
+    const lk_device *device = NULL;
+    for (int i = 0; i < count; i++) {
+        if (inputs[i] == LK_NONE && i < 32 && (op->optional_inputs >> i & 1))
+            continue;
+        LK_TRY(lk_check_values(inputs[i]));
+        if (device && inputs[i]->device != device)
+            return lk_fail(LK_BAD_INPUT, "lk_%s: one input is on %s and another on %s", op->name,
+                           device->name, inputs[i]->device->name);
+        device = inputs[i]->device;
+    }
+    return LK_OK;
+}
+
+/* Gives `result` a lasting copy of the node, with all that it holds. */
+static lk_status attach(lk_tensor *result, lk_node *draft) {
+    static uint64_t nodes_made;
+    lk_tensor **many = NULL;
+    if (draft->input_count > LK_INLINE_INPUTS &&
+        !(many = lk_allocate((size_t)draft->input_count, sizeof *many)))
+        return lk_error_status();
+    lk_node *node = lk_recycler_take(&lk_node_recycler);
+    if (!node) {
+        free(many);
+        return lk_error_status();
+    }
+    *node = *draft;
+    node->order = __atomic_add_fetch(&nodes_made, 1, __ATOMIC_RELAXED);
+    node->input = many ? many : node->inline_input;
+    for (int i = 0; i < node->input_count; i++)
+        node->input[i] = lk_retain(draft->input[i]);
+    *draft = (lk_node){0};
+    result->node = node;
+    return LK_OK;
+}
+
+static lk_tensor *run_forward(lk_node *draft, bool differentiable) {
+    bool outer_will_backward = will_backward;
+    will_backward = differentiable;
+    lk_scope scope;
+    lk_scope_open(&scope);
+    lk_tensor *values = draft->op->forward(draft);
+    lk_tensor *result = values ? lk_alias(values) : NULL; /* forward may return an input */
+    if (result)
+        lk_hold(&result->targets, values->targets);
+    will_backward = outer_will_backward;
+    return lk_scope_close(&scope, result);
+}
+
+lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *context, int count,
+                    lk_tensor *const *inputs) {
+    lk_node draft = {.op = op, .input_count = count, .input = (lk_tensor **)inputs};
+    draft.context = context;
+    if (attributes)
+        draft.attributes = *attributes;
+    lk_tensor *result = NULL;
+    bool outermost = !lk_in_scope(), differentiable = false;
+    if (check_inputs(op, count, inputs) == LK_OK) {
+        for (int i = 0; outermost && !no_grad_depth && !eval_depth && i < count; i++)
+            differentiable |= op->backward && inputs[i]->requires_grad;
+        result = run_forward(&draft, differentiable);
+    }
+    if (result) {
+        for (int i = 0; i < count && !result->targets; i++)
+            if (inputs[i]->targets && lk_count(result) == 1)
+                lk_hold(&result->targets, inputs[i]->targets);
+        result->requires_grad = differentiable && lk_dtype_is_float(result->dtype);
+        bool remembered = result->requires_grad || (outermost && lk_recording());
+        if (remembered && attach(result, &draft) != LK_OK) {
+            lk_free(result);
+            result = NULL;
+        }
+    }
+    for (int slot = 0; slot < LK_MAX_SAVED; slot++)
+        lk_release(draft.saved[slot]);
+    free(draft.context);
+    return result;
+}
+
+lk_tensor *lk_save(lk_node *node, int slot, lk_tensor *tensor) {
+    lk_tensor *alias = lk_alias(tensor);
+    lk_hold(&node->saved[slot], alias);
+    return alias ? tensor : NULL;
+}
+
+lk_tensor *lk_set_targets(lk_tensor *loss, lk_tensor *count) {
+    lk_tensor *alias = loss ? lk_alias(count) : NULL;
+    if (!alias)
+        return lk_null_argument(), NULL;
+    lk_hold(&loss->targets, alias);
+    lk_free(alias);
+    return loss;
+}
+
+lk_dtype lk_product_dtype(const lk_tensor *x) {
+    bool mixed = x->dtype == LK_F32 && lk_current_precision() == LK_PRECISION_BF16;
+    return mixed ? LK_BF16 : x->dtype;
+}

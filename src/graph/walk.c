@@ -1,0 +1,50 @@
+#include "src/graph/walk.h"
+
+#include <stdlib.h>
+
+static lk_status visit(lk_walk *walk, lk_tensor *tensor, uint64_t stamp) {
+    if (tensor->visit == stamp)
+        return LK_OK;
+    LK_TRY(lk_reserve(&walk->tensor, &walk->capacity, walk->count + 1, sizeof tensor));
+    tensor->visit = stamp;
+    tensor->users = 0;
+    tensor->users_left = (int)walk->count; /* until sorted: keeps leaves in the order found */
+    walk->leaves += !tensor->node;
+    walk->tensor[walk->count++] = tensor;
+    return LK_OK;
+}
+
+static int by_age(const void *a, const void *b) {
+    const lk_tensor *left = *(lk_tensor *const *)a, *right = *(lk_tensor *const *)b;
+    if (left->node && right->node)
+        return left->node->order < right->node->order ? -1 : 1;
+    if (left->node || right->node)
+        return left->node ? 1 : -1;
+    return right->users_left - left->users_left;
+}
+
+lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_grad) {
+    static uint64_t walks;
+    uint64_t stamp = __atomic_add_fetch(&walks, 1, __ATOMIC_RELAXED);
+    walk->count = walk->leaves = 0;
+    if (!output || output == LK_NONE)
+        return lk_null_argument();
+    LK_TRY(visit(walk, output, stamp));
+    for (size_t next = 0; next < walk->count; next++) {
+        const lk_node *node = walk->tensor[next]->node;
+        for (int i = 0; node && i < node->input_count; i++) {
+            lk_tensor *input = node->input[i];
+            if (input == LK_NONE || (only_requiring_grad && !input->requires_grad))
+                continue;
+            LK_TRY(visit(walk, input, stamp));
+            input->users++;
+        }
+    }
+    qsort(walk->tensor, walk->count, sizeof *walk->tensor, by_age);
+    return LK_OK;
+}
+
+void lk_walk_free(lk_walk *walk) {
+    free(walk->tensor);
+    *walk = (lk_walk){0};
+}

@@ -1,0 +1,56 @@
+/* The HDF5 calls that every reader and writer needs, with our errors. */
+#ifndef LK_IO_H5_H
+#define LK_IO_H5_H
+
+#include "src/io/replace.h"
+
+#include <hdf5.h>
+
+/* At the top of a function that calls HDF5: silences its error printing until the function
+ * returns, and then puts the host program's setting back. */
+#define LK_H5_QUIET                                                                                \
+    __attribute__((cleanup(lk_h5_restore), unused)) lk_h5_printer lk_h5_saved = lk_h5_silence()
+typedef struct {
+    H5E_auto2_t function;
+    void *data;
+} lk_h5_printer;
+lk_h5_printer lk_h5_silence(void);
+void lk_h5_restore(const lk_h5_printer *printer);
+
+/* Declares a handle of any kind that is closed when it goes out of scope. Not for a dataset or
+ * file being written: there the close can fail, and must be checked. */
+#define LK_H5_SCOPED __attribute__((cleanup(lk_h5_close))) hid_t
+void lk_h5_close(const hid_t *handle);
+
+/* lk_fail, followed by the root cause of the HDF5 call that has just failed. */
+lk_status lk_h5_fail(lk_status status, const char *format, ...) LK_PRINTF(2);
+
+/* For reading, without locks. Negative on failure, with an LK_BAD_INPUT error naming the cause. */
+hid_t lk_h5_open(const char *path);
+/* Begins a replacement of `path`, in the format whose metadata is checksummed. */
+hid_t lk_h5_create(lk_replacement *replacement, const char *path);
+/* Closes that file, if it was opened. The caller then calls lk_replacement_end. */
+lk_status lk_h5_finish(const lk_replacement *replacement, hid_t file, lk_status status);
+
+/* Whether every link of the path exists. */
+bool lk_h5_exists(hid_t location, const char *path);
+/* The native type; negative for the 16-bit floats. */
+hid_t lk_h5_type(lk_dtype dtype);
+
+/* Makes the groups on the way. Data with elements is chunked by rows, with Fletcher-32 sums. */
+lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk_dtype dtype,
+                            const void *data);
+/* Fails unless the dataset has at most LK_MAX_AXES axes. */
+lk_status lk_h5_shape(hid_t dataset, lk_shape *shape);
+
+/* Attributes of one value. */
+lk_status lk_h5_set_integer(hid_t object, const char *name, int64_t value);
+lk_status lk_h5_set_number(hid_t object, const char *name, double value);
+lk_status lk_h5_set_text(hid_t object, const char *name, const char *value);
+/* False, leaving `value` alone, if it is absent or is not one number. */
+bool lk_h5_get_integer(hid_t object, const char *name, int64_t *value);
+bool lk_h5_get_number(hid_t object, const char *name, double *value);
+/* From malloc; NULL if it is absent or is not one string, of fixed or variable length. */
+char *lk_h5_get_text(hid_t object, const char *name);
+
+#endif

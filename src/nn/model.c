@@ -1,0 +1,171 @@
+#include "src/nn/model.h"
+
+#include "lockstep/autograd.h"
+
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+lk_model *lk_model_new(void) {
+    return lk_allocate(1, sizeof(lk_model));
+}
+
+void lk_model_free(lk_model *model) {
+    if (!model)
+        return;
+    lk_pool_clear(&model->pool);
+    for (size_t i = 0; i < model->owned_count; i++)
+        free(model->owned[i]);
+    free(model->owned);
+    free(model->entry);
+    free(model);
+}
+
+static void *break_model(lk_model *model) {
+    lk_null_argument();
+    if (model)
+        model->broken = true;
+    return NULL;
+}
+
+static void *own(lk_model *model, void *memory) {
+    if (!model || !memory ||
+        lk_reserve(&model->owned, &model->owned_capacity, model->owned_count + 1, sizeof memory)) {
+        free(memory);
+        return break_model(model);
+    }
+    return model->owned[model->owned_count++] = memory;
+}
+
+const char *lk_model_name(lk_model *model, const char *format, ...) {
+    char *name;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&name, format, arguments) < 0)
+        name = LK_FAIL_NULL(LK_OUT_OF_MEMORY, "lk_model_name: out of host memory");
+    va_end(arguments);
+    return own(model, name);
+}
+
+static lk_tensor *find(const lk_model *model, const char *name) {
+    for (size_t i = 0; i < model->count; i++)
+        if (strcmp(model->entry[i].tensor->name, name) == 0)
+            return model->entry[i].tensor;
+    return NULL;
+}
+
+static lk_status check_addition(const lk_model *model, const char *name, const lk_tensor *tensor) {
+    if (!model || !name)
+        return lk_null_argument();
+    LK_TRY(lk_check_values(tensor));
+    if (model->in_optimizer)
+        return lk_fail(LK_BAD_INPUT, "cannot add %s: the model already has an optimizer", name);
+    if (!*name || strchr(name, '/') || strcmp(name, ".") == 0)
+        return lk_fail(LK_BAD_INPUT, "'%s' cannot name a model's tensor; separate parts by dots",
+                       name);
+    if (find(model, name))
+        return lk_fail(LK_BAD_INPUT, "the model already has a tensor named %s", name);
+    if (tensor->pool == &model->pool)
+        return lk_fail(LK_BAD_INPUT, "cannot add %s: the tensor is already in the model as %s",
+                       name, tensor->name);
+    if (tensor->dtype != LK_F32)
+        return lk_fail(LK_BAD_INPUT, "%s is %s; a model's tensors are float32", name,
+                       lk_dtype_name(tensor->dtype));
+    return LK_OK;
+}
+
+static lk_tensor *add(lk_model *model, const char *name, lk_model_entry entry) {
+    if (check_addition(model, name, entry.tensor) ||
+        lk_reserve(&model->entry, &model->capacity, model->count + 1, sizeof entry) ||
+        !lk_set_name(lk_set_requires_grad(entry.tensor, !entry.is_statistic), name))
+        return break_model(model);
+    model->entry[model->count++] = entry;
+    return lk_pool_adopt(&model->pool, entry.tensor);
+}
+
+lk_tensor *lk_model_parameter(lk_model *model, const char *name, lk_tensor *initial) {
+    lk_model_entry entry = {initial, .lr_factor = 1, .decay_factor = lk_ndim(initial) > 1};
+    return add(model, name, entry);
+}
+
+lk_tensor *lk_model_statistic(lk_model *model, const char *name, lk_tensor *initial,
+                              double momentum) {
+    if (!(momentum >= 0 && momentum <= 1))
+        initial = LK_FAIL_NULL(LK_BAD_INPUT, "lk_model_statistic: momentum %g is outside [0, 1]",
+                               momentum);
+    return add(model, name, (lk_model_entry){initial, .is_statistic = true, .momentum = momentum});
+}
+
+int lk_model_tensor_count(const lk_model *model) {
+    return model ? (int)model->count : 0;
+}
+
+lk_tensor *lk_model_tensor(const lk_model *model, int index) {
+    if (!model)
+        return lk_null_argument(), NULL;
+    if (index < 0 || (size_t)index >= model->count)
+        return LK_FAIL_NULL(LK_BAD_INPUT,
+                            "lk_model_tensor: index %d, but the model has %zu tensors", index,
+                            model->count);
+    return model->entry[index].tensor;
+}
+
+lk_tensor *lk_model_find(const lk_model *model, const char *name) {
+    if (!model || !name)
+        return lk_null_argument(), NULL;
+    lk_tensor *tensor = find(model, name);
+    return tensor ? tensor : LK_FAIL_NULL(LK_BAD_INPUT, "the model has no tensor named %s", name);
+}
+
+/* Freezes the matching tensors if `factors` is NULL. */
+static lk_status set_matching(lk_model *model, const char *pattern, const double *factors) {
+    if (!model || !pattern)
+        return lk_null_argument();
+    if (model->in_optimizer)
+        return lk_fail(LK_BAD_INPUT, "cannot change '%s': the model already has an optimizer",
+                       pattern);
+    bool matched = false;
+    for (lk_model_entry *entry = model->entry; entry != model->entry + model->count; entry++) {
+        if (fnmatch(pattern, entry->tensor->name, 0) != 0)
+            continue;
+        matched = true;
+        if (factors) {
+            entry->lr_factor = factors[0];
+            entry->decay_factor = factors[1];
+        } else {
+            entry->tensor->requires_grad = false;
+            entry->momentum = 0;
+        }
+    }
+    return matched ? LK_OK : lk_fail(LK_BAD_INPUT, "no tensor of the model matches '%s'", pattern);
+}
+
+lk_status lk_model_freeze(lk_model *model, const char *pattern) {
+    return set_matching(model, pattern, NULL);
+}
+
+lk_status lk_model_group(lk_model *model, const char *pattern, double lr_factor,
+                         double decay_factor) {
+    if (!(lr_factor >= 0 && decay_factor >= 0))
+        return lk_fail(LK_BAD_INPUT, "lk_model_group: the factors %g and %g must not be negative",
+                       lr_factor, decay_factor);
+    return set_matching(model, pattern, (double[]){lr_factor, decay_factor});
+}
+
+lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors) {
+    for (int i = 0; i < tensors; i++)
+        if (!layer.tensor[i])
+            return break_model(model);
+    lk_layer *copy = own(model, lk_allocate(1, sizeof layer));
+    if (copy)
+        *copy = layer;
+    return copy;
+}
+
+lk_tensor *lk_layer_parameter(lk_model *model, const char *layer, const char *part,
+                              lk_tensor *initial) {
+    return lk_model_parameter(model, layer ? lk_model_name(model, "%s.%s", layer, part) : NULL,
+                              initial);
+}

@@ -1,0 +1,38 @@
+#ifndef LK_NN_MODEL_H
+#define LK_NN_MODEL_H
+
+#include "lockstep/nn.h"
+#include "src/core/tensor.h"
+
+typedef struct {
+    lk_tensor *tensor; /* carries the name; a frozen parameter requires no gradient */
+    bool is_statistic;
+    double momentum, lr_factor, decay_factor;
+} lk_model_entry;
+
+struct lk_model {
+    lk_pool pool;
+    lk_model_entry *entry;
+    size_t count, capacity;
+    void **owned; /* layers and names */
+    size_t owned_count, owned_capacity;
+    bool in_optimizer;
+    bool broken; /* a part of it could not be made */
+};
+
+struct lk_layer {
+    lk_tensor *(*forward)(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,
+                          lk_activation activation);
+    lk_tensor *tensor[4];
+    lk_attributes settings;
+};
+
+/* Copies `layer` into the model. NULL if one of its first `tensors` tensors is. */
+lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors);
+/* Adds the parameter LAYER.PART. */
+lk_tensor *lk_layer_parameter(lk_model *model, const char *layer, const char *part,
+                              lk_tensor *initial);
+/* activation(y + residual), for a layer that does not fuse them. */
+lk_tensor *lk_finish_layer(lk_tensor *y, lk_tensor *residual, lk_activation activation);
+
+#endif

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# For the system tests, which run-test.sh starts in an empty folder with the programs on PATH.
+set -euo pipefail
+
+# Open MPI and PoCL never free their memory; the unit tests are the ones that look for leaks.
+export ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0
+
+fail() {
+    echo "FAIL (${BASH_SOURCE[-1]##*/}:${BASH_LINENO[-2]}): $*" >&2
+    exit 1
+}
+
+skip() {
+    echo "SKIP: $*"
+    exit 77
+}
+
+# ranks N COMMAND...: under mpirun, or for N = 1 as a plain process.
+ranks() {
+    local count=$1
+    shift
+    if ((count == 1)); then
+        timeout 300 "$@"
+    else
+        timeout 300 mpirun -np "$count" "$@"
+    fi
+}
+
+# oracle NAME ARGUMENTS...: runs tests/oracle/NAME.py, with NumPy and h5py.
+oracle() {
+    local name=$1
+    shift
+    "${LOCKSTEP_PYTHON:-/usr/bin/python3}" "$LOCKSTEP_SOURCE/tests/oracle/$name.py" "$@"
+}
+
+# Tests that compare with PyTorch need LOCKSTEP_TORCH_PYTHON to name a Python that has it.
+need_torch() {
+    [[ -x ${LOCKSTEP_TORCH_PYTHON:-} ]] || skip "LOCKSTEP_TORCH_PYTHON is not set"
+}
+
+# expect_status STATUS COMMAND...: leaves what it printed in last.log.
+expect_status() {
+    local expected=$1 status=0
+    shift
+    "$@" >last.log 2>&1 || status=$?
+    ((status == expected)) || fail "exit status $status, not $expected, from: $*"$'\n'"$(cat last.log)"
+}
+
+# expect_once PATTERN: exactly one line of last.log matches the extended regular expression.
+expect_once() {
+    local count
+    count=$(grep -cE -- "$1" last.log) || true
+    ((count == 1)) || fail "$count lines, not one, match '$1' in:"$'\n'"$(cat last.log)"
+}
+
+# refused PATTERN COMMAND...: exit status 2, with one message that matches.
+refused() {
+    local pattern=$1
+    shift
+    expect_status 2 "$@"
+    expect_once "$pattern"
+}

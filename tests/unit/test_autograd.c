@@ -1,0 +1,129 @@
+#include "tests/support/unit.h"
+
+START_TEST(a_reused_tensor_counts_once) {
+    lk_tensor *x = VARIABLE(LK_SHAPE(1), LK_F32, 3);
+    lk_tensor *y = lk_mul(x, TENSOR(LK_SHAPE(1), LK_F32, 2));
+    ASSERT_OK(lk_backward(lk_add(y, y)));
+    ASSERT_VALUES(lk_grad(x), 0, 4);
+}
+END_TEST
+
+START_TEST(gradients_accumulate_until_zeroed) {
+    lk_tensor *x = VARIABLE(LK_SHAPE(1), LK_F32, 3), *square = lk_mul(x, x);
+    ck_assert(!lk_has_grad(x));
+    ASSERT_OK(lk_backward(square));
+    ASSERT_OK(lk_backward(square));
+    ASSERT_VALUES(lk_grad(x), 0, 12);
+    ASSERT_OK(lk_zero_grad(x));
+    ck_assert(!lk_has_grad(x));
+    ASSERT_VALUES(lk_grad(x), 0, 0);
+}
+END_TEST
+
+START_TEST(a_chain_of_a_million_nodes) {
+    lk_tensor *x = VARIABLE(LK_SCALAR, LK_F64, 0.5), *y = x;
+    for (int i = 0; i < 1000000; i++) {
+        lk_tensor *next = lk_add(y, x);
+        if (y != x)
+            lk_free(y); /* so that the last handle frees the whole chain at once */
+        y = next;
+    }
+    ASSERT_OK(lk_backward(y));
+    ASSERT_VALUES(y, 0, 500000.5);
+    ASSERT_VALUES(lk_grad(x), 0, 1000001);
+}
+END_TEST
+
+START_TEST(evaluation_mode_nests_and_keeps_no_history) {
+    lk_tensor *x = VARIABLE(LK_SHAPE(1), LK_F32, 3);
+    lk_eval_begin();
+    lk_eval_begin();
+    lk_eval_end();
+    ASSERT_ERROR(lk_backward(lk_mul(x, x)) == LK_BAD_INPUT, "evaluation mode");
+    lk_eval_end();
+    ck_assert(lk_requires_grad(lk_mul(x, x)));
+}
+END_TEST
+
+START_TEST(a_failure_flows_through_with_its_first_message) {
+    lk_tensor *a = lk_ones(LK_SHAPE(2), LK_F32), *b = lk_ones(LK_SHAPE(3), LK_F32);
+    ASSERT_ERROR(lk_backward(lk_relu(lk_mul(lk_add(a, b), a))) == LK_BAD_INPUT, "[2] and [3]");
+}
+END_TEST
+
+START_TEST(a_releasing_pass_frees_activations_but_not_kept_ones) {
+    lk_tensor *x = lk_set_requires_grad(lk_full(LK_SHAPE(1000), LK_F32, 2), true);
+    lk_tensor *kept = lk_keep(lk_mul(x, x)), *passing = lk_mul(kept, x), *out = lk_mul(passing, x);
+    lk_grad(x);
+    lk_grad(kept);
+    int64_t before = lk_device_memory(lk_cpu()).bytes_in_use;
+    ASSERT_OK(lk_backward_from(out, LK_NONE, LK_BACKWARD_RELEASE));
+    ck_assert_int_eq(before - lk_device_memory(lk_cpu()).bytes_in_use, 4000);
+    ck_assert_double_eq(lk_get(lk_grad(x), (int64_t[]){999}), 32);
+    ck_assert_double_eq(lk_get(lk_grad(kept), (int64_t[]){0}), 4);
+    ASSERT_ERROR(isnan(lk_get(passing, (int64_t[]){0})), "lk_keep");
+    ASSERT_ERROR(lk_backward_from(out, LK_NONE, 0) != LK_OK, "released");
+}
+END_TEST
+
+static lk_tensor *two_layers(lk_tensor *const *in, void *activation) {
+    lk_tensor *hidden = lk_linear(in[0], in[1], in[2], *(lk_activation *)activation);
+    return lk_flatten(lk_add(lk_linear(hidden, in[3], LK_NONE, LK_IDENTITY), hidden));
+}
+
+START_TEST(linear_gradients) {
+    for (lk_activation activation = LK_IDENTITY; activation <= LK_GELU; activation++)
+        ASSERT_GRADIENTS(two_layers, &activation, random_variable(LK_SHAPE(2, 3, 5)),
+                         random_variable(LK_SHAPE(4, 5)), random_variable(LK_SHAPE(4)),
+                         random_variable(LK_SHAPE(4, 4)));
+}
+END_TEST
+
+START_TEST(linear_values) {
+    static const lk_dtype dtypes[] = {LK_F32, LK_F64, LK_LONG_DOUBLE, LK_BF16, LK_F16};
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
+        lk_tensor *x = TENSOR(LK_SHAPE(2, 3), dtypes[i], 1, 2, 3, 4, 5, 6);
+        lk_tensor *weight = TENSOR(LK_SHAPE(2, 3), dtypes[i], 1, 0, -1, 2, 1, 0);
+        lk_tensor *bias = TENSOR(LK_SHAPE(2), dtypes[i], 1, -5);
+        ASSERT_VALUES(lk_linear(x, weight, bias, LK_IDENTITY), 0, -1, -1, -1, 8);
+        ASSERT_VALUES(lk_linear(x, weight, bias, LK_RELU), 0, 0, 0, 0, 8);
+    }
+}
+END_TEST
+
+/* Each node combines two earlier ones, chosen by the seed; shapes broadcast. */
+static lk_tensor *random_dag(lk_tensor *const *in, void *seed) {
+    enum { NODES = 24 };
+    unsigned state = *(unsigned *)seed;
+    lk_tensor *node[NODES] = {in[0], in[1], in[2]};
+    for (int i = 3; i < NODES; i++) {
+        lk_tensor *a = node[i - 1 - rand_r(&state) % 3], *b = node[rand_r(&state) % i];
+        switch (rand_r(&state) % 4) {
+        case 0:
+            node[i] = lk_add(a, b);
+            break;
+        case 1:
+            node[i] = lk_sub(lk_gelu(a), b);
+            break;
+        case 2:
+            node[i] = lk_div(a, lk_add(lk_mul(b, b), lk_ones(LK_SCALAR, LK_F64)));
+            break;
+        default:
+            node[i] = lk_reshape(a, lk_shape_of(a));
+        }
+    }
+    return lk_add(node[NODES - 1], node[NODES - 2]);
+}
+
+START_TEST(random_dags_agree_with_differences_and_with_replay) {
+    for (unsigned seed = 0; seed < 40; seed++)
+        ASSERT_GRADIENTS(random_dag, &seed, random_variable(LK_SHAPE(2, 3)),
+                         random_variable(LK_SHAPE(3)), random_variable(LK_SHAPE(2, 1, 1)));
+}
+END_TEST
+
+TEST_MAIN(a_reused_tensor_counts_once, gradients_accumulate_until_zeroed,
+          a_chain_of_a_million_nodes, evaluation_mode_nests_and_keeps_no_history,
+          a_failure_flows_through_with_its_first_message,
+          a_releasing_pass_frees_activations_but_not_kept_ones, linear_gradients, linear_values,
+          random_dags_agree_with_differences_and_with_replay)
