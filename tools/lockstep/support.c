@@ -1,0 +1,53 @@
+/* Memory, text and file helpers for the subcommands. */
+#include "tools/lockstep/command.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static void *or_exit(void *memory) {
+    if (!memory)
+        command_exit(lk_fail(LK_OUT_OF_MEMORY, "out of memory"));
+    return memory;
+}
+
+void *command_allocate(size_t count, size_t size) {
+    return or_exit(calloc(count ? count : 1, size ? size : 1));
+}
+
+void *command_resize(void *memory, size_t count, size_t size) {
+    return or_exit(reallocarray(memory, count ? count : 1, size ? size : 1));
+}
+
+char *command_format(const char *format, ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return or_exit(length < 0 ? NULL : text);
+}
+
+lk_text command_printable(const char *text) {
+    lk_text shown = {""};
+    size_t length = strnlen(text, 101);
+    bool cut = length > 100;
+    /* Not in the middle of a UTF-8 character. */
+    while (cut && length > 0 && (text[length] & 0xC0) == 0x80)
+        length--;
+    for (size_t i = 0; i < length; i++)
+        shown.text[i] = (unsigned char)text[i] < ' ' || text[i] == 127 ? '?' : text[i];
+    if (cut && text[length])
+        memcpy(shown.text + length, "...", 4);
+    return shown;
+}
+
+lk_status command_spare_input(const char *output, const char *input) {
+    struct stat a, b;
+    if (stat(output, &a) == 0 && stat(input, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
+        return lk_fail(LK_BAD_INPUT, "the output %s is also an input; choose another name", output);
+    return LK_OK;
+}
