@@ -1,0 +1,32 @@
+/* Named weights in an HDF5 file, a safetensors file or a Hugging Face folder, behind one
+ * interface. The caller silences HDF5. */
+#ifndef LK_IO_WEIGHT_FILE_H
+#define LK_IO_WEIGHT_FILE_H
+
+#include "src/io/h5.h"
+#include "src/io/safetensors.h"
+
+#include <jansson.h>
+
+typedef struct {
+    const char *path;
+    /* Maps each name to [is it a float?], and for safetensors to [that, shard, entry]. */
+    json_t *names;
+    hid_t group; /* /model, or negative */
+    lk_safetensors *shard;
+    size_t shard_count, shard_capacity;
+    bool is_gpt2; /* a folder whose config.json says so */
+} lk_weight_file;
+
+/* Call lk_weight_file_close even if it fails. */
+lk_status lk_weight_file_open(lk_weight_file *file, const char *path);
+void lk_weight_file_close(lk_weight_file *file);
+
+bool lk_weight_file_has(const lk_weight_file *file, const char *name);
+/* These three take a name that it has. Counters and masks are not floats. */
+bool lk_weight_file_is_float(const lk_weight_file *file, const char *name);
+lk_status lk_weight_file_shape(const lk_weight_file *file, const char *name, lk_shape *shape);
+/* As float32 on the CPU; fails unless every value is finite. Call it inside a scope. */
+lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name);
+
+#endif
