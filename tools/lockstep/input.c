@@ -1,0 +1,126 @@
+#include "tools/lockstep/input.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static lk_status unreadable(const char *path, const char *cause) {
+    return lk_fail(LK_BAD_INPUT, "cannot read %s: %s", path, cause);
+}
+
+lk_status input_open(input_file *file, const char *path) {
+    *file = (input_file){.path = path};
+    struct stat about;
+    if (stat(path, &about) != 0)
+        return unreadable(path, strerror(errno));
+    if (!S_ISREG(about.st_mode))
+        return unreadable(path, S_ISDIR(about.st_mode)
+                                    ? "it is a folder"
+                                    : "it is a pipe or a device; save the data in a file first");
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (file->descriptor < 0)
+        return unreadable(path, strerror(errno));
+    file->stream = gzdopen(file->descriptor, "rb");
+    if (!file->stream) {
+        close(file->descriptor);
+        return lk_fail(LK_OUT_OF_MEMORY, "out of memory");
+    }
+    gzbuffer(file->stream, 1 << 16);
+    return LK_OK;
+}
+
+lk_status input_read(input_file *file, void *bytes, size_t capacity, size_t *length) {
+    *length = gzfread(bytes, 1, capacity, file->stream);
+    int code;
+    gzerror(file->stream, &code);
+    if (code == Z_OK)
+        return LK_OK;
+    return unreadable(file->path, code == Z_ERRNO       ? strerror(errno)
+                                  : code == Z_BUF_ERROR ? "the gzip data is truncated"
+                                                        : "the gzip data is damaged");
+}
+
+void input_close(input_file *file) {
+    if (file->stream)
+        gzclose(file->stream);
+    file->stream = NULL;
+}
+
+lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *length) {
+    input_file file;
+    LK_TRY(input_open(&file, path));
+    lk_status status = input_read(&file, bytes, capacity, length);
+    input_close(&file);
+    return status;
+}
+
+int64_t input_position(const input_file *file) {
+    return gzoffset(file->stream);
+}
+
+int64_t input_size(const char *path) {
+    struct stat about;
+    return stat(path, &about) == 0 ? about.st_size : 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_has_extension(const char *path, const char *extensions) {
+    size_t end = strlen(path);
+    if (end > 3 && strcasecmp(path + end - 3, ".gz") == 0)
+        end -= 3;
+    for (const char *next = extensions; *next; next += strspn(next, " ")) {
+        size_t length = strcspn(next, " ");
+        if (end > length && path[end - length - 1] == '.' &&
+            strncasecmp(path + end - length, next, length) == 0)
+            return true;
+        next += length;
+    }
+    return false;
+}
+
+void path_list_add(path_list *list, char *path) {
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 16;
+        list->items = command_resize(list->items, list->capacity, sizeof *list->items);
+    }
+    list->items[list->count++] = path;
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+lk_status path_list_add_folder(path_list *list, const char *folder) {
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return unreadable(folder, strerror(errno));
+    const char *slash = *path_name(folder) ? "/" : "";
+    size_t first = list->count;
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        if (entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
+            path_list_add(list, command_format("%s%s%s", folder, slash, entry->d_name));
+    closedir(entries);
+    if (list->count > first)
+        qsort(list->items + first, list->count - first, sizeof *list->items, by_name);
+    return LK_OK;
+}
+
+void path_list_free(path_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+    *list = (path_list){0};
+}

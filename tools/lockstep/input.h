@@ -1,0 +1,43 @@
+/* Input files, which may be gzipped, and lists of them. */
+#ifndef LK_TOOLS_INPUT_H
+#define LK_TOOLS_INPUT_H
+
+#include "tools/lockstep/command.h"
+
+#include <zlib.h>
+
+typedef struct {
+    const char *path;
+    gzFile stream;
+    int descriptor;
+} input_file;
+
+/* Refuses all but regular files, since inputs are read more than once. */
+lk_status input_open(input_file *file, const char *path);
+/* `*length` is less than `capacity` only at the end. */
+lk_status input_read(input_file *file, void *bytes, size_t capacity, size_t *length);
+/* Accepts a zeroed or closed file. */
+void input_close(input_file *file);
+/* The first bytes of a file. */
+lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *length);
+/* Bytes on disk, for progress: those read so far, and those of a whole file (0 if it is absent). */
+int64_t input_position(const input_file *file);
+int64_t input_size(const char *path);
+
+bool path_is_folder(const char *path);
+const char *path_name(const char *path);
+/* In any letter case, and before a ".gz". `extensions` is like "csv tsv". */
+bool path_has_extension(const char *path, const char *extensions);
+
+typedef struct {
+    size_t count, capacity;
+    char **items;
+} path_list;
+
+/* Takes over `path`, which is from malloc. */
+void path_list_add(path_list *list, char *path);
+/* Adds a folder's entries, but for hidden ones, in the byte order of their names. */
+lk_status path_list_add_folder(path_list *list, const char *folder);
+void path_list_free(path_list *list);
+
+#endif
