@@ -9,6 +9,8 @@
 int lk_comm_local_rank(const lk_comm *comm);
 int lk_comm_local_size(const lk_comm *comm);
 const char *lk_comm_host(const lk_comm *comm, int rank);
+/* The lowest rank on the same node as `rank`. */
+int lk_comm_node(const lk_comm *comm, int rank);
 
 /* On host memory. Ranks that have reached different collectives fail instead of mixing them up. */
 lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count);
@@ -27,7 +29,8 @@ void lk_comm_unshare_memory(lk_comm *comm, void *memory);
 /* Not collective. Says that this rank is making progress on long work of its own, such as saving
  * or evaluating, so the others' time limit starts again. Cheap enough for every batch. */
 void lk_comm_heartbeat(lk_comm *comm);
-/* Not collective. Ends every rank, for a failure that the others cannot be told of. */
+/* Not collective. Ends every rank, for a failure that the others cannot be told of. It returns only
+ * if there are no others. */
 void lk_comm_abort(lk_comm *comm, int exit_status);
 
 /* This rank's share of the cores that it may run on. `hint` is empty, or says that the launcher's

@@ -25,6 +25,7 @@ typedef struct {
 
 /* "auto", "nccl" or "mpi": which transport a GPU gets when it is first asked for. */
 lk_status lk_comm_choose_transport(lk_comm *comm, const char *name);
+bool lk_comm_uses_nccl(const lk_comm *comm, const char *device_kind);
 /* The communicator owns it. Collective the first time for each device. */
 lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *state,
                                 const char *device_kind);
@@ -38,6 +39,13 @@ lk_status lk_transport_exchange(lk_transport *transport, const char *what,
 /* Rank r owns bytes bounds[r] to bounds[r + 1] of `span`; afterwards every rank has all parts. */
 lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
                                   const size_t *bounds);
+
+/* These two need no join: later compute work follows them. On MPI they overtake the operations
+ * that are under way. */
+lk_status lk_transport_sum_now(lk_transport *transport, const char *what, lk_span span,
+                               lk_dtype dtype);
+lk_status lk_transport_broadcast_now(lk_transport *transport, const char *what, lk_span span,
+                                     int root);
 
 /* Moves started operations along; MPI does nothing between calls. Cheap when none is under way. */
 void lk_transport_poll(lk_transport *transport);

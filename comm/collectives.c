@@ -1,0 +1,161 @@
+/* Collectives on host memory, which return when they are done. */
+#include "comm/watchdog.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    uint64_t signature;
+    char what[LK_WHAT_NAME];
+} arrival;
+
+static lk_status gather_unchecked(lk_comm *comm, const char *what, const void *mine, size_t bytes,
+                                  void *all) {
+    MPI_Request request;
+    int code = MPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE,
+                              comm->lane[LK_LANE_DIRECT], &request);
+    return lk_wait_request(comm, what, code, &request);
+}
+
+static lk_status broadcast_unchecked(lk_comm *comm, const char *what, void *data, size_t bytes,
+                                     int root) {
+    for (size_t done = 0; done < bytes; done += LK_PIECE_BYTES) {
+        MPI_Request request;
+        int code = MPI_Ibcast((char *)data + done, (int)lk_piece(bytes - done), MPI_BYTE, root,
+                              comm->lane[LK_LANE_DIRECT], &request);
+        LK_TRY(lk_wait_request(comm, what, code, &request));
+    }
+    return LK_OK;
+}
+
+static lk_status report_mismatch(lk_comm *comm, const char *what, uint64_t signature) {
+    arrival mine = {.signature = signature}, *all = lk_allocate((size_t)comm->size, sizeof mine);
+    snprintf(mine.what, sizeof mine.what, "%s", what);
+    if (all && gather_unchecked(comm, what, &mine, sizeof mine, all) == LK_OK) {
+        int other = 1;
+        while (all[other].signature == all[0].signature)
+            other++;
+        bool same_name = strcmp(all[0].what, all[other].what) == 0;
+        lk_fail(LK_FAILED,
+                "the ranks have diverged: rank 0 on %s is in '%s', but rank %d on %s is in '%s'%s",
+                lk_comm_host(comm, 0), all[0].what, other, lk_comm_host(comm, other),
+                all[other].what, same_name ? " with another size, type or root" : "");
+    }
+    free(all);
+    return lk_comm_break(comm, lk_error());
+}
+
+/* Also finds the least `*least` of all ranks, at no extra cost. */
+static lk_status meet_and_compare(lk_comm *comm, const char *what, uint64_t detail,
+                                  int64_t *least) {
+    LK_TRY(lk_comm_usable(comm));
+    if (comm->size == 1)
+        return LK_OK;
+    int64_t signature = (int64_t)(lk_watchdog_note(comm, LK_LANE_DIRECT, what, detail) >> 1);
+    /* Not on the stack: after a failed wait MPI may still write to it. */
+    int64_t *words = comm->meeting;
+    words[0] = signature;
+    words[1] = -signature;
+    words[2] = *least;
+    MPI_Request request;
+    int code = MPI_Iallreduce(MPI_IN_PLACE, words, 3, MPI_INT64_T, MPI_MIN,
+                              comm->lane[LK_LANE_DIRECT], &request);
+    LK_TRY(lk_wait_request(comm, what, code, &request));
+    *least = words[2];
+    return words[0] == -words[1] ? LK_OK : report_mismatch(comm, what, (uint64_t)signature);
+}
+
+lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail) {
+    return meet_and_compare(comm, what, detail, &(int64_t){0});
+}
+
+lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t bytes,
+                             lk_dtype dtype) {
+    LK_TRY(lk_comm_meet(comm, what, bytes + (dtype == LK_F64)));
+    for (size_t done = 0; comm->size > 1 && done < bytes; done += LK_PIECE_BYTES) {
+        MPI_Request request;
+        int count = (int)(lk_piece(bytes - done) / lk_element_size(dtype));
+        int code = MPI_Iallreduce(MPI_IN_PLACE, (char *)data + done, count, lk_mpi_float(dtype),
+                                  MPI_SUM, comm->lane[LK_LANE_DIRECT], &request);
+        LK_TRY(lk_wait_request(comm, what, code, &request));
+    }
+    return LK_OK;
+}
+
+lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
+    return lk_comm_sum_floats(comm, what, values, (size_t)count * sizeof *values, LK_F64);
+}
+
+lk_status lk_comm_broadcast(lk_comm *comm, const char *what, void *data, size_t bytes, int root) {
+    LK_TRY(lk_comm_meet(comm, what, bytes * (uint64_t)lk_comm_size(comm) + (uint64_t)root));
+    if (root < 0 || root >= comm->size)
+        return lk_fail(LK_BAD_INPUT, "%s: the root is %d, but the ranks are 0 to %d", what, root,
+                       comm->size - 1);
+    return comm->size == 1 ? LK_OK : broadcast_unchecked(comm, what, data, bytes, root);
+}
+
+lk_status lk_comm_gather_all(lk_comm *comm, const char *what, const void *mine, size_t bytes,
+                             void *all) {
+    LK_TRY(lk_comm_meet(comm, what, bytes));
+    if (bytes == 0)
+        return LK_OK;
+    memmove((char *)all + (size_t)comm->rank * bytes, mine, bytes);
+    if (comm->size == 1)
+        return LK_OK;
+    if (bytes * (size_t)comm->size <= LK_PIECE_BYTES)
+        return gather_unchecked(comm, what, MPI_IN_PLACE, bytes, all);
+    for (int root = 0; root < comm->size; root++)
+        LK_TRY(broadcast_unchecked(comm, what, (char *)all + (size_t)root * bytes, bytes, root));
+    return LK_OK;
+}
+
+lk_status lk_comm_agree(lk_comm *comm, lk_status status) {
+    const char *what = "lk_comm_agree";
+    if (!comm || comm->size == 1 || (comm->failure[0] && status != LK_OK))
+        return status == LK_OK ? lk_comm_usable(comm) : status;
+    struct {
+        lk_status status;
+        char message[2048];
+    } failure = {status, ""};
+    if (status != LK_OK)
+        snprintf(failure.message, sizeof failure.message, "%s", lk_error());
+    int64_t lowest = status == LK_OK ? comm->size : comm->rank;
+    if (meet_and_compare(comm, what, 0, &lowest) != LK_OK)
+        return status == LK_OK ? LK_FAILED : lk_fail(status, "%s", failure.message);
+    if (lowest == comm->size)
+        return LK_OK;
+    LK_TRY(broadcast_unchecked(comm, what, &failure, sizeof failure, (int)lowest));
+    return lk_fail(failure.status, "%s", failure.message);
+}
+
+static lk_status describe_difference(const lk_comm *comm, const char *what, const char *first,
+                                     const char *mine) {
+    size_t line = 0, i = 0;
+    for (; first[i] && first[i] == mine[i]; i++)
+        if (first[i] == '\n')
+            line = i + 1;
+    if (first[i] == mine[i])
+        return LK_OK;
+    int first_length = (int)lk_min64((int64_t)strcspn(first + line, "\n"), 400);
+    int my_length = (int)lk_min64((int64_t)strcspn(mine + line, "\n"), 400);
+    return lk_fail(LK_BAD_INPUT,
+                   "the ranks differ in %s: rank 0 on %s has '%.*s', but rank %d on %s has '%.*s'",
+                   what, lk_comm_host(comm, 0), first_length, first + line, comm->rank,
+                   lk_comm_host(comm, comm->rank), my_length, mine + line);
+}
+
+lk_status lk_comm_same(lk_comm *comm, const char *what, const char *text) {
+    size_t length = strlen(text);
+    LK_TRY(lk_comm_broadcast(comm, what, &length, sizeof length, 0));
+    char *first = lk_allocate(length + 1, 1);
+    lk_status status = lk_comm_agree(comm, first ? LK_OK : LK_OUT_OF_MEMORY);
+    if (status == LK_OK && comm->rank == 0)
+        memcpy(first, text, length + 1);
+    if (status == LK_OK)
+        status = lk_comm_broadcast(comm, what, first, length, 0);
+    if (status == LK_OK)
+        status = lk_comm_agree(comm, describe_difference(comm, what, first, text));
+    free(first);
+    return status;
+}

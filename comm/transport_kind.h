@@ -1,0 +1,39 @@
+/* What each kind of transport implements. transport.c has dealt with one rank and with failures. */
+#ifndef LK_COMM_TRANSPORT_KIND_H
+#define LK_COMM_TRANSPORT_KIND_H
+
+#include "comm/watchdog.h"
+
+typedef struct {
+    const char *name;
+    lk_status (*sum)(lk_transport *, const char *what, lk_span, lk_dtype);
+    lk_status (*exchange)(lk_transport *, const char *what, const lk_message *, int count);
+    lk_status (*gather_all)(lk_transport *, const char *what, lk_span, const size_t *bounds);
+    lk_status (*sum_now)(lk_transport *, const char *what, lk_span, lk_dtype);
+    lk_status (*broadcast_now)(lk_transport *, const char *what, lk_span, int root);
+    lk_status (*poll)(lk_transport *);
+    lk_status (*join)(lk_transport *);
+    void (*free)(lk_transport *);
+} lk_transport_kind;
+
+/* The first member of each kind's own struct. */
+struct lk_transport {
+    const lk_transport_kind *kind;
+    lk_comm *comm;
+    const lk_backend *backend;
+    void *state;
+    lk_transport *next;
+};
+
+/* Collective. Each copies `base` and sets its kind. */
+lk_transport *lk_mpi_transport(lk_transport base);
+
+/* Turns a fault of the device into the thread's error. */
+lk_status lk_transport_check(const lk_transport *transport, lk_fault fault);
+/* Makes later work on `follower` wait for what `leader` has now. */
+lk_status lk_transport_order(const lk_transport *transport, void *event, lk_stream leader,
+                             lk_stream follower);
+lk_status lk_transport_await_in(lk_transport *transport, lk_lane lane, const char *what,
+                                void *event);
+
+#endif

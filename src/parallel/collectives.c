@@ -1,0 +1,66 @@
+/* Collectives on tensors. They are host calls, so a static graph repeats them. */
+#include "src/parallel/parallel.h"
+
+#include "src/core/launch.h"
+
+static _Thread_local lk_comm *statistics_comm;
+
+lk_transport *lk_transport_for(lk_comm *comm, lk_device *device) {
+    if (!device)
+        return lk_null_argument(), NULL;
+    return lk_comm_transport(comm, device->backend, device->state, device->kind);
+}
+
+lk_span lk_span_of(const lk_tensor *tensor) {
+    lk_view view = lk_view_of(tensor);
+    return (lk_span){view.buffer, view.offset,
+                     (size_t)lk_view_count(&view) * lk_element_size(view.dtype)};
+}
+
+static lk_status sum_tensor(void *transport, int64_t unused, lk_tensor *const *tensors) {
+    (void)unused;
+    return lk_transport_sum_now(transport, "lk_all_reduce", lk_span_of(tensors[0]),
+                                tensors[0]->dtype);
+}
+
+static lk_status broadcast_tensor(void *transport, int64_t root, lk_tensor *const *tensors) {
+    return lk_transport_broadcast_now(transport, "lk_broadcast", lk_span_of(tensors[0]), (int)root);
+}
+
+static lk_status run_collective(const char *call, lk_host_function *function, lk_comm *comm,
+                                lk_tensor *tensor, int root) {
+    if (!comm || !tensor)
+        return lk_null_argument();
+    if (tensor == LK_NONE || !lk_is_contiguous(tensor))
+        return lk_fail(LK_BAD_INPUT, "%s needs a contiguous tensor", call);
+    if (root < 0 || root >= lk_comm_size(comm))
+        return lk_fail(LK_BAD_INPUT, "%s: the root is %d, but the ranks are 0 to %d", call, root,
+                       lk_comm_size(comm) - 1);
+    if (lk_comm_size(comm) == 1)
+        return LK_OK;
+    lk_transport *transport = lk_transport_for(comm, tensor->device);
+    if (!transport)
+        return lk_error_status();
+    return lk_host_call(call, function, transport, root, 1, &tensor);
+}
+
+lk_status lk_all_reduce(lk_comm *comm, lk_tensor *tensor) {
+    if (tensor && tensor != LK_NONE && tensor->dtype != LK_F32 && tensor->dtype != LK_F64)
+        return lk_fail(LK_BAD_INPUT, "lk_all_reduce sums float32 or float64, not %s",
+                       lk_dtype_name(tensor->dtype));
+    return run_collective("lk_all_reduce", sum_tensor, comm, tensor, 0);
+}
+
+lk_status lk_broadcast(lk_comm *comm, lk_tensor *tensor, int root) {
+    return run_collective("lk_broadcast", broadcast_tensor, comm, tensor, root);
+}
+
+lk_comm *lk_share_statistics(lk_comm *comm) {
+    lk_comm *old = statistics_comm;
+    statistics_comm = comm;
+    return old;
+}
+
+lk_comm *lk_statistics_comm(void) {
+    return lk_comm_size(statistics_comm) > 1 ? statistics_comm : NULL;
+}
