@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Runs a Markdown tutorial in the current folder, as a reader would, and stops at the first failure.
+# Usage: tutorial.sh FILE.md
+#
+#   ```sh                      commands; all such blocks run in one shell, in order
+#   ```LANGUAGE file=NAME      is saved as NAME
+#   <!-- not tested -->        on the line before a block: it is passed over
+#
+# Other blocks, such as sample output, are passed over too.
+set -euo pipefail
+
+script=$(mktemp)
+trap 'rm -f "$script"' EXIT
+awk '
+    inside && /^```/ { if (saving) print "END_OF_TUTORIAL_FILE"; inside = copying = saving = 0; next }
+    inside { if (copying) print; next }
+    /^```/ {
+        inside = 1
+        if (previous == "<!-- not tested -->") next
+        saving = $2 ~ /^file=/
+        copying = saving || $1 == "```sh"
+        if (saving) printf "cat >\047%s\047 <<\047END_OF_TUTORIAL_FILE\047\n", substr($2, 6)
+        else commands += copying
+    }
+    { previous = $0 }
+    END {
+        if (inside || !commands) {
+            print FILENAME ": " (inside ? "a block is not closed" : "no sh block") >"/dev/stderr"
+            exit 1
+        }
+    }
+' "$1" >"$script"
+timeout 500 bash -euxo pipefail "$script" </dev/null
