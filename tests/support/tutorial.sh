@@ -12,17 +12,18 @@ set -euo pipefail
 script=$(mktemp)
 trap 'rm -f "$script"' EXIT
 awk '
+    BEGIN { marked = -1 }
     inside && /^```/ { if (saving) print "END_OF_TUTORIAL_FILE"; inside = copying = saving = 0; next }
     inside { if (copying) print; next }
     /^```/ {
         inside = 1
-        if (previous == "<!-- not tested -->") next
+        if (marked == NR - 1) next
         saving = $2 ~ /^file=/
         copying = saving || $1 == "```sh"
         if (saving) printf "cat >\047%s\047 <<\047END_OF_TUTORIAL_FILE\047\n", substr($2, 6)
         else commands += copying
     }
-    { previous = $0 }
+    $0 == "<!-- not tested -->" { marked = NR }
     END {
         if (inside || !commands) {
             print FILENAME ": " (inside ? "a block is not closed" : "no sh block") >"/dev/stderr"
