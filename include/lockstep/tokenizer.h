@@ -8,8 +8,9 @@ LK_BEGIN_API
 
 typedef struct lk_tokenizer lk_tokenizer;
 
-/* GPT-2's byte-level BPE, from vocab.json and merges.txt in `folder`. It takes UTF-8 alone, in
- * words of at most 4 MiB. "<|endoftext|>" in the text is one token, if the vocabulary has it. */
+/* GPT-2's byte-level BPE, from vocab.json and merges.txt in `folder`, or else its tokenizer.json.
+ * It takes UTF-8 alone, in words of at most 4 MiB. "<|endoftext|>" in the text is one token, if the
+ * vocabulary has it. */
 lk_tokenizer *lk_tokenizer_open(const char *folder);
 /* Each byte is its own token, and any text is accepted. */
 lk_tokenizer *lk_tokenizer_bytes(void);
