@@ -10,7 +10,7 @@ LK_BEGIN_API
 lk_tensor *lk_embedding(lk_tensor *ids, lk_tensor *weight);
 
 /* (x - mean) / sqrt(variance + epsilon) * weight + bias, along the last axis of x [..., width].
- * `weight` and `bias` are [width] or LK_NONE. */
+ * `weight` and `bias` are [width] or LK_NONE. Under LK_PRECISION_BF16, float32 gives bfloat16. */
 lk_tensor *lk_layer_norm(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, double epsilon);
 
 /* Scaled dot-product attention: [batch, time, 3 * width] to [batch, time, width]. The last axis of

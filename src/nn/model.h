@@ -24,6 +24,7 @@ struct lk_layer {
     lk_tensor *(*forward)(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,
                           lk_activation activation);
     lk_tensor *tensor[4];
+    const lk_layer *inner[2]; /* of a layer made of others */
     lk_attributes settings;
 };
 

@@ -1,0 +1,150 @@
+/* Attention, one head of one sample at a time, and within it one panel of queries at a time.
+ *
+ * A panel's scores lie [key, query], so its softmax runs down whole vectors. They never leave the
+ * cache, and keys that the causal mask hides from the whole panel are skipped. A head's rows are
+ * far apart in qkv and would crowd a few cache sets, so each thread first gathers them, widened
+ * and padded with zeros to whole tiles. */
+#include "kernels/calls/transformer.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/math/philox.h"
+
+#if defined(__AVX512F__)
+enum { LANES = 16 };
+#elif defined(__AVX2__)
+enum { LANES = 8 };
+#else
+enum { LANES = 4 };
+#endif
+
+enum {
+    TILE_ROWS = 4,     /* a product's result is built in registers, TILE_ROWS by PANEL at a time */
+    PANEL = 2 * LANES, /* also the queries taken together */
+    KEY_BLOCK = 64,    /* keys whose rows stay in the first-level cache */
+};
+
+enum { QUERY, KEY, VALUE };
+
+typedef struct {
+    const lk_attention_params *params;
+    const lk_view *qkv, *out, *log_sum, *dqkv, *dout;
+    int64_t time, heads, size, padded_time, padded_size;
+    lk_random_key key;
+    _Atomic bool failed;
+} attention_job;
+
+static int64_t whole_panels(int64_t count) {
+    return (count + PANEL - 1) / PANEL * PANEL;
+}
+
+static attention_job job_for(const lk_call *call, const lk_view *qkv, const lk_view *key) {
+    attention_job job = {.params = call->params, .qkv = qkv};
+    job.time = qkv->shape[1];
+    job.heads = qkv->shape[3];
+    job.size = qkv->shape[4];
+    job.padded_time = whole_panels(job.time);
+    job.padded_size = whole_panels(job.size);
+    job.key = job.params->dropout.key;
+    const uint64_t *more = lk_address(key);
+    if (more)
+        job.key = (lk_random_key){job.key.seed + more[0], job.key.step + more[1],
+                                  job.key.draw + more[2], job.key.first_row + more[3]};
+    return job;
+}
+
+/* One position of one head in an array shaped as qkv or, with `part` 0, as out. Heads are numbered
+ * across the batch. */
+static void *head_row(const attention_job *job, const lk_view *view, int part, int64_t head,
+                      int64_t position) {
+    int64_t parts = view->ndim == 5 ? 3 : 1, row = head / job->heads * job->time + position;
+    int64_t offset = ((row * parts + part) * job->heads + head % job->heads) * job->size;
+    return (char *)lk_address(view) + offset * lk_element_size(view->dtype);
+}
+
+/* The keys to visit for the panel that begins at query `first`; a multiple of PANEL. */
+static int64_t visible_keys(const attention_job *job, int64_t first) {
+    return job->params->causal ? first + PANEL : job->padded_time;
+}
+
+/* Fills kept [keys, PANEL] with whether dropout keeps each weight. */
+static void draw_dropout(const attention_job *job, int64_t head, int64_t first_query,
+                         int64_t first_key, int64_t keys, uint8_t *kept) {
+    const lk_random_key *key = &job->key;
+    double threshold = job->params->dropout.rate * 0x1p32;
+    for (int query = 0; query < PANEL; query++) {
+        uint64_t index = key->first_row * job->params->dropout.row_size +
+                         (head * job->time + first_query + query) * job->time + first_key;
+        philox4x32_ctr_t words = {{0}};
+        for (int64_t i = 0; i < keys; i++, index++) {
+            if (i == 0 || index % 4 == 0)
+                words = lk_random_block(key->seed, key->step, key->draw, index / 4);
+            kept[i * PANEL + query] = words.v[index % 4] >= threshold;
+        }
+    }
+}
+
+/* exp(x) for x up to about 0, within 2 ulp. libmvec would take its scalar path for every masked
+ * or very small weight. */
+static inline float weight_of_score(float x) {
+    const float shifter = 0x1.8p23f; /* adding it rounds to an integer, left in the low bits */
+    float shifted = x * (float)M_LOG2E + shifter, n = shifted - shifter;
+    float r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f; /* log(2), in two parts */
+    float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+    float power = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail)));
+    float value = power * lk_bits_float((lk_float_bits(shifted) + 127) << 23);
+    return x < -80 ? 0 : value;
+}
+
+typedef float vector __attribute__((vector_size(LANES * sizeof(float)), may_alias));
+
+/* See `product` in attention.inc, whose innermost loops this is for float32. */
+static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t c_row,
+                                                              const float *a, int64_t a_row,
+                                                              int64_t a_step, const float *b,
+                                                              int64_t b_row, int64_t depth,
+                                                              bool accumulate) {
+    vector sum[TILE_ROWS][2];
+#pragma GCC unroll 8
+    for (int i = 0; i < TILE_ROWS; i++) {
+        sum[i][0] = accumulate ? ((vector *)(c + i * c_row))[0] : (vector){0};
+        sum[i][1] = accumulate ? ((vector *)(c + i * c_row))[1] : (vector){0};
+    }
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < depth; k++) {
+        const vector *terms = (const vector *)(b + k * b_row);
+#pragma GCC unroll 8
+        for (int i = 0; i < TILE_ROWS; i++) {
+            sum[i][0] += a[i * a_row + k * a_step] * terms[0];
+            sum[i][1] += a[i * a_row + k * a_step] * terms[1];
+        }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < TILE_ROWS; i++) {
+        ((vector *)(c + i * c_row))[0] = sum[i][0];
+        ((vector *)(c + i * c_row))[1] = sum[i][1];
+    }
+}
+
+#define LK_TEMPLATE "kernels/cpu/attention.inc"
+#include "kernels/cpu/each_type.h"
+
+static lk_fault for_each_head(attention_job *job, lk_cpu_body *body) {
+    lk_cpu_parallel(job->qkv->shape[0] * job->heads, job->time * job->time * job->size / 8, body,
+                    job);
+    return job->failed ? LK_NO_SCRATCH : NULL;
+}
+
+LK_EXPORT lk_fault lk_kernel_attention(const lk_call *call) {
+    attention_job job = job_for(call, &call->arg[2], &call->arg[3]);
+    job.out = &call->arg[0];
+    job.log_sum = &call->arg[1];
+    return for_each_head(&job, LK_FOR_FLOAT(job.qkv->dtype, forward_heads));
+}
+
+LK_EXPORT lk_fault lk_kernel_attention_grad(const lk_call *call) {
+    attention_job job = job_for(call, &call->arg[1], &call->arg[2]);
+    job.dqkv = &call->arg[0];
+    job.out = &call->arg[3];
+    job.log_sum = &call->arg[4];
+    job.dout = &call->arg[5];
+    return for_each_head(&job, LK_FOR_FLOAT(job.qkv->dtype, backward_heads));
+}
