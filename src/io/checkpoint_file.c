@@ -125,10 +125,12 @@ lk_status lk_checkpoint_verify(const char *path) {
     if (!lk_h5_get_integer(file, "format_version", &version) ||
         !lk_h5_get_integer(file, "checksum", &checksum))
         return lk_fail(LK_BAD_INPUT,
-                       "%s is damaged or is no checkpoint: it lacks format_version or checksum", path);
+                       "%s is damaged or is no checkpoint: it lacks format_version or checksum",
+                       path);
     if (version > LK_CHECKPOINT_VERSION)
-        return lk_fail(LK_UNSUPPORTED, "%s has format version %lld, and this Lockstep reads up to %d",
-                       path, (long long)version, LK_CHECKPOINT_VERSION);
+        return lk_fail(LK_UNSUPPORTED,
+                       "%s has format version %lld, and this Lockstep reads up to %d", path,
+                       (long long)version, LK_CHECKPOINT_VERSION);
     verifier v = {0};
     H5Fget_filesize(file, &v.file_bytes);
     if (H5Aiterate2(file, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, visit_attribute, &v) < 0 ||

@@ -1,0 +1,46 @@
+#include "comm/reducer.h"
+
+#include "src/core/error.h"
+
+#include <stdlib.h>
+
+lk_status lk_reducer_init(lk_reducer *reducer, lk_transport *transport, lk_span gradients,
+                          const size_t *cuts, size_t cut_count, size_t bucket_bytes) {
+    *reducer = (lk_reducer){.transport = transport, .gradients = gradients};
+    if (!(reducer->begin = lk_allocate(cut_count + 1, sizeof(size_t))))
+        return LK_OUT_OF_MEMORY;
+    size_t end = gradients.bytes;
+    for (size_t i = cut_count; i-- > 1;) /* not at the first cut: the header needs no own bucket */
+        if (end - cuts[i] >= bucket_bytes)
+            end = reducer->begin[reducer->count++] = cuts[i];
+    reducer->begin[reducer->count++] = 0;
+    return LK_OK;
+}
+
+void lk_reducer_destroy(lk_reducer *reducer) {
+    free(reducer->begin);
+}
+
+int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset) {
+    int bucket = 0;
+    while (reducer->begin[bucket] > offset)
+        bucket++;
+    return bucket;
+}
+
+lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {
+    while (reducer->started < buckets) {
+        int bucket = reducer->started++;
+        size_t begin = reducer->begin[bucket];
+        size_t end = bucket > 0 ? reducer->begin[bucket - 1] : reducer->gradients.bytes;
+        lk_span span = {reducer->gradients.buffer, reducer->gradients.offset + begin, end - begin};
+        LK_TRY(lk_transport_sum(reducer->transport, "the gradient all-reduce", span, LK_F32));
+    }
+    return LK_OK;
+}
+
+lk_status lk_reducer_finish(lk_reducer *reducer) {
+    lk_status status = lk_reducer_start(reducer, reducer->count);
+    reducer->started = 0;
+    return status != LK_OK ? status : lk_transport_join(reducer->transport);
+}

@@ -1,0 +1,27 @@
+/* Sums a flat float32 gradient buffer over the ranks, in buckets, while backward still runs.
+ * Backward finishes the last parameters first, so bucket 0 is the end of the buffer. Every rank
+ * starts the buckets in that one order, whichever parameters it used. */
+#ifndef LK_COMM_REDUCER_H
+#define LK_COMM_REDUCER_H
+
+#include "comm/transport.h"
+
+typedef struct {
+    lk_transport *transport;
+    lk_span gradients;
+    size_t *begin; /* of each bucket, in bytes; it ends where the one before it begins */
+    int count, started;
+} lk_reducer;
+
+/* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`. */
+lk_status lk_reducer_init(lk_reducer *reducer, lk_transport *transport, lk_span gradients,
+                          const size_t *cuts, size_t cut_count, size_t bucket_bytes);
+void lk_reducer_destroy(lk_reducer *reducer);
+
+int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset);
+/* Starts those of the first `buckets` that have not been started in this step. */
+lk_status lk_reducer_start(lk_reducer *reducer, int buckets);
+/* Starts the rest. Later work on the compute stream sees the sums. */
+lk_status lk_reducer_finish(lk_reducer *reducer);
+
+#endif
