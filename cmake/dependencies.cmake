@@ -16,4 +16,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-include_directories(SYSTEM ${DNNL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
+find_library(CSV_LIBRARY csv REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+include_directories(SYSTEM ${DNNL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR}
+    ${CSV_INCLUDE_DIR})

@@ -1,0 +1,148 @@
+/* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
+#include "src/io/checkpoint_file.h"
+#include "tools/lockstep/command.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    const char *input, *output, *tokenizer;
+    int64_t heads;
+    char *settings; /* the trainer's lines of name=value; NULL in any other file */
+} request;
+
+/* From malloc; empty if there is no such line. */
+static char *setting(const request *r, const char *name) {
+    size_t length = strlen(name);
+    for (const char *line = r->settings; line && *line; line += *line == '\n') {
+        const char *end = strchrnul(line, '\n');
+        if (strncmp(line, name, length) == 0 && line[length] == '=')
+            return command_format("%.*s", (int)(end - line - length - 1), line + length + 1);
+        line = end;
+    }
+    return command_allocate(1, 1);
+}
+
+/* A checkpoint must be whole. Files of bare weights have neither checksum nor settings. */
+static lk_status read_settings(request *r) {
+    LK_H5_QUIET;
+    if (H5Fis_hdf5(r->input) <= 0)
+        return LK_OK;
+    LK_H5_SCOPED file = lk_h5_open(r->input);
+    if (file < 0)
+        return LK_BAD_INPUT;
+    r->settings = lk_h5_get_text(file, "settings");
+    return H5Aexists(file, "checksum") > 0 ? lk_checkpoint_verify(r->input) : LK_OK;
+}
+
+static bool has_ending(const char *path, const char *const *endings) {
+    const char *dot = strrchr(path, '.');
+    while (dot && *endings && strcasecmp(dot, *endings) != 0)
+        endings++;
+    return dot && *endings;
+}
+
+static bool has_tokenizer(const char *folder) {
+    char *whole = command_format("%s/tokenizer.json", folder);
+    char *merges = command_format("%s/merges.txt", folder);
+    bool found = *folder && (access(whole, R_OK) == 0 || access(merges, R_OK) == 0);
+    free(whole);
+    free(merges);
+    return found;
+}
+
+static lk_status choose_heads(request *r) {
+    char *text = setting(r, "heads");
+    int64_t trained = strtoll(text, NULL, 10);
+    free(text);
+    if (trained > 0 && r->heads > 0 && r->heads != trained)
+        return lk_fail(LK_BAD_INPUT, "--heads is %" PRId64 ", but %s was trained with %" PRId64,
+                       r->heads, r->input, trained);
+    if (trained > 0)
+        r->heads = trained;
+    if (r->heads == 0)
+        return lk_fail(LK_BAD_INPUT, "%s does not record its attention heads; give --heads N",
+                       r->input);
+    return LK_OK;
+}
+
+static lk_status write_folder(request *r, const lk_model *model) {
+    static const char *const foreign[] = {".pt",   ".pth", ".bin",  ".ckpt",       ".onnx",
+                                          ".gguf", ".npz", ".json", ".safetensor", NULL};
+    if (has_ending(r->output, foreign) || !lk_model_find(model, "wte.weight"))
+        return lk_fail(LK_BAD_INPUT,
+                       "cannot write %s: name a .safetensors or .h5 file, or for GPT-2 a folder",
+                       r->output);
+    LK_TRY(choose_heads(r));
+    char *init = setting(r, "init");
+    const char *tokenizer = r->tokenizer ? r->tokenizer : has_tokenizer(init) ? init : NULL;
+    char *weights = command_format("%s/model.safetensors", r->output);
+    lk_status status = command_spare_input(weights, r->input);
+    if (status == LK_OK)
+        status = command_spare_input(r->output, init); /* the weights that the run began from */
+    if (status == LK_OK)
+        status = lk_gpt2_save(model, r->heads, tokenizer, r->output);
+    if (status == LK_OK && !tokenizer)
+        fprintf(stderr, "lockstep: no tokenizer was copied; --tokenizer FOLDER adds one\n");
+    free(weights);
+    free(init);
+    return status;
+}
+
+static void report(const request *r, const lk_model *model) {
+    int64_t values = 0;
+    for (int i = 0; i < lk_model_tensor_count(model); i++)
+        values += lk_count(lk_model_tensor(model, i));
+    printf("wrote %s: %d tensors, %" PRId64 " values\n", r->output, lk_model_tensor_count(model),
+           values);
+    char *standardize = setting(r, "standardize");
+    if (strcmp(standardize, "on") == 0)
+        fprintf(stderr,
+                "lockstep: these weights work on standardized values; the scaling stays in %s\n",
+                r->input);
+    free(standardize);
+}
+
+static lk_status export_model(request *r) {
+    static const char *const files[] = {".safetensors", ".h5", ".hdf5", NULL};
+    bool to_file = has_ending(r->output, files);
+    if (to_file && (r->heads > 0 || r->tokenizer))
+        return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a GPT-2 folder, not for %s",
+                       r->output);
+    LK_TRY(command_spare_input(r->output, r->input));
+    LK_TRY(read_settings(r));
+    lk_model *model = lk_model_from_file(r->input);
+    if (!model)
+        return lk_error_status();
+    lk_status status = to_file ? lk_model_save(model, r->output) : write_folder(r, model);
+    if (status == LK_OK)
+        report(r, model);
+    lk_model_free(model);
+    return status;
+}
+
+lk_status export_command(int argc, char **argv) {
+    request r = {0};
+    const command_option options[] = {
+        {"output", "OUT", "a .safetensors or .h5 file; for GPT-2, also a folder", .text = &r.output,
+         .required = true},
+        {"tokenizer", "FOLDER", "copy its tokenizer files (those of the run's --init)",
+         .text = &r.tokenizer},
+        {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,
+         .low = 1, .high = 1 << 24},
+        {0}};
+    const command_syntax syntax = {
+        "MODEL.h5 -o OUT [flags]",
+        "Writes a model's weights as float32, under their own names and without the optimizer's\n"
+        "state. Given a folder for OUT, writes a GPT-2 that transformers loads.",
+        options, 1, 1};
+    command_operands files;
+    LK_TRY(command_parse(&syntax, argc, argv, &files));
+    r.input = files.items[0];
+    lk_status status = export_model(&r);
+    free(r.settings);
+    return status;
+}
