@@ -1,0 +1,91 @@
+/* The contracts of the convolution, pooling and batch-norm kernels, written as in tensor.h. An
+ * image batch is [rows, places, channels], where a place is a row-major index into depth, height
+ * and width. All float arguments have one dtype, unless said otherwise. */
+#ifndef LK_CALLS_VISION_H
+#define LK_CALLS_VISION_H
+
+#include "kernels/backend.h"
+
+enum { LK_SPATIAL_AXES = 3 };
+
+/* A window sliding over depth, height and width; images with fewer axes have leading sizes of 1.
+ * Along each axis, tap t of output o reads input o * stride - padding + t * dilation. Taps are
+ * numbered like places. Counts of places and taps, and padded sizes, are positive and fit int32. */
+typedef struct {
+    int32_t in[LK_SPATIAL_AXES], out[LK_SPATIAL_AXES], size[LK_SPATIAL_AXES];
+    int32_t stride[LK_SPATIAL_AXES], padding[LK_SPATIAL_AXES], dilation[LK_SPATIAL_AXES];
+} lk_window;
+
+static inline int64_t lk_volume(const int32_t sizes[LK_SPATIAL_AXES]) {
+    return (int64_t)sizes[0] * sizes[1] * sizes[2];
+}
+
+/* convolution(y; x, weight, bias [outputs]?), with weight [outputs, inputs / groups, taps].
+ * convolution_input_grad(dx; dy, weight) overwrites dx.
+ * convolution_weight_grad(dweight; dy, x) adds to dweight, which has the compute type.
+ * There is at least one row, one input channel and one output channel. */
+typedef struct {
+    lk_window window;
+    int32_t groups;
+    bool tf32; /* float32 operands may be rounded to TF32 */
+} lk_convolution_params;
+
+/* Any of the three calls, with each gradient under the name of what it is the gradient of. */
+typedef enum { LK_CONVOLVE_FORWARD, LK_CONVOLVE_INPUT_GRAD, LK_CONVOLVE_WEIGHT_GRAD } lk_convolve;
+typedef struct {
+    lk_convolve pass;
+    const lk_convolution_params *params;
+    const lk_view *x, *weight, *y, *bias; /* bias may be NULL */
+    int64_t rows, inputs, outputs;
+} lk_convolution_task;
+
+static inline lk_convolution_task lk_convolution_task_of(const lk_call *call, lk_convolve pass) {
+    static const int order[][3] = {{1, 2, 0}, {0, 2, 1}, {2, 0, 1}};
+    const lk_view *x = &call->arg[order[pass][0]], *y = &call->arg[order[pass][2]];
+    bool biased = pass == LK_CONVOLVE_FORWARD && call->arg[3].buffer;
+    return (lk_convolution_task){.pass = pass,
+                                 .params = call->params,
+                                 .x = x,
+                                 .weight = &call->arg[order[pass][1]],
+                                 .y = y,
+                                 .bias = biased ? &call->arg[3] : NULL,
+                                 .rows = x->shape[0],
+                                 .inputs = x->shape[2],
+                                 .outputs = y->shape[2]};
+}
+
+/* max_pool(y, source?; x): `source` is int32 with y's shape, and gets the input place of each
+ * window's first maximum. A NaN is the greatest element. No window lies wholly in the padding.
+ * max_pool_grad(dx; dy, source) overwrites dx.
+ * sum_pool(y; x): scale times the sum of each window.
+ * sum_pool_grad(dx; dy) overwrites dx with scale times the sum of dy over the windows that hold
+ * each place. Dilation is 1 in all four. */
+typedef struct {
+    lk_window window;
+    double scale;
+} lk_pool_params;
+
+/* Batch norm sees x, y, residual and their gradients as [values, channels]. Its other arguments
+ * have the compute type, and are [channels] unless a shape is given.
+ *
+ * batch_norm_moments(moments [3, channels]; x): all zeros if there are no values.
+ * batch_norm_merge(statistics [4, channels]; moments [parts, 3, channels]), for all parts' values.
+ *
+ * With normal = (x - mean) / sqrt(variance + epsilon):
+ * batch_norm(y; x, mean, variance, weight, bias, residual?):
+ * y = relu?(normal * weight + bias + residual).
+ *
+ * Below, g is dy where the ReLU let the value through and 0 elsewhere. That is read from y if it
+ * is given, and otherwise worked out again from x, as if there had been no residual.
+ * batch_norm_sums(sums [2, channels], g?; x, mean, variance, weight, bias, dy, y?): the sums of g
+ * and of g * normal, which are zeros if there are no values. g and y are given together.
+ * batch_norm_grad(dx; x, mean, variance, weight, bias, dy, sums, count):
+ * dx = (g - (sums[0] + normal * sums[1]) / count) * weight / sqrt(variance + epsilon). */
+enum { LK_MOMENT_COUNT, LK_MOMENT_MEAN, LK_MOMENT_SQUARED_DEVIATIONS, LK_MOMENTS };
+enum { LK_BATCH_COUNT, LK_BATCH_MEAN, LK_BATCH_VARIANCE, LK_BATCH_UNBIASED, LK_BATCH_STATISTICS };
+typedef struct {
+    double epsilon;
+    bool relu;
+} lk_batch_norm_params;
+
+#endif
