@@ -28,6 +28,18 @@ static inline int64_t lk_least(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+/* The address of the element `offset` elements past the view's first. */
+static inline void *lk_address_at(const lk_view *view, int64_t offset) {
+    return (char *)lk_address(view) + (size_t)offset * lk_element_size(view->dtype);
+}
+
+/* An element of an int32 or int64 view. */
+static inline int64_t lk_index_at(const lk_view *view, int64_t offset) {
+    const void *data = lk_address(view);
+    return view->dtype == LK_I32 ? ((const int32_t *)data)[offset]
+                                 : ((const int64_t *)data)[offset];
+}
+
 /* Calls `body` on contiguous parts of [0, count), one per thread. `work_per_item`, roughly in
  * elements touched, keeps small jobs on the calling thread. */
 typedef void lk_cpu_body(void *context, int64_t begin, int64_t end);

@@ -2,6 +2,7 @@
 
 #include "src/core/program.h"
 
+#include <math.h>
 #include <string.h>
 
 lk_launch_hooks *lk_hooks(void) {
@@ -149,14 +150,17 @@ lk_dtype lk_compute_dtype(lk_dtype dtype) {
     return lk_dtype_is_float(dtype) || dtype == LK_U64 ? dtype : LK_I64;
 }
 
+double lk_saturate(double value, lk_dtype dtype) {
+    if (lk_dtype_is_float(dtype) || lk_dtype_size(dtype) >= 8 || isnan(value))
+        return value;
+    double span = (double)(1LL << 8 * lk_dtype_size(dtype)), low = dtype % 2 == 0 ? -span / 2 : 0;
+    return fmin(fmax(value, low), low + span - 1);
+}
+
 lk_status lk_fill(lk_tensor *out, double value) {
     lk_dtype dtype = lk_dtype_of(out);
-    if (!lk_dtype_is_float(dtype) && lk_dtype_size(dtype) < 8) { /* saturate, as a cast would */
-        double span = (double)(1LL << 8 * lk_dtype_size(dtype));
-        double low = dtype % 2 == 0 ? -span / 2 : 0;
-        value = value < low ? low : value > low + span - 1 ? low + span - 1 : value;
-    }
-    lk_map_params params = {LK_FORMULA_constant, lk_compute_dtype(dtype), value, 0};
+    lk_map_params params = {.formula = LK_FORMULA_constant, .compute = lk_compute_dtype(dtype)};
+    params.p = lk_saturate(value, dtype);
     return lk_map(params, out, LK_NONE, LK_NONE, LK_NONE);
 }
 

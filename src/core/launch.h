@@ -30,6 +30,8 @@ lk_status lk_host_call(const char *name, lk_host_function *function, void *conte
 lk_status lk_map(lk_map_params params, lk_tensor *out, lk_tensor *x, lk_tensor *y, lk_tensor *g);
 /* What arithmetic on a dtype is done in. */
 lk_dtype lk_compute_dtype(lk_dtype dtype);
+/* Limits a scalar to the range of a narrow integer dtype; kernels do so for the 64-bit ones. */
+double lk_saturate(double value, lk_dtype dtype);
 lk_status lk_fill(lk_tensor *out, double value);
 /* These two broadcast and convert. */
 lk_status lk_copy(lk_tensor *out, lk_tensor *x);

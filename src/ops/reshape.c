@@ -1,8 +1,5 @@
 /* Ops that give the same elements another shape. */
-#include "lockstep/ops.h"
-#include "src/graph/op.h"
-
-#include <string.h>
+#include "src/ops/common.h"
 
 static lk_status restore_shape(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], lk_packed_as(grad, node->input[0]->shape));
@@ -11,10 +8,7 @@ static lk_status restore_shape(lk_node *node, lk_tensor *grad) {
 /* integer: the number of axes, then their sizes. */
 static lk_tensor *reshape_forward(lk_node *node) {
     lk_tensor *x = node->input[0];
-    const int64_t *given = node->attributes.integer;
-    lk_shape asked = {.ndim = given[0] < 0 || given[0] > LK_MAX_AXES ? -1 : (int)given[0]};
-    memcpy(asked.size, given + 1, sizeof asked.size);
-    lk_shape shape = asked;
+    lk_shape asked = lk_shape_attribute(node), shape = asked;
     for (int axis = 0; axis < shape.ndim; axis++) {
         if (shape.size[axis] != -1)
             continue;
@@ -33,9 +27,7 @@ LK_OP(reshape_op) = {
     .name = "reshape", .forward = reshape_forward, .backward = restore_shape, .inputs = 1};
 
 lk_tensor *lk_reshape(lk_tensor *x, lk_shape shape) {
-    lk_attributes attributes = {.integer = {shape.ndim}};
-    for (int axis = 0; axis < shape.ndim && axis < LK_MAX_AXES; axis++)
-        attributes.integer[1 + axis] = shape.size[axis];
+    lk_attributes attributes = lk_shape_attributes(shape);
     return LK_APPLY(&reshape_op, &attributes, x);
 }
 
