@@ -24,6 +24,7 @@ static lk_status transfer(lk_tensor *remote, lk_tensor *host, lk_direction direc
         return LK_OK;
     lk_device *device = remote->device;
     lk_view view = lk_view_of(remote);
+    LK_TRY(lk_device_guard(device));
     LK_TRY(lk_device_check(device,
                            device->backend->copy(device->state, LK_STREAM_COMPUTE, direction,
                                                  view.buffer, view.offset, lk_data(host), bytes)));

@@ -190,6 +190,7 @@ void *lk_device_stream(lk_device *device) {
 lk_status lk_device_wait(lk_device *device) {
     if (!device)
         return lk_null_argument();
+    LK_TRY(lk_device_guard(device));
     for (int stream = 0; device->state && device->backend->wait && stream < LK_STREAM_COUNT;
          stream++)
         LK_TRY(lk_device_check(device, device->backend->wait(device->state, stream)));

@@ -6,6 +6,13 @@
 
 enum { LK_SIZE_CLASSES = 64 * 8, LK_KERNEL_SLOTS = 256 };
 
+/* Runs before the host blocks on a device whose streams may be waiting for other ranks. It does
+ * that part of the waiting itself, under the communicator's time limit. */
+typedef struct {
+    lk_status (*wait)(void *context);
+    void *context;
+} lk_wait_guard;
+
 struct lk_device {
     const char *kind;
     char name[24];
@@ -14,6 +21,7 @@ struct lk_device {
     const lk_backend *backend;
     void *state; /* NULL once released */
     lk_device_facts facts;
+    lk_wait_guard guard;
     lk_memory_use memory;
     struct lk_storage *cached[LK_SIZE_CLASSES];
     int64_t storage_count;
@@ -23,6 +31,10 @@ struct lk_device {
 /* Opens the shared object liblockstep_NAME.so, from LOCKSTEP_MODULE_PATH if that is set, and
  * otherwise from the folder "lockstep" beside this library. It is never closed. */
 void *lk_module_open(const char *name);
+
+static inline lk_status lk_device_guard(const lk_device *device) {
+    return device->guard.wait ? device->guard.wait(device->guard.context) : LK_OK;
+}
 
 /* Turns a module's fault into the thread's error. */
 lk_status lk_device_check(const lk_device *device, lk_fault fault);
