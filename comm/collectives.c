@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 typedef struct {
     uint64_t signature;
-    char what[LK_WHAT_NAME];
+    lk_position position;
 } arrival;
 
 static lk_status gather_unchecked(lk_comm *comm, const char *what, const void *mine, size_t bytes,
@@ -30,17 +31,14 @@ static lk_status broadcast_unchecked(lk_comm *comm, const char *what, void *data
 }
 
 static lk_status report_mismatch(lk_comm *comm, const char *what, uint64_t signature) {
-    arrival mine = {.signature = signature}, *all = lk_allocate((size_t)comm->size, sizeof mine);
-    snprintf(mine.what, sizeof mine.what, "%s", what);
+    lk_wait wait = lk_wait_begin(comm, LK_LANE_DIRECT, what);
+    arrival mine = {signature, lk_position_of(&wait)};
+    arrival *all = lk_allocate((size_t)comm->size, sizeof mine);
     if (all && gather_unchecked(comm, what, &mine, sizeof mine, all) == LK_OK) {
         int other = 1;
         while (all[other].signature == all[0].signature)
             other++;
-        bool same_name = strcmp(all[0].what, all[other].what) == 0;
-        lk_fail(LK_FAILED,
-                "the ranks have diverged: rank 0 on %s is in '%s', but rank %d on %s is in '%s'%s",
-                lk_comm_host(comm, 0), all[0].what, other, lk_comm_host(comm, other),
-                all[other].what, same_name ? " with another size, type or root" : "");
+        lk_report_divergence(comm, 0, &all[0].position, other, &all[other].position);
     }
     free(all);
     return lk_comm_break(comm, lk_error());
@@ -52,7 +50,8 @@ static lk_status meet_and_compare(lk_comm *comm, const char *what, uint64_t deta
     LK_TRY(lk_comm_usable(comm));
     if (comm->size == 1)
         return LK_OK;
-    int64_t signature = (int64_t)(lk_watchdog_note(comm, LK_LANE_DIRECT, what, detail) >> 1);
+    comm->started[LK_LANE_DIRECT]++;
+    int64_t signature = (int64_t)(XXH3_64bits_withSeed(what, strlen(what), detail) >> 1);
     /* Not on the stack: after a failed wait MPI may still write to it. */
     int64_t *words = comm->meeting;
     words[0] = signature;
@@ -72,7 +71,6 @@ lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail) {
 
 lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t bytes,
                              lk_dtype dtype) {
-    LK_TRY(lk_comm_meet(comm, what, bytes + (dtype == LK_F64)));
     for (size_t done = 0; comm->size > 1 && done < bytes; done += LK_PIECE_BYTES) {
         MPI_Request request;
         int count = (int)(lk_piece(bytes - done) / lk_element_size(dtype));
@@ -84,6 +82,7 @@ lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t
 }
 
 lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
+    LK_TRY(lk_comm_meet(comm, what, (uint64_t)count));
     return lk_comm_sum_floats(comm, what, values, (size_t)count * sizeof *values, LK_F64);
 }
 
@@ -121,8 +120,11 @@ lk_status lk_comm_agree(lk_comm *comm, lk_status status) {
     if (status != LK_OK)
         snprintf(failure.message, sizeof failure.message, "%s", lk_error());
     int64_t lowest = status == LK_OK ? comm->size : comm->rank;
-    if (meet_and_compare(comm, what, 0, &lowest) != LK_OK)
-        return status == LK_OK ? LK_FAILED : lk_fail(status, "%s", failure.message);
+    comm->own_failure = failure.message;
+    lk_status met = meet_and_compare(comm, what, 0, &lowest);
+    comm->own_failure = NULL;
+    if (met != LK_OK)
+        return status == LK_OK ? met : lk_fail(status, "%s", failure.message);
     if (lowest == comm->size)
         return LK_OK;
     LK_TRY(broadcast_unchecked(comm, what, &failure, sizeof failure, (int)lowest));

@@ -13,8 +13,11 @@ lk_status lk_comm_usable(const lk_comm *comm) {
 }
 
 lk_status lk_comm_break(lk_comm *comm, const char *message) {
-    if (!comm->failure[0])
+    if (!comm->failure[0]) {
         snprintf(comm->failure, sizeof comm->failure, "%s", message);
+        lk_watchdog_announce(comm);
+        lk_transports_abort(comm);
+    }
     return lk_comm_usable(comm);
 }
 
@@ -123,7 +126,9 @@ static bool disconnect_ranks(lk_comm *comm) {
     MPI_Finalized(&ended);
     if (ended)
         lk_comm_break(comm, "MPI was ended before lk_comm_free");
-    lk_comm_meet(comm, "lk_comm_free", 0);
+    /* It is rank 0 that reports a failure, but this call cannot return one. */
+    if (!comm->failure[0] && lk_comm_meet(comm, "lk_comm_free", 0) != LK_OK && comm->rank == 0)
+        lk_watchdog_end_job(comm);
     lk_transports_free(comm);
     if (!lk_watchdog_stop(comm) || comm->failure[0])
         return false;

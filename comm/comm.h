@@ -26,9 +26,6 @@ lk_status lk_comm_same(lk_comm *comm, const char *what, const char *text);
 lk_status lk_comm_share_memory(lk_comm *comm, size_t bytes, void **memory);
 void lk_comm_unshare_memory(lk_comm *comm, void *memory);
 
-/* Not collective. Says that this rank is making progress on long work of its own, such as saving
- * or evaluating, so the others' time limit starts again. Cheap enough for every batch. */
-void lk_comm_heartbeat(lk_comm *comm);
 /* Not collective. Ends every rank, for a failure that the others cannot be told of. It returns only
  * if there are no others. */
 void lk_comm_abort(lk_comm *comm, int exit_status);

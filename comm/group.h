@@ -10,7 +10,7 @@
 
 enum { LK_HOST_NAME = 64, LK_WHAT_NAME = 64 };
 /* The most that one MPI call carries. Counts then fit an int, and a slow link shows progress. */
-enum { LK_PIECE_BYTES = 64 << 20 };
+enum { LK_PIECE_BYTES = 16 << 20 };
 
 /* Collectives that the host waits for at once, and those that a transport queues. Each lane has its
  * own order and MPI communicator, so batch norm overtakes the gradients that are under way. */
@@ -26,9 +26,11 @@ struct lk_comm {
     lk_member *members;
     MPI_Comm lane[LK_LANE_COUNT]; /* unused on one rank, as is the watchdog */
     struct lk_watchdog *watchdog;
+    int64_t started[LK_LANE_COUNT]; /* collectives, ever */
     int64_t meeting[3];
-    bool holds_mpi;    /* see lk_mpi_acquire */
-    char failure[512]; /* once set, every collective fails with it */
+    bool holds_mpi;          /* see lk_mpi_acquire */
+    char failure[768];       /* once set, every collective fails with it */
+    const char *own_failure; /* what this rank brings to lk_comm_agree, while it waits there */
     const char *transport_choice;
     lk_transport *transports;
     struct lk_mapping *mappings;
@@ -42,7 +44,7 @@ void lk_mpi_release(bool all_ranks_present);
 /* This process's number according to the launcher; 0 without one. */
 int lk_launcher_task(void);
 
-/* Makes the communicator unusable, and fails with `message` or an earlier one. */
+/* Makes the communicator unusable on all ranks, and fails with `message` or an earlier one. */
 lk_status lk_comm_break(lk_comm *comm, const char *message);
 lk_status lk_comm_usable(const lk_comm *comm);
 /* Turns an MPI error code into the thread's error. */
@@ -50,7 +52,7 @@ lk_status lk_mpi_check(lk_comm *comm, const char *what, int code);
 
 /* Starts a collective in the direct lane: returns once all ranks have reached the same one. */
 lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail);
-/* In the direct lane, on host memory. */
+/* On host memory, once the ranks have met. */
 lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t bytes,
                              lk_dtype dtype);
 
@@ -60,6 +62,8 @@ int lk_core_share(const cpu_set_t *cores, int count, int mine);
 void lk_comm_unshare_all(lk_comm *comm);
 /* Moves every transport along. Fails if one has. */
 lk_status lk_transports_poll(lk_comm *comm);
+/* Ends what is running on the GPUs, ahead of the end of the process. */
+void lk_transports_abort(lk_comm *comm);
 void lk_transports_free(lk_comm *comm);
 
 static inline size_t lk_piece(size_t bytes_left) {

@@ -14,7 +14,7 @@ static void free_alone(lk_transport *transport) {
 }
 
 static const lk_transport_kind alone = {
-    .name = "none", .poll = poll_nothing, .join = poll_nothing, .free = free_alone};
+    .poll = poll_nothing, .join = poll_nothing, .free = free_alone};
 
 lk_status lk_comm_choose_transport(lk_comm *comm, const char *name) {
     static const char *const names[] = {"auto", "nccl", "mpi"};
@@ -30,19 +30,25 @@ lk_status lk_comm_choose_transport(lk_comm *comm, const char *name) {
                    name ? name : "");
 }
 
+const char *lk_comm_transport_choice(const lk_comm *comm) {
+    return comm->transport_choice;
+}
+
 bool lk_comm_uses_nccl(const lk_comm *comm, const char *device_kind) {
     return comm->size > 1 && strcmp(device_kind, "cuda") == 0 &&
            strcmp(comm->transport_choice, "mpi") != 0;
 }
 
 static lk_transport *new_transport(lk_transport base, const char *device_kind) {
-    (void)device_kind;
+    if (lk_comm_uses_nccl(base.comm, device_kind))
+        return lk_nccl_transport(base);
     if (base.comm->size > 1)
         return lk_mpi_transport(base);
     lk_transport *transport = lk_allocate(1, sizeof *transport);
     if (transport) {
         *transport = base;
         transport->kind = &alone;
+        transport->name = "none";
     }
     return transport;
 }
@@ -63,7 +69,7 @@ lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *
 }
 
 const char *lk_transport_name(const lk_transport *transport) {
-    return transport ? transport->kind->name : "";
+    return transport ? transport->name : "";
 }
 
 lk_status lk_transport_check(const lk_transport *transport, lk_fault fault) {
@@ -98,7 +104,7 @@ lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span sp
     LK_TRY(usable(transport));
     if (transport->kind == &alone || span.bytes == 0)
         return LK_OK;
-    lk_watchdog_note(transport->comm, LK_LANE_QUEUED, what, span.bytes);
+    transport->comm->started[LK_LANE_QUEUED]++;
     return break_if_failed(transport, transport->kind->sum(transport, what, span, dtype));
 }
 
@@ -115,7 +121,7 @@ lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_
     LK_TRY(usable(transport));
     if (transport->kind == &alone || span.bytes == 0)
         return LK_OK;
-    lk_watchdog_note(transport->comm, LK_LANE_QUEUED, what, span.bytes);
+    transport->comm->started[LK_LANE_QUEUED]++;
     return break_if_failed(transport, transport->kind->gather_all(transport, what, span, bounds));
 }
 
@@ -145,25 +151,37 @@ lk_status lk_transport_join(lk_transport *transport) {
     return break_if_failed(transport, transport->kind->join(transport));
 }
 
-lk_status lk_transport_await_in(lk_transport *transport, lk_lane lane, const char *what,
-                                void *event) {
+lk_status lk_transport_wait_for(lk_transport *transport, lk_wait *wait, void *event) {
     if (transport->backend->host_memory)
         return LK_OK;
-    lk_wait wait = lk_wait_begin(transport->comm, lane, what);
     for (;;) {
         bool done;
         LK_TRY(lk_transport_check(transport,
                                   transport->backend->event_query(transport->state, event, &done)));
         if (done)
             return LK_OK;
-        LK_TRY(lk_wait_more(&wait));
+        LK_TRY(lk_wait_more(wait));
     }
 }
 
 lk_status lk_transport_await(lk_transport *transport, const char *what, void *event) {
     LK_TRY(usable(transport));
-    return break_if_failed(transport,
-                           lk_transport_await_in(transport, LK_LANE_QUEUED, what, event));
+    lk_wait wait = lk_wait_begin(transport->comm, LK_LANE_QUEUED, what);
+    wait.needs = 0; /* the event may come before any collective */
+    return break_if_failed(transport, lk_transport_wait_for(transport, &wait, event));
+}
+
+static lk_status settle(void *context) {
+    lk_transport *transport = context;
+    LK_TRY(usable(transport));
+    return break_if_failed(transport, transport->kind->settle(transport));
+}
+
+void lk_transport_guard(lk_transport *transport, lk_wait_guard *guard) {
+    if (!transport || !transport->kind->settle)
+        return;
+    *guard = (lk_wait_guard){settle, transport};
+    transport->guard = guard;
 }
 
 lk_status lk_transports_poll(lk_comm *comm) {
@@ -172,10 +190,18 @@ lk_status lk_transports_poll(lk_comm *comm) {
     return lk_comm_usable(comm);
 }
 
+void lk_transports_abort(lk_comm *comm) {
+    for (lk_transport *transport = comm->transports; transport; transport = transport->next)
+        if (transport->kind->abort)
+            transport->kind->abort(transport);
+}
+
 void lk_transports_free(lk_comm *comm) {
     while (comm->transports) {
         lk_transport *transport = comm->transports;
         comm->transports = transport->next;
+        if (transport->guard && transport->guard->context == transport)
+            *transport->guard = (lk_wait_guard){0};
         transport->kind->free(transport);
     }
 }

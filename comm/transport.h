@@ -7,7 +7,7 @@
 #define LK_COMM_TRANSPORT_H
 
 #include "comm/comm.h"
-#include "kernels/backend.h"
+#include "src/core/device.h"
 
 typedef struct lk_transport lk_transport;
 
@@ -23,8 +23,7 @@ typedef struct {
     bool send;
 } lk_message;
 
-/* "auto", "nccl" or "mpi": which transport a GPU gets when it is first asked for. */
-lk_status lk_comm_choose_transport(lk_comm *comm, const char *name);
+const char *lk_comm_transport_choice(const lk_comm *comm);
 bool lk_comm_uses_nccl(const lk_comm *comm, const char *device_kind);
 /* The communicator owns it. Collective the first time for each device. */
 lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *state,
@@ -40,8 +39,8 @@ lk_status lk_transport_exchange(lk_transport *transport, const char *what,
 lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
                                   const size_t *bounds);
 
-/* These two need no join: later compute work follows them. On MPI they overtake the operations
- * that are under way. */
+/* These two need no join: later compute work follows them. They may come before or after a
+ * queued sum on different ranks, provided that one of them came first since the last join. */
 lk_status lk_transport_sum_now(lk_transport *transport, const char *what, lk_span span,
                                lk_dtype dtype);
 lk_status lk_transport_broadcast_now(lk_transport *transport, const char *what, lk_span span,
@@ -53,5 +52,7 @@ void lk_transport_poll(lk_transport *transport);
 lk_status lk_transport_join(lk_transport *transport);
 /* Blocks the host until a backend event is done, watching for errors and the time limit. */
 lk_status lk_transport_await(lk_transport *transport, const char *what, void *event);
+/* Fills a device's guard if its streams may wait for other ranks, and empties it when freed. */
+void lk_transport_guard(lk_transport *transport, lk_wait_guard *guard);
 
 #endif

@@ -5,7 +5,6 @@
 #include "comm/watchdog.h"
 
 typedef struct {
-    const char *name;
     lk_status (*sum)(lk_transport *, const char *what, lk_span, lk_dtype);
     lk_status (*exchange)(lk_transport *, const char *what, const lk_message *, int count);
     lk_status (*gather_all)(lk_transport *, const char *what, lk_span, const size_t *bounds);
@@ -13,27 +12,33 @@ typedef struct {
     lk_status (*broadcast_now)(lk_transport *, const char *what, lk_span, int root);
     lk_status (*poll)(lk_transport *);
     lk_status (*join)(lk_transport *);
+    /* Only where the device itself waits for other ranks. */
+    lk_status (*settle)(lk_transport *);
+    void (*abort)(lk_transport *);
     void (*free)(lk_transport *);
 } lk_transport_kind;
 
 /* The first member of each kind's own struct. */
 struct lk_transport {
     const lk_transport_kind *kind;
+    const char *name;
     lk_comm *comm;
     const lk_backend *backend;
     void *state;
+    lk_wait_guard *guard; /* the device's, if this transport has ever filled it */
     lk_transport *next;
 };
 
-/* Collective. Each copies `base` and sets its kind. */
+/* Collective. Each copies `base` and sets its kind and name. */
 lk_transport *lk_mpi_transport(lk_transport base);
+lk_transport *lk_nccl_transport(lk_transport base);
 
 /* Turns a fault of the device into the thread's error. */
 lk_status lk_transport_check(const lk_transport *transport, lk_fault fault);
 /* Makes later work on `follower` wait for what `leader` has now. */
 lk_status lk_transport_order(const lk_transport *transport, void *event, lk_stream leader,
                              lk_stream follower);
-lk_status lk_transport_await_in(lk_transport *transport, lk_lane lane, const char *what,
-                                void *event);
+/* Blocks the host until a backend event is done. */
+lk_status lk_transport_wait_for(lk_transport *transport, lk_wait *wait, void *event);
 
 #endif

@@ -1,5 +1,7 @@
 /* The MPI transport. Operations wait in a queue and run in order, each time it is polled. A GPU's
- * data goes through pinned host memory, copied on the comm stream while backward goes on. */
+ * data goes through pinned host memory, copied on the comm stream while backward goes on. On
+ * one node, sums go through shared memory instead. */
+#include "comm/node_sum.h"
 #include "comm/transport_kind.h"
 
 #include <stdlib.h>
@@ -33,6 +35,7 @@ typedef struct {
     size_t queued, finished, made, capacity;
     operation direct; /* for the calls that overtake the queue */
     void *event;
+    lk_node_sum *node_sum[LK_LANE_COUNT]; /* or NULL */
 
     /* The operation at the head of the queue moves each part one piece at a time. */
     bool running;
@@ -156,18 +159,34 @@ static lk_status move_pieces(mpi_transport *self, const operation *op, bool *don
     }
 }
 
+static bool sums_on_node(const mpi_transport *self, const operation *op) {
+    return op->type == SUM && self->node_sum[LK_LANE_QUEUED];
+}
+
+/* Sets `running` once the operation's data is in host memory. */
+static lk_status try_to_start(mpi_transport *self, const operation *op) {
+    const lk_transport *base = &self->base;
+    self->running = true;
+    if (staged(self))
+        LK_TRY(check(self, base->backend->event_query(base->state, op->on_host, &self->running)));
+    if (self->running && sums_on_node(self, op))
+        lk_node_sum_begin(self->node_sum[LK_LANE_QUEUED], op->what, op->parts->host,
+                          op->parts->span.bytes, op->dtype);
+    return LK_OK;
+}
+
 static lk_status poll(lk_transport *transport) {
     mpi_transport *self = (mpi_transport *)transport;
     for (; self->finished < self->queued; self->finished++) {
         const operation *op = &self->queue[self->finished];
-        if (!self->running && staged(self)) {
-            LK_TRY(check(self, transport->backend->event_query(transport->state, op->on_host,
-                                                               &self->running)));
-            if (!self->running)
-                return LK_OK;
-        }
+        if (!self->running)
+            LK_TRY(try_to_start(self, op));
+        if (!self->running)
+            return LK_OK;
         bool done;
-        LK_TRY(move_pieces(self, op, &done));
+        LK_TRY(sums_on_node(self, op)
+                   ? lk_node_sum_advance(self->node_sum[LK_LANE_QUEUED], &self->rounds, &done)
+                   : move_pieces(self, op, &done));
         if (!done)
             return LK_OK;
         self->running = false;
@@ -265,13 +284,35 @@ static lk_status fetch_now(mpi_transport *self, const char *what, part stretch) 
     LK_TRY(prepare(&self->direct, SUM, what, 1));
     self->direct.parts[0] = stretch;
     LK_TRY(bring_to_host(self, &self->direct, LK_STREAM_COMPUTE));
-    return lk_transport_await_in(&self->base, LK_LANE_DIRECT, what, self->direct.on_host);
+    lk_wait wait = lk_wait_begin(self->base.comm, LK_LANE_DIRECT, what);
+    return lk_transport_wait_for(&self->base, &wait, self->direct.on_host);
+}
+
+static lk_status sum_on_host(mpi_transport *self, const char *what, void *data, size_t bytes,
+                             lk_dtype dtype) {
+    lk_comm *comm = self->base.comm;
+    lk_node_sum *node_sum = self->node_sum[LK_LANE_DIRECT];
+    LK_TRY(lk_comm_meet(comm, what, bytes + (dtype == LK_F64)));
+    if (!node_sum)
+        return lk_comm_sum_floats(comm, what, data, bytes, dtype);
+    lk_node_sum_begin(node_sum, what, data, bytes, dtype);
+    lk_wait wait = lk_wait_begin(comm, LK_LANE_DIRECT, what);
+    for (;;) {
+        uint64_t steps = 0;
+        bool done;
+        LK_TRY(lk_node_sum_advance(node_sum, &steps, &done));
+        if (done)
+            return LK_OK;
+        if (steps > 0)
+            wait = lk_wait_begin(comm, LK_LANE_DIRECT, what);
+        LK_TRY(lk_wait_more(&wait));
+    }
 }
 
 static lk_status sum_now(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
     mpi_transport *self = (mpi_transport *)transport;
     LK_TRY(fetch_now(self, what, (part){.span = span, .outgoing = true, .incoming = true}));
-    LK_TRY(lk_comm_sum_floats(transport->comm, what, self->direct.parts->host, span.bytes, dtype));
+    LK_TRY(sum_on_host(self, what, self->direct.parts->host, span.bytes, dtype));
     return return_to_device(self, &self->direct, LK_STREAM_COMPUTE);
 }
 
@@ -301,26 +342,44 @@ static void free_transport(lk_transport *transport) {
     for (size_t i = 0; i < self->made; i++)
         free_operation(transport, &self->queue[i]);
     free_operation(transport, &self->direct);
+    for (int lane = 0; lane < LK_LANE_COUNT; lane++)
+        lk_node_sum_free(self->node_sum[lane]);
     free(self->queue);
     free(self->requests);
     free(self);
 }
 
-static const lk_transport_kind kind = {"mpi",         sum,  exchange, gather_all,    sum_now,
-                                       broadcast_now, poll, join,     free_transport};
+static const lk_transport_kind kind = {
+    .sum = sum,
+    .exchange = exchange,
+    .gather_all = gather_all,
+    .sum_now = sum_now,
+    .broadcast_now = broadcast_now,
+    .poll = poll,
+    .join = join,
+    .free = free_transport,
+};
+
+static lk_status open_transport(mpi_transport *self) {
+    lk_transport *base = &self->base;
+    lk_fault fault = staged(self) ? base->backend->event_new(base->state, &self->event) : NULL;
+    LK_TRY(lk_comm_agree(base->comm, check(self, fault)));
+    for (int lane = 0; lane < LK_LANE_COUNT; lane++)
+        LK_TRY(lk_node_sum_new(base->comm, &self->node_sum[lane]));
+    base->name = self->node_sum[LK_LANE_QUEUED] ? "MPI and shared memory" : "MPI";
+    return LK_OK;
+}
 
 lk_transport *lk_mpi_transport(lk_transport base) {
     mpi_transport *self = lk_allocate(1, sizeof *self);
-    lk_status status = self ? LK_OK : LK_OUT_OF_MEMORY;
-    if (self) {
-        self->base = base;
-        self->base.kind = &kind;
-        if (staged(self))
-            status = check(self, base.backend->event_new(base.state, &self->event));
+    if (!self) {
+        lk_comm_agree(base.comm, LK_OUT_OF_MEMORY);
+        return NULL;
     }
-    if (lk_comm_agree(base.comm, status) == LK_OK)
+    self->base = base;
+    self->base.kind = &kind;
+    if (open_transport(self) == LK_OK)
         return &self->base;
-    if (self)
-        free_transport(&self->base);
+    free_transport(&self->base);
     return NULL;
 }

@@ -25,14 +25,25 @@ int lk_comm_size(const lk_comm *comm);
 /* How long a rank may keep the others waiting before the job is aborted, with a message that
  * names it. 0, the default, waits for ever. */
 lk_status lk_comm_set_timeout(lk_comm *comm, double seconds);
+/* Says that this rank is making progress on long work of its own, such as saving, so the others'
+ * time limit starts again. Cheap enough for every batch. */
+void lk_comm_heartbeat(lk_comm *comm);
 
 /* Collective. LK_OK if every rank passes LK_OK. Otherwise all ranks get the status and the
  * message of the lowest rank that failed. */
 lk_status lk_comm_agree(lk_comm *comm, lk_status status);
 
+/* How GPUs exchange data: "nccl", "mpi" (through host memory), or "auto", which is NCCL for CUDA
+ * and otherwise MPI. Call it before lk_comm_device, and alike on all ranks. */
+lk_status lk_comm_choose_transport(lk_comm *comm, const char *name);
+
 /* Collective. Opens this rank's device: "cpu", "cuda", "opencl", or "auto" for CUDA if every rank
  * has it and otherwise the CPU. The ranks of a node get different GPUs. */
 lk_device *lk_comm_device(lk_comm *comm, const char *kind);
+
+/* Collective. A table for people, with each rank's host, cores and device, then the transport and
+ * any advice on the launch. Free it with free(). */
+char *lk_comm_describe(lk_comm *comm, lk_device *device);
 
 /* Collective, in place, on contiguous tensors. The sum takes float32 or float64. */
 lk_status lk_all_reduce(lk_comm *comm, lk_tensor *tensor);

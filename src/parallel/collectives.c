@@ -8,7 +8,9 @@ static _Thread_local lk_comm *statistics_comm;
 lk_transport *lk_transport_for(lk_comm *comm, lk_device *device) {
     if (!device)
         return lk_null_argument(), NULL;
-    return lk_comm_transport(comm, device->backend, device->state, device->kind);
+    lk_transport *transport = lk_comm_transport(comm, device->backend, device->state, device->kind);
+    lk_transport_guard(transport, &device->guard);
+    return transport;
 }
 
 lk_span lk_span_of(const lk_tensor *tensor) {

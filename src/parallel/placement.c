@@ -89,9 +89,12 @@ static lk_status place(lk_comm *comm, const char *kind, lk_device **device) {
     if (!comm || !kind)
         return lk_null_argument();
     LK_TRY(lk_comm_same(comm, "their device", kind));
+    LK_TRY(lk_comm_same(comm, "their transport", lk_comm_transport_choice(comm)));
     bool automatic = strcmp(kind, "auto") == 0;
     if (automatic)
         LK_TRY(choose_kind(comm, &kind));
+    if (strcmp(lk_comm_transport_choice(comm), "nccl") == 0 && strcmp(kind, "cuda") != 0)
+        return lk_fail(LK_BAD_INPUT, "NCCL connects CUDA devices only, and the device is %s", kind);
     int visible;
     *device = open_local(comm, kind, &visible);
     automatic &= strcmp(kind, "cuda") == 0;

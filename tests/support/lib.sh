@@ -60,3 +60,21 @@ refused() {
     expect_status 2 "$@"
     expect_once "$pattern"
 }
+
+# ends_job PATTERN COMMAND...: it fails by itself with a message that matches, and the processes
+# whose ids it wrote to pid.* are gone.
+ends_job() {
+    local pattern=$1 status=0 file
+    shift
+    rm -f pid.*
+    timeout 60 "$@" >last.log 2>&1 || status=$?
+    ((status != 0 && status != 124)) || fail "exit status $status from: $*"$'\n'"$(cat last.log)"
+    grep -qE -- "$pattern" last.log || fail "nothing matches '$pattern' in:"$'\n'"$(cat last.log)"
+    for file in pid.*; do
+        for _ in {1..100}; do
+            grep -qs '^State:.[^Z]' "/proc/$(<"$file")/status" || continue 2
+            sleep 0.1
+        done
+        fail "$file is still running after: $*"
+    done
+}

@@ -1,0 +1,78 @@
+#include "comm/nccl/nccl_calls.h"
+
+#include <nccl.h>
+#include <string.h>
+
+_Static_assert(sizeof(ncclUniqueId) == sizeof(lk_nccl_id), "NCCL's id has changed its size");
+
+static lk_fault check(ncclComm_t group, ncclResult_t result) {
+    if (result == ncclSuccess || result == ncclInProgress)
+        return NULL;
+    const char *detail = ncclGetLastError(group);
+    return lk_faultf("%s%s%s", ncclGetErrorString(result), detail && *detail ? ": " : "",
+                     detail ? detail : "");
+}
+
+static lk_fault new_id(lk_nccl_id *id) {
+    return check(NULL, ncclGetUniqueId((ncclUniqueId *)id));
+}
+
+static lk_fault open_group(const lk_nccl_id *id, int rank, int size, void **group) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclUniqueId unique;
+    memcpy(&unique, id, sizeof unique);
+    return check(NULL, ncclCommInitRankConfig((ncclComm_t *)group, size, unique, rank, &config));
+}
+
+static lk_fault is_busy(void *group, bool *busy) {
+    ncclResult_t state = ncclSuccess, result = ncclCommGetAsyncError(group, &state);
+    *busy = state == ncclInProgress;
+    return check(group, result == ncclSuccess ? state : result);
+}
+
+static ncclResult_t start_one(ncclComm_t group, const lk_nccl_operation *op, cudaStream_t stream) {
+    if (op->verb == LK_NCCL_SUM)
+        return ncclAllReduce(op->data, op->data, op->bytes / lk_element_size(op->dtype),
+                             op->dtype == LK_F64 ? ncclFloat64 : ncclFloat32, ncclSum, group,
+                             stream);
+    if (op->verb == LK_NCCL_BROADCAST)
+        return ncclBroadcast(op->data, op->data, op->bytes, ncclUint8, op->peer, group, stream);
+    if (op->verb == LK_NCCL_SEND)
+        return ncclSend(op->data, op->bytes, ncclUint8, op->peer, group, stream);
+    return ncclRecv(op->data, op->bytes, ncclUint8, op->peer, group, stream);
+}
+
+static lk_fault start(void *group, const lk_nccl_operation *operations, size_t count,
+                      void *stream) {
+    lk_fault fault = check(group, ncclGroupStart());
+    if (fault)
+        return fault;
+    for (size_t i = 0; i < count && !fault; i++)
+        if (operations[i].bytes > 0)
+            fault = check(group, start_one(group, &operations[i], stream));
+    ncclResult_t ended = ncclGroupEnd();
+    return fault ? fault : check(group, ended);
+}
+
+static lk_fault finish(void *group) {
+    return check(group, ncclCommFinalize(group));
+}
+
+static void close_group(void *group) {
+    ncclCommDestroy(group);
+}
+
+static void abort_group(void *group) {
+    ncclCommAbort(group);
+}
+
+LK_EXPORT const lk_nccl_calls lk_nccl_table = {
+    .new_id = new_id,
+    .open = open_group,
+    .busy = is_busy,
+    .start = start,
+    .finish = finish,
+    .close = close_group,
+    .abort = abort_group,
+};

@@ -1,0 +1,292 @@
+/* The NCCL transport: one NCCL communicator, used from one thread on the device's comm stream.
+ * Events tie that stream to the compute stream, so the host runs ahead of both.
+ *
+ * NCCL matches operations by their order alone, and none can overtake. Ranks may start a bucket at
+ * different points of backward. So in a step that has direct collectives too, as batch norm makes
+ * from the forward pass on, the sums are held back until the join. */
+#include "comm/nccl/nccl_calls.h"
+#include "comm/transport_kind.h"
+#include "src/core/device.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+/* The host gets at most this many joins ahead of the GPU. It would otherwise fill the driver's
+ * queue behind a stuck collective, and block where no watchdog runs. */
+enum { JOINS_AHEAD = 2 };
+
+typedef struct {
+    void *event;
+    const char *what;
+    int64_t needs; /* see lk_wait */
+} milestone;
+
+typedef struct {
+    lk_transport base;
+    const lk_nccl_calls *nccl;
+    void *group;
+    void *inputs_ready; /* event */
+    milestone joins[JOINS_AHEAD];
+    uint64_t join_count;
+    const char *what; /* the latest operation */
+    bool unjoined, holding;
+    lk_nccl_operation *pending; /* not yet given to NCCL */
+    size_t pending_count, pending_capacity;
+    double next_poll;
+} nccl_transport;
+
+static lk_status check(const nccl_transport *self, lk_fault fault) {
+    if (!fault)
+        return LK_OK;
+    const lk_comm *comm = self->base.comm;
+    return lk_fail(LK_FAILED, "NCCL failed in '%s' on rank %d on %s: %s", self->what, comm->rank,
+                   lk_comm_host(comm, comm->rank), fault);
+}
+
+static lk_status poll(lk_transport *transport) {
+    nccl_transport *self = (nccl_transport *)transport;
+    double now = lk_now();
+    if (!self->group || now < self->next_poll)
+        return LK_OK;
+    self->next_poll = now + 0.001;
+    return check(self, self->nccl->busy(self->group, &(bool){false}));
+}
+
+/* Until NCCL has digested a call, its work is not on the stream. */
+static lk_status complete_call(nccl_transport *self, lk_fault fault) {
+    LK_TRY(check(self, fault));
+    lk_wait wait = lk_wait_begin(self->base.comm, LK_LANE_QUEUED, self->what);
+    wait.needs = 0;
+    for (;;) {
+        bool busy;
+        LK_TRY(check(self, self->nccl->busy(self->group, &busy)));
+        if (!busy)
+            return LK_OK;
+        LK_TRY(lk_wait_more(&wait));
+    }
+}
+
+static lk_status reach(nccl_transport *self, const milestone *point) {
+    lk_wait wait = lk_wait_begin(self->base.comm, LK_LANE_QUEUED, point->what);
+    wait.needs = point->needs;
+    return lk_transport_wait_for(&self->base, &wait, point->event);
+}
+
+static lk_status start(nccl_transport *self, const lk_nccl_operation *operations, size_t count) {
+    const lk_transport *base = &self->base;
+    LK_TRY(lk_transport_order(base, self->inputs_ready, LK_STREAM_COMPUTE, LK_STREAM_COMM));
+    void *stream = base->backend->stream(base->state, LK_STREAM_COMM);
+    self->unjoined = true;
+    return complete_call(self, self->nccl->start(self->group, operations, count, stream));
+}
+
+/* Makes the compute stream wait for all that NCCL has been given. */
+static lk_status rejoin(nccl_transport *self, int64_t needs) {
+    milestone *point = &self->joins[self->join_count++ % JOINS_AHEAD];
+    LK_TRY(reach(self, point));
+    point->what = self->what;
+    point->needs = needs;
+    self->unjoined = false;
+    return lk_transport_order(&self->base, point->event, LK_STREAM_COMM, LK_STREAM_COMPUTE);
+}
+
+static lk_status settle(lk_transport *transport) {
+    nccl_transport *self = (nccl_transport *)transport;
+    return reach(self, &self->joins[(self->join_count + JOINS_AHEAD - 1) % JOINS_AHEAD]);
+}
+
+static lk_nccl_operation operation_on(lk_span span, lk_nccl_verb verb, lk_dtype dtype, int peer) {
+    return (lk_nccl_operation){verb, (char *)span.buffer + span.offset, span.bytes, dtype, peer};
+}
+
+static lk_status add_pending(nccl_transport *self, lk_nccl_operation operation) {
+    LK_TRY(lk_reserve(&self->pending, &self->pending_capacity, self->pending_count + 1,
+                      sizeof operation));
+    self->pending[self->pending_count++] = operation;
+    return LK_OK;
+}
+
+static lk_status start_pending(nccl_transport *self) {
+    size_t count = self->pending_count;
+    self->pending_count = 0;
+    return count ? start(self, self->pending, count) : LK_OK;
+}
+
+static lk_status sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
+    nccl_transport *self = (nccl_transport *)transport;
+    self->what = what;
+    LK_TRY(add_pending(self, operation_on(span, LK_NCCL_SUM, dtype, 0)));
+    return self->holding ? LK_OK : start_pending(self);
+}
+
+static lk_status exchange(lk_transport *transport, const char *what, const lk_message *messages,
+                          int count) {
+    nccl_transport *self = (nccl_transport *)transport;
+    LK_TRY(start_pending(self));
+    self->what = what;
+    for (const lk_message *message = messages; message < messages + count; message++) {
+        lk_nccl_verb verb = message->send ? LK_NCCL_SEND : LK_NCCL_RECEIVE;
+        LK_TRY(add_pending(self, operation_on(message->span, verb, LK_U8, message->peer)));
+    }
+    return start_pending(self);
+}
+
+/* NCCL's own all-gather needs parts of equal size. */
+static lk_status gather_all(lk_transport *transport, const char *what, lk_span span,
+                            const size_t *bounds) {
+    nccl_transport *self = (nccl_transport *)transport;
+    LK_TRY(start_pending(self));
+    self->what = what;
+    for (int rank = 0; rank < transport->comm->size; rank++) {
+        lk_span part = {span.buffer, span.offset + bounds[rank], bounds[rank + 1] - bounds[rank]};
+        LK_TRY(add_pending(self, operation_on(part, LK_NCCL_BROADCAST, LK_U8, rank)));
+    }
+    return start_pending(self);
+}
+
+static lk_status join(lk_transport *transport) {
+    nccl_transport *self = (nccl_transport *)transport;
+    LK_TRY(start_pending(self));
+    self->holding = false;
+    return self->unjoined ? rejoin(self, transport->comm->started[LK_LANE_QUEUED]) : LK_OK;
+}
+
+/* The hosts meet first, because NCCL gives wrong results for operations that do not match. */
+static lk_status run_now(nccl_transport *self, const char *what, lk_nccl_operation operation) {
+    lk_comm *comm = self->base.comm;
+    uint64_t detail = operation.bytes * (uint64_t)comm->size + (uint64_t)operation.peer;
+    LK_TRY(lk_comm_meet(comm, what, detail * 16 + operation.dtype));
+    self->what = what;
+    self->holding = true;
+    LK_TRY(start(self, &operation, 1));
+    return rejoin(self, 0);
+}
+
+static lk_status sum_now(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
+    return run_now((nccl_transport *)transport, what, operation_on(span, LK_NCCL_SUM, dtype, 0));
+}
+
+static lk_status broadcast_now(lk_transport *transport, const char *what, lk_span span, int root) {
+    return run_now((nccl_transport *)transport, what,
+                   operation_on(span, LK_NCCL_BROADCAST, LK_U8, root));
+}
+
+static void abort_transport(lk_transport *transport) {
+    nccl_transport *self = (nccl_transport *)transport;
+    if (self->group)
+        self->nccl->abort(self->group);
+    self->group = NULL;
+}
+
+static void close_group(nccl_transport *self) {
+    self->what = "closing NCCL";
+    if (self->group && !self->base.comm->failure[0] && settle(&self->base) == LK_OK &&
+        complete_call(self, self->nccl->finish(self->group)) == LK_OK)
+        self->nccl->close(self->group);
+    else
+        abort_transport(&self->base);
+}
+
+static void free_transport(lk_transport *transport) {
+    nccl_transport *self = (nccl_transport *)transport;
+    close_group(self);
+    if (self->inputs_ready)
+        transport->backend->event_free(transport->state, self->inputs_ready);
+    for (int i = 0; i < JOINS_AHEAD; i++)
+        if (self->joins[i].event)
+            transport->backend->event_free(transport->state, self->joins[i].event);
+    free(self->pending);
+    free(self);
+}
+
+static const lk_transport_kind kind = {
+    .sum = sum,
+    .exchange = exchange,
+    .gather_all = gather_all,
+    .sum_now = sum_now,
+    .broadcast_now = broadcast_now,
+    .poll = poll,
+    .join = join,
+    .settle = settle,
+    .abort = abort_transport,
+    .free = free_transport,
+};
+
+/* All that a rank does on its own. Rank 0 makes the id. */
+static lk_status prepare(nccl_transport *self, lk_nccl_id *id) {
+    const lk_transport *base = &self->base;
+    void *module = lk_module_open("nccl");
+    if (!module || !(self->nccl = dlsym(module, "lk_nccl_table")))
+        return lk_fail(LK_BAD_INPUT, "%s; without NCCL, use --transport mpi",
+                       module ? dlerror() : lk_error());
+    LK_TRY(lk_transport_check(base, base->backend->event_new(base->state, &self->inputs_ready)));
+    for (int i = 0; i < JOINS_AHEAD; i++)
+        LK_TRY(
+            lk_transport_check(base, base->backend->event_new(base->state, &self->joins[i].event)));
+    return base->comm->rank == 0 ? check(self, self->nccl->new_id(id)) : LK_OK;
+}
+
+/* NCCL opens its connections on first use, so one operation is part of connecting. */
+static lk_status connect_group(nccl_transport *self, const lk_nccl_id *id, lk_span probe) {
+    const lk_transport *base = &self->base;
+    /* This also makes the device current. */
+    LK_TRY(lk_transport_check(base, base->backend->wait(base->state, LK_STREAM_COMM)));
+    LK_TRY(complete_call(self,
+                         self->nccl->open(id, base->comm->rank, base->comm->size, &self->group)));
+    LK_TRY(sum(&self->base, self->what, probe, LK_F32));
+    LK_TRY(join(&self->base));
+    LK_TRY(settle(&self->base));
+    return check(self, self->nccl->busy(self->group, &(bool){false}));
+}
+
+static lk_status connect_with_advice(nccl_transport *self, const lk_nccl_id *id, lk_span probe) {
+    lk_comm *comm = self->base.comm;
+    /* In the list, so that waits see its errors and a timeout aborts it. */
+    comm->transports = &self->base;
+    lk_status status = connect_group(self, id, probe);
+    comm->transports = self->base.next;
+    if (status == LK_OK)
+        return LK_OK;
+    lk_comm_break(comm, lk_error());
+    abort_transport(&self->base);
+    return lk_fail(LK_FAILED,
+                   "%s. Let each rank see all GPUs of its node (under Slurm, --gpus-per-node and "
+                   "--gpu-bind=none), name the network in NCCL_SOCKET_IFNAME, or use --transport "
+                   "mpi; NCCL_DEBUG=INFO says more",
+                   comm->failure);
+}
+
+static lk_status open_transport(nccl_transport *self) {
+    const lk_transport *base = &self->base;
+    lk_nccl_id id = {0};
+    lk_span probe = {.bytes = 256};
+    lk_status status = prepare(self, &id);
+    if (status == LK_OK)
+        status = lk_transport_check(
+            base, base->backend->allocate(base->state, probe.bytes, &probe.buffer));
+    if (status == LK_OK && !probe.buffer)
+        status = lk_fail(LK_OUT_OF_MEMORY, "out of GPU memory while starting NCCL");
+    status = lk_comm_agree(base->comm, status);
+    if (status == LK_OK)
+        status = lk_comm_broadcast(base->comm, self->what, &id, sizeof id, 0);
+    if (status == LK_OK)
+        status = connect_with_advice(self, &id, probe);
+    if (probe.buffer)
+        base->backend->release(base->state, probe.buffer);
+    return status;
+}
+
+lk_transport *lk_nccl_transport(lk_transport base) {
+    nccl_transport *self = lk_allocate(1, sizeof *self);
+    if (!self) {
+        lk_comm_agree(base.comm, LK_OUT_OF_MEMORY);
+        return NULL;
+    }
+    *self = (nccl_transport){.base = base, .what = "connecting the GPUs"};
+    self->base.kind = &kind;
+    self->base.name = "NCCL";
+    if (open_transport(self) == LK_OK)
+        return &self->base;
+    free_transport(&self->base);
+    return NULL;
+}
