@@ -30,6 +30,11 @@ static void fail_at(csv_reader *in, int64_t field, lk_status status) {
                          in->line, field, lk_error());
 }
 
+/* As NumPy writes them. A spreadsheet's #N/A is no comment. */
+static bool begins_comment(const char *text, size_t length) {
+    return length > 0 && text[0] == '#' && (length == 1 || isspace((unsigned char)text[1]));
+}
+
 static lk_text shown(const char *text, size_t length) {
     lk_text out = {""};
     for (size_t i = 0; i < length && i < SHOWN_BYTES; i++)
@@ -40,10 +45,13 @@ static lk_text shown(const char *text, size_t length) {
 }
 
 static const char *advice(const csv_reader *in, const char *text) {
+    for (const char *c = text; *c; c++)
+        if (!isascii(*c))
+            return "; it has characters outside ASCII";
     if (in->reader->count == 0 && isalpha((unsigned char)text[0]))
-        return "; a tensor's file has no header or title, unless its line begins with #";
+        return "; a tensor's file has no header or title, unless its line begins with '# '";
     if (strchr(text, ',') && in->separator != ';')
-        return "; a decimal comma needs semicolons between the values";
+        return "; digit groups are not read, and a decimal comma needs semicolons as separators";
     return strpbrk(text, " \t;") ? "; use one kind of separator, and no digit groups" : "";
 }
 
@@ -51,7 +59,8 @@ static lk_status parse_field(csv_reader *in, char *text, size_t length, lk_dtype
                              void *element) {
     char *mark = in->separator == ';' ? strpbrk(text, ".,") : NULL;
     if (mark && in->decimal_mark && *mark != in->decimal_mark)
-        return lk_fail(LK_BAD_INPUT, "'%s' has '%c' where earlier numbers have '%c'",
+        return lk_fail(LK_BAD_INPUT,
+                       "'%s' has '%c' where earlier numbers have '%c'; is it a digit group?",
                        shown(text, length).text, *mark, in->decimal_mark);
     if (mark) {
         in->decimal_mark = *mark;
@@ -114,7 +123,7 @@ static void on_field(void *field, size_t length, void *context) {
     in->field++;
     if (length == 0 && in->empty_field == 0)
         in->empty_field = in->field;
-    in->in_comment = length > 0 && text[0] == '#' && in->field == 1;
+    in->in_comment = in->field == 1 && begins_comment(text, length);
     if (length == 0 || in->in_comment)
         return;
     if (in->empty_field > 0)
@@ -147,7 +156,7 @@ static char sniff_separator(const char *start, size_t length) {
     bool in_comment = false, in_quotes = false;
     for (size_t i = 0; i < length; i++) {
         if (i == 0 || start[i - 1] == '\n' || start[i - 1] == '\r')
-            in_comment = start[i] == '#';
+            in_comment = begins_comment(start + i, length - i);
         in_quotes ^= start[i] == '"' && !in_comment;
         const char *found = in_comment || in_quotes ? NULL : strchr(separators, start[i]);
         if (found && found < best)
@@ -186,7 +195,7 @@ static lk_status parse_bare(lk_tensor_reader *reader) {
     LK_TRY(read_fields(&in));
     int64_t columns = in.in_first_line, lines = columns ? (int64_t)reader->count / columns : 0;
     if (as_laid_out)
-        reader->shape = LK_SHAPE(lines, columns);
+        reader->shape = LK_SHAPE(-1, lk_max64(columns, 1));
     LK_TRY(lk_reader_settle_shape(reader));
     if (in.is_table && lines > 1 && columns > 1 &&
         columns % reader->shape.size[reader->shape.ndim - 1] != 0)

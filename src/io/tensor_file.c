@@ -57,6 +57,8 @@ lk_status lk_reader_append(lk_tensor_reader *reader, const void *element) {
 lk_status lk_reader_settle_shape(lk_tensor_reader *reader) {
     int axis = open_axis(reader->shape);
     int64_t count = (int64_t)reader->count, known = known_count(reader->shape);
+    if (axis >= 0 && count == 0)
+        return lk_fail(LK_BAD_INPUT, "%s holds no values", reader->path);
     if (axis >= 0 ? count % known != 0 : count != known)
         return lk_fail(LK_BAD_INPUT,
                        "%s ends at byte %" PRId64 " after %" PRId64 " %s values, but shape %s "

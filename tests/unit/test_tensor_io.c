@@ -163,6 +163,8 @@ START_TEST(bad_csv_is_refused_with_the_place) {
         {"1,\"2,5\"", LK_F32, "a decimal comma needs semicolons"},
         {"1,5\t2,5", LK_F32, "one kind of separator"},
         {"1,5;1.000", LK_F32, "'1.000' has '.' where earlier numbers have ','"},
+        {"#N/A,2,3\n1,2,3\n4,5,6", LK_F32, "line 1, field 1: '#N/A' is not a number"},
+        {"\u22121", LK_F32, "characters outside ASCII"},
         {"1e39", LK_F32, "'1e39' is outside the range of float32"},
         {"65520", LK_F16, "outside the range of float16"},
         {"127,-128,128", LK_I8, "field 3: '128' is outside the range of int8"},
@@ -177,6 +179,7 @@ START_TEST(bad_csv_is_refused_with_the_place) {
     for (size_t i = 0; i < LK_LENGTH(cases); i++)
         ASSERT_ERROR(!lk_load_csv(file_of(cases[i].text), LK_SHAPE(2, 3), cases[i].dtype),
                      cases[i].message);
+    ASSERT_ERROR(!lk_load_csv(file_of("\n"), LK_SHAPE(-1, -1), LK_F32), "file holds no values");
     static char digits[100000];
     memset(digits, '0', sizeof digits - 1);
     ASSERT_ERROR(!lk_load_csv(file_of(digits), LK_SCALAR, LK_F32),
