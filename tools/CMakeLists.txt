@@ -1,13 +1,14 @@
 # The lockstep command. It uses the library's public API, and compiles the few internal files that
 # need nothing more than that.
 find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
-set(borrowed checkpoint_file.c h5.c replace.c)
+set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
 
 add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_command SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lockstep_command PRIVATE lockstep::lockstep HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB
-    PkgConfig::JANSSON PkgConfig::XXHASH ${CSV_LIBRARY} m)
+    PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH ${CSV_LIBRARY} m)

@@ -1,6 +1,7 @@
 #include "tools/lockstep/array_file.h"
 
 #include "kernels/math/convert.h"
+#include "src/io/npy_header.h"
 #include "tools/lockstep/dataset_writer.h"
 
 #include <endian.h>
@@ -24,7 +25,7 @@ static bool is_idx(const uint8_t *start) {
 }
 
 bool array_file_recognize(const uint8_t *start, size_t length) {
-    return length >= 4 && is_idx(start);
+    return length >= 4 && (is_idx(start) || memcmp(start, "\x93NUM", 4) == 0);
 }
 
 static lk_status read_header_bytes(array_file *file, void *bytes, size_t count) {
@@ -52,14 +53,36 @@ static lk_status read_idx_header(array_file *file, const uint8_t *start, lk_shap
     return LK_OK;
 }
 
+static lk_status read_npy_header(array_file *file, lk_shape *shape) {
+    enum { MOST_BYTES = 1 << 17 };
+    const char *path = file->input.path;
+    char *start = command_allocate(MOST_BYTES, 1);
+    size_t length;
+    lk_npy_header header = {0};
+    lk_status status = input_peek(path, start, MOST_BYTES, &length);
+    if (status == LK_OK) {
+        FILE *stream = fmemopen(start, length, "r"); /* since the file may be gzipped */
+        status = stream ? lk_npy_read_header(stream, path, &header)
+                        : lk_fail(LK_OUT_OF_MEMORY, "out of memory");
+        if (stream)
+            fclose(stream);
+    }
+    if (status == LK_OK)
+        status = read_header_bytes(file, start, (size_t)header.data_offset - file->header_bytes);
+    free(start);
+    *shape = header.shape;
+    file->dtype = header.dtype;
+    file->swapped = header.big_endian != (BYTE_ORDER == BIG_ENDIAN);
+    file->column_major = header.fortran_order && shape->ndim > 1;
+    return status;
+}
+
 static lk_status read_header(array_file *file) {
     const char *path = file->input.path;
     uint8_t start[4];
     lk_shape shape = {0};
     LK_TRY(read_header_bytes(file, start, sizeof start));
-    if (!array_file_recognize(start, sizeof start))
-        return lk_fail(LK_BAD_INPUT, "%s is neither an IDX nor a .npy file", path);
-    LK_TRY(read_idx_header(file, start, &shape));
+    LK_TRY(is_idx(start) ? read_idx_header(file, start, &shape) : read_npy_header(file, &shape));
     if (shape.ndim == 0 || lk_shape_count(shape) == 0)
         return lk_fail(LK_BAD_INPUT, "%s has no rows of values: its shape is %s", path,
                        lk_shape_text(shape).text);

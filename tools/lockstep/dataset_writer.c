@@ -2,6 +2,7 @@
 
 #include "kernels/math/philox.h"
 #include "src/io/h5.h"
+#include "tools/lockstep/input.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -161,6 +162,17 @@ static lk_status create_file(dataset_writer *writer) {
                               : lk_fail(LK_OUT_OF_MEMORY, "out of memory");
     free(schema);
     return status;
+}
+
+lk_status dataset_check_output(const char *path) {
+    LK_H5_QUIET;
+    lk_replacement trial;
+    LK_TRY(lk_replacement_begin(&trial, path));
+    lk_replacement_end(&trial, LK_FAILED);
+    if (input_size(path) > 0 && !path_has_extension(path, "h5 hdf5") && H5Fis_hdf5(path) == 0)
+        return lk_fail(LK_BAD_INPUT,
+                       "the output %s exists and is no HDF5 file; choose another name", path);
+    return LK_OK;
 }
 
 dataset_writer *dataset_writer_open(const dataset_layout *layout) {

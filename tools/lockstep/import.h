@@ -4,8 +4,9 @@
 
 #include "tools/lockstep/dataset_writer.h"
 #include "tools/lockstep/input.h"
+#include "tools/lockstep/table.h"
 
-/* Whole numbers from 0 that stay below this are taken for classes, unless --task says otherwise. */
+/* Only whole numbers from 0 that stay below the first are taken for classes without --task. */
 enum { IMPORT_LIKELY_CLASSES = 1024, IMPORT_MAX_CLASSES = 1 << 20 };
 
 typedef struct {
@@ -16,11 +17,28 @@ typedef struct {
     int64_t seed;
     lk_targets task;
     double scale; /* 0 if not given */
+
+    table_format format;
+    const char *label, *drop, *categories; /* names of columns, between commas */
+    bool skip_incomplete, keep_case;
+
+    const char *image_size, *tokenizer;
 } import_job;
 
 /* A layout with the job's output, holdout and seed, and nothing else. */
 dataset_layout import_layout(const import_job *job);
+/* Whether a file or folder has a name like test.csv. */
+bool import_names_test_data(const char *path);
+/* LK_TEST for an input with such a name, unless all have one. */
+lk_split import_split(const import_job *job, size_t input);
+int64_t import_total_bytes(const import_job *job);
 
 lk_status import_arrays(const import_job *job);
+lk_status import_tables(const import_job *job);
+lk_status import_images(const import_job *job);
+lk_status import_text(const import_job *job);
+
+/* Whether there is an image in the folder, or up to `depth` folders below it. */
+bool folder_holds_images(const char *folder, int depth);
 
 #endif

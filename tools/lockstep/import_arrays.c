@@ -2,7 +2,6 @@
 #include "tools/lockstep/array_file.h"
 #include "tools/lockstep/import.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -14,23 +13,12 @@ enum { BLOCK_BYTES = 1 << 20, TRANSPOSED_BLOCK_BYTES = 16 << 20 };
 
 static const char *const slot_names[] = {"inputs", "labels", "test inputs", "test labels"};
 
-static bool has_word(const char *name, const char *const *words) {
-    for (; *words; words++)
-        for (const char *at = name; (at = strcasestr(at, *words)); at++)
-            if ((at == name || !isalpha((unsigned char)at[-1])) &&
-                !isalpha((unsigned char)at[strlen(*words)]))
-                return true;
-    return false;
-}
-#define HAS_WORD(name, ...) has_word(name, (const char *[]){__VA_ARGS__, NULL})
-
 /* -1 if the name does not tell. */
 static int slot_by_name(const char *path) {
-    const char *name = path_name(path);
-    int test = HAS_WORD(name, "test", "t10k", "val", "valid", "validation") ? TEST_X : 0;
-    if (HAS_WORD(name, "y", "label", "labels", "target", "targets"))
+    int test = import_names_test_data(path) ? TEST_X : 0;
+    if (path_has_word(path, "y label labels target targets"))
         return TRAIN_Y + test;
-    if (HAS_WORD(name, "x", "images", "inputs", "features", "data"))
+    if (path_has_word(path, "x images inputs features data"))
         return TRAIN_X + test;
     return -1;
 }
@@ -144,7 +132,7 @@ static lk_status plan_labels(const import_job *job, const array_file files[SLOTS
         classes =
             file->row_values == 1 && range.lowest >= 0 && range.highest < IMPORT_LIKELY_CLASSES;
         printf("the labels run from %.15g to %.15g and are taken for %s; --task overrides that\n",
-               range.lowest, range.highest, classes ? "classes" : "values");
+               range.lowest, range.highest, classes ? "classes" : "regression targets");
     }
     *y = (dataset_array){.name = "y", .dtype = file->dtype, .row = file->row};
     if (classes) {

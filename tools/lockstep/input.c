@@ -1,5 +1,6 @@
 #include "tools/lockstep/input.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -86,6 +87,19 @@ bool path_has_extension(const char *path, const char *extensions) {
         if (end > length && path[end - length - 1] == '.' &&
             strncasecmp(path + end - length, next, length) == 0)
             return true;
+        next += length;
+    }
+    return false;
+}
+
+bool path_has_word(const char *path, const char *words) {
+    const char *name = path_name(path);
+    for (const char *next = words; *next; next += strspn(next, " ")) {
+        size_t length = strcspn(next, " ");
+        for (const char *at = name; *at; at++)
+            if ((at == name || !isalpha((unsigned char)at[-1])) &&
+                strncasecmp(at, next, length) == 0 && !isalpha((unsigned char)at[length]))
+                return true;
         next += length;
     }
     return false;

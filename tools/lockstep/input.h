@@ -28,6 +28,8 @@ bool path_is_folder(const char *path);
 const char *path_name(const char *path);
 /* In any letter case, and before a ".gz". `extensions` is like "csv tsv". */
 bool path_has_extension(const char *path, const char *extensions);
+/* Whether one of `words` stands in the file's name, with no letter on either side. */
+bool path_has_word(const char *path, const char *words);
 
 typedef struct {
     size_t count, capacity;

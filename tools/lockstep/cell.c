@@ -1,0 +1,186 @@
+#include "tools/lockstep/cell.h"
+
+#include "tools/lockstep/command.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <utf8proc.h>
+
+enum { MAX_NUMBER_BYTES = 400, SPREADSHEET_DAY_OF_1970 = 25569, SECONDS_PER_DAY = 86400 };
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define SPACES " ", "\u00a0", "\u202f", "\u2009"
+static const char *const minus_signs[] = {"-", "\u2212", "\u2013", NULL};
+static const char *const currencies[] = {"$", "\u20ac", "\u00a3", "\u00a5", NULL};
+static const char *const spaces[] = {SPACES, NULL};
+
+/* Copies the parts of a number that strtod understands. */
+typedef struct {
+    const char *next;
+    char *end;
+} scanner;
+
+static bool accept(scanner *in, const char *const *words) {
+    for (; *in->next && *words; words++) {
+        if (**words == *in->next && strncmp(in->next, *words, strlen(*words)) == 0) {
+            in->next += strlen(*words);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool accept_char(scanner *in, char c) {
+    bool found = *in->next == c;
+    in->next += found;
+    return found;
+}
+
+static int copy_digits(scanner *in) {
+    int count = 0;
+    for (; isdigit((unsigned char)*in->next); count++)
+        *in->end++ = *in->next++;
+    return count;
+}
+
+/* Digits, perhaps in groups of three. The number of those before the first group. */
+static int copy_whole_part(scanner *in, char mark) {
+    bool zero = *in->next == '0';
+    int count = copy_digits(in);
+    while (count >= 1 && count <= 3 && !zero) {
+        scanner group = *in;
+        if (!accept(&group, WORDS(mark == '.' ? "," : ".", "'", "\u2019", SPACES)) ||
+            copy_digits(&group) != 3)
+            break;
+        *in = group;
+    }
+    return count;
+}
+
+static void copy_exponent(scanner *in) {
+    scanner exponent = *in;
+    bool fortran = accept(&exponent, WORDS("D", "d"));
+    if (!fortran && !accept(&exponent, WORDS("E", "e")))
+        return;
+    bool negative = accept(&exponent, minus_signs);
+    bool has_sign = negative || accept_char(&exponent, '+');
+    *exponent.end++ = 'e';
+    *exponent.end++ = negative ? '-' : '+';
+    if (copy_digits(&exponent) > 0 && (has_sign || !fortran))
+        *in = exponent;
+}
+
+static double read_number(const char *text, char mark) {
+    char plain[MAX_NUMBER_BYTES + 8];
+    scanner in = {text, plain};
+    bool brackets = accept_char(&in, '(');
+    int minuses = brackets + (accept_char(&in, '+') ? 0 : accept(&in, minus_signs));
+    if (accept(&in, currencies)) {
+        accept(&in, spaces);
+        minuses += accept(&in, minus_signs);
+    }
+    int digits = copy_whole_part(&in, mark);
+    if (accept_char(&in, mark)) {
+        *in.end++ = '.';
+        digits += copy_digits(&in);
+    }
+    copy_exponent(&in);
+    *in.end = '\0';
+    accept(&in, spaces);
+    bool percent = !accept(&in, currencies) && accept_char(&in, '%');
+    minuses += accept_char(&in, '-');
+    if (digits == 0 || minuses > 1 || brackets != accept_char(&in, ')') || *in.next)
+        return NAN;
+    double value = strtod(plain, NULL) / (percent ? 100 : 1);
+    return minuses ? -value : value;
+}
+
+/* Adds a time of day, with its zone if it has one. False if `text` is something else. */
+static bool read_time(const char *text, struct tm *time, double *seconds) {
+    if (*text != 'T' && *text != ' ')
+        return false;
+    text = strptime(text + 1, "%H:%M", time);
+    if (text && text[0] == ':' && isdigit((unsigned char)text[1]))
+        *seconds = strtod(text + 1, (char **)&text);
+    if (text && *text)
+        text = strptime(text, " %z", time);
+    *seconds -= (double)time->tm_gmtoff;
+    return text && !*text;
+}
+
+static double read_date(const char *text) {
+    static const char *const formats[] = {"%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y",
+                                          "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"};
+    if (strnlen(text, 8) < 8)
+        return NAN;
+    for (size_t i = 0; i < LK_LENGTH(formats); i++) {
+        struct tm time = {0};
+        double seconds = 0;
+        const char *rest = strptime(text, formats[i], &time);
+        if (!rest || time.tm_year + 1900 < 1000 || (*rest && !read_time(rest, &time, &seconds)))
+            continue;
+        int day = time.tm_mday;
+        seconds += (double)timegm(&time);
+        if (time.tm_mday == day) /* not February 30 */
+            return SPREADSHEET_DAY_OF_1970 + seconds / SECONDS_PER_DAY;
+    }
+    return NAN;
+}
+
+cell_readings cell_read(const char *text) {
+    if (strnlen(text, MAX_NUMBER_BYTES) == MAX_NUMBER_BYTES)
+        return (cell_readings){NAN, NAN};
+    double by_point = read_number(text, '.');
+    double by_comma = strpbrk(text, ".,") ? read_number(text, ',') : by_point;
+    if (isnan(by_point) && isnan(by_comma))
+        by_point = by_comma = read_date(text);
+    return (cell_readings){by_point, by_comma};
+}
+
+bool cell_is_number(const char *text) {
+    cell_readings readings = cell_read(text);
+    return !isnan(readings.by_point) || !isnan(readings.by_comma);
+}
+
+bool cell_is_missing(const char *text) {
+    static const char *const words[] = {"", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"};
+    for (size_t i = 0; !isdigit((unsigned char)*text) && i < LK_LENGTH(words); i++)
+        if (strcasecmp(text, words[i]) == 0)
+            return true;
+    return false;
+}
+
+bool cell_is_unclear_date(const char *text) {
+    static const char *const formats[] = {"%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y",
+                                          "%d.%m.%y"};
+    for (size_t i = 0; isdigit((unsigned char)*text) && i < LK_LENGTH(formats); i++) {
+        const char *rest = strptime(text, formats[i], &(struct tm){0});
+        if (rest && (!*rest || *rest == ' ') && rest - text >= 6)
+            return true;
+    }
+    return false;
+}
+
+char *cell_key(const char *text) {
+    bool ascii = true;
+    for (const char *c = text; *c; c++)
+        ascii &= isascii((unsigned char)*c) != 0;
+    char *key = ascii ? NULL : (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)text);
+    if (!key) /* also for a name on the command line that is not UTF-8 */
+        key = strcpy(command_allocate(strlen(text) + 1, 1), text);
+    char *end = key;
+    for (const char *c = key; *c; c++) {
+        if ((unsigned char)*c > ' ')
+            *end++ = (char)tolower((unsigned char)*c);
+        else if (end > key && end[-1] != ' ')
+            *end++ = ' ';
+    }
+    end -= end > key && end[-1] == ' ';
+    end -= end > key + 1 && end[-1] == '.' && isalpha((unsigned char)end[-2]);
+    *end = '\0';
+    return key;
+}

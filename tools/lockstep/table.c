@@ -1,0 +1,269 @@
+#include "tools/lockstep/table.h"
+
+#include "tools/lockstep/cell.h"
+#include "tools/lockstep/name_set.h"
+#include "tools/lockstep/records.h"
+#include "tools/lockstep/table_layout.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const words_for_totals[] = {
+    "total", "totals", "grand total", "sum", "total:", "summe", "gesamt", "totale", "totaal"};
+
+struct table_file {
+    table_facts facts;
+    table_format format;
+    record_reader reader;
+    record row, ahead;
+    name_set names;
+    size_t named_width;   /* up to the last column with a name */
+    int64_t decimal_line; /* that showed the decimal mark; 0 if none did */
+    bool totals_are_data; /* a row before the last began with such a word */
+};
+
+bool table_recognize(const char *path) {
+    return path_has_extension(path, "csv tsv tab xlsx xls ods");
+}
+
+static lk_status refuse_workbook(const char *path) {
+    char start[4] = "";
+    LK_TRY(input_peek(path, start, sizeof start, &(size_t){0}));
+    if (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\xd0\xcf\x11\xe0", 4) == 0)
+        return lk_fail(LK_BAD_INPUT, "%s is a workbook or an archive; save the sheet as CSV", path);
+    return LK_OK;
+}
+
+static lk_status parse_decimal(const char *text, char *mark) {
+    if (!text)
+        return LK_OK;
+    *mark = !strcmp(text, ".") || !strcasecmp(text, "point")   ? '.'
+            : !strcmp(text, ",") || !strcasecmp(text, "comma") ? ','
+                                                               : 0;
+    return *mark ? LK_OK
+                 : lk_fail(LK_BAD_INPUT, "--decimal takes point or comma, not '%s'",
+                           command_printable(text).text);
+}
+
+static void name_columns(table_file *table, const record *header) {
+    table_facts *facts = &table->facts;
+    facts->columns = header->cells;
+    facts->names = command_allocate(header->cells, sizeof *facts->names);
+    for (size_t i = 0; i < header->cells; i++) {
+        const char *name = record_cell(header, i);
+        if (i == 0 && strncmp(name, "# ", 2) == 0) /* as NumPy writes a header */
+            name += 2;
+        facts->names[i] =
+            facts->header_line ? command_format("%s", name) : command_format("%zu", i + 1);
+        name_set_add(&table->names, facts->names[i]);
+        if (*facts->names[i])
+            table->named_width = i + 1;
+    }
+}
+
+static lk_status read_header(table_file *table) {
+    table_facts *facts = &table->facts;
+    const table_format *format = &table->format;
+    LK_TRY(parse_decimal(format->decimal, &facts->decimal));
+    LK_TRY(refuse_workbook(facts->path));
+    LK_TRY(table_find_delimiter(facts->path, format, &facts->delimiter));
+    LK_TRY(table_find_header(facts->path, format, facts->delimiter, &facts->header_line));
+    LK_TRY(record_reader_open(&table->reader, facts->path, format, facts->delimiter));
+    do
+        LK_TRY(record_read(&table->reader, &table->ahead));
+    while (table->ahead.cells > 0 && table->ahead.line < facts->header_line);
+    if (table->ahead.cells == 0 && !facts->header_line)
+        return lk_fail(LK_BAD_INPUT, "%s is empty", facts->path);
+    if (table->ahead.cells == 0 || (facts->header_line && table->ahead.line > facts->header_line))
+        return lk_fail(LK_BAD_INPUT, "%s has no header on line %" PRId64, facts->path,
+                       facts->header_line);
+    name_columns(table, &table->ahead);
+    if (facts->header_line)
+        LK_TRY(record_read(&table->reader, &table->ahead));
+    if (table->ahead.cells == 0)
+        return lk_fail(LK_BAD_INPUT, "%s has no rows below its header on line %" PRId64,
+                       facts->path, facts->header_line);
+    return LK_OK;
+}
+
+table_file *table_open(const char *path, const table_format *format) {
+    table_file *table = command_allocate(1, sizeof *table);
+    table->facts.path = path;
+    table->format = *format;
+    if (read_header(table) == LK_OK)
+        return table;
+    table_close(table);
+    return NULL;
+}
+
+void table_close(table_file *table) {
+    if (!table)
+        return;
+    for (size_t i = 0; i < table->facts.columns; i++)
+        free(table->facts.names[i]);
+    free(table->facts.names);
+    name_set_free(&table->names);
+    record_free(&table->row);
+    record_free(&table->ahead);
+    record_reader_close(&table->reader);
+    free(table);
+}
+
+const table_facts *table_describe(const table_file *table) {
+    return &table->facts;
+}
+
+lk_status table_count_rows(const char *path, const table_format *format, int64_t *rows) {
+    table_file *table = table_open(path, format);
+    if (!table)
+        return lk_error_status();
+    lk_status status;
+    *rows = 0;
+    for (bool found; (status = table_next(table, &found)) == LK_OK && found;)
+        ++*rows;
+    table_close(table);
+    return status;
+}
+
+lk_status table_find(const table_file *table, const char *name, size_t *column) {
+    const table_facts *facts = &table->facts;
+    int64_t index = *name ? name_set_find(&table->names, name) : NAME_ABSENT;
+    *column = (size_t)index;
+    if (index >= 0)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT, "%s, line %" PRId64 ": %s '%s'; the columns are: %s", facts->path,
+                   lk_max64(facts->header_line, 1),
+                   index == NAME_ABSENT ? "there is no column" : "several columns are called",
+                   command_printable(name).text, names_text(table->names.names).text);
+}
+
+static bool begins_like_totals(const record *row) {
+    const char *first = row->text;
+    while (!*first)
+        first++;
+    for (size_t i = 0; *first >= 'A' && i < LK_LENGTH(words_for_totals); i++)
+        if (strcasecmp(first, words_for_totals[i]) == 0)
+            return true;
+    return false;
+}
+
+static lk_status check_width(const table_file *table) {
+    const record *row = &table->row;
+    size_t used = row->cells;
+    while (used > table->facts.columns && !*record_cell(row, used - 1))
+        used--;
+    if (used >= table->named_width && used <= table->facts.columns)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "%s, line %" PRId64 ": the row that begins '%s' has %zu cell%s, but the table "
+                   "has %zu columns; %s",
+                   table->facts.path, row->line, command_printable(row->text).text, used,
+                   used == 1 ? "" : "s", table->named_width,
+                   used > table->named_width ? "a cell that holds the delimiter needs quotes"
+                                             : "if it holds no data, give --ignore-lines");
+}
+
+lk_status table_next(table_file *table, bool *found) {
+    record spare = table->row;
+    table->row = table->ahead;
+    table->ahead = spare;
+    table->ahead.cells = 0;
+    *found = table->row.cells > 0;
+    if (!*found)
+        return LK_OK;
+    bool is_first = table->facts.line == 0;
+    LK_TRY(record_read(&table->reader, &table->ahead));
+    table->facts.line = table->row.line;
+    table->facts.position = input_position(&table->reader.input.file);
+    if (!table->totals_are_data && begins_like_totals(&table->row)) {
+        table->totals_are_data = is_first || table->ahead.cells > 0;
+        if (!table->totals_are_data) {
+            table->facts.totals_line = table->row.line;
+            *found = false;
+            return LK_OK;
+        }
+    }
+    return check_width(table);
+}
+
+const char *table_text(const table_file *table, size_t column) {
+    return record_cell(&table->row, column);
+}
+
+lk_status table_fail(const table_file *table, size_t column, const char *format, ...) {
+    char cause[1000];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    const char *text = table_text(table, column);
+    return lk_fail(LK_BAD_INPUT, "%s, line %" PRId64 ", column '%s': %s%s%s %s", table->facts.path,
+                   table->facts.line, command_printable(table->facts.names[column]).text,
+                   *text ? "'" : "an empty cell", command_printable(text).text, *text ? "'" : "",
+                   cause);
+}
+
+/* The mark without which the cell is no number, or 0. */
+static char mark_shown_by(cell_readings readings) {
+    if (isnan(readings.by_point) == isnan(readings.by_comma))
+        return 0;
+    return isnan(readings.by_comma) ? '.' : ',';
+}
+
+/* Searches the whole file for a number that shows the decimal mark. */
+static lk_status search_for_mark(table_file *table) {
+    table_file *scout = table_open(table->facts.path, &table->format);
+    if (!scout)
+        return lk_error_status();
+    lk_status status = LK_OK;
+    char mark = 0;
+    for (bool found; !mark && (status = table_next(scout, &found)) == LK_OK && found;)
+        for (size_t i = 0; i < scout->named_width && !mark; i++)
+            mark = mark_shown_by(cell_read(table_text(scout, i)));
+    table->facts.decimal = mark;
+    table->decimal_line = mark ? scout->facts.line : 0;
+    table_close(scout);
+    return status;
+}
+
+/* For a cell like 1.234 or 1,234, before any has shown the mark. */
+static lk_status settle_mark(table_file *table, size_t column) {
+    table_facts *facts = &table->facts;
+    bool has_point = strchr(table_text(table, column), '.');
+    if (!has_point || facts->delimiter != ',')
+        LK_TRY(search_for_mark(table));
+    if (facts->decimal)
+        return LK_OK;
+    if (facts->delimiter == ';' || (facts->delimiter != ',' && !has_point))
+        return table_fail(table, column,
+                          "has decimals or thousands, and no other number tells which; give "
+                          "--decimal point or --decimal comma");
+    facts->decimal = '.';
+    table->decimal_line = facts->line;
+    return LK_OK;
+}
+
+lk_status table_number(table_file *table, size_t column, double *value) {
+    table_facts *facts = &table->facts;
+    cell_readings readings = cell_read(table_text(table, column));
+    char shown = mark_shown_by(readings);
+    if (!facts->decimal && shown) {
+        facts->decimal = shown;
+        table->decimal_line = facts->line;
+    }
+    if (!facts->decimal && islessgreater(readings.by_point, readings.by_comma))
+        LK_TRY(settle_mark(table, column));
+    *value = facts->decimal == ',' ? readings.by_comma : readings.by_point;
+    if (!shown || shown == facts->decimal)
+        return LK_OK;
+    const char *mark = facts->decimal == ',' ? "comma" : "point";
+    if (!table->decimal_line)
+        return table_fail(table, column, "is no number with --decimal %s", mark);
+    return table_fail(table, column,
+                      "does not fit the decimal %s of line %" PRId64 "; use one mark throughout",
+                      mark, table->decimal_line);
+}

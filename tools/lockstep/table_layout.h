@@ -1,0 +1,12 @@
+/* Finds a table's delimiter and header from its first rows, where the user has not given them. */
+#ifndef LK_TOOLS_TABLE_LAYOUT_H
+#define LK_TOOLS_TABLE_LAYOUT_H
+
+#include "tools/lockstep/table.h"
+
+lk_status table_find_delimiter(const char *path, const table_format *format, char *delimiter);
+/* 0 for a table without a header. */
+lk_status table_find_header(const char *path, const table_format *format, char delimiter,
+                            int64_t *line);
+
+#endif
