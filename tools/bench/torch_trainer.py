@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""The example trainers in PyTorch: the oracle for their numbers and the peer for their speed.
+
+Takes their flags and datasets, always in file order.
+One process: torch_trainer.py mlp --data D.h5 --out DIR --steps 100
+Several:     mpirun -np 2 torch_trainer.py ...   (DistributedDataParallel, gloo or NCCL)
+"""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_models import Gpt, Mlp, ResNet20, resnet18
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("kind", choices=["mlp", "resnet", "gpt"])
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--out", required=True, type=Path)
+    parser.add_argument("--init")
+    defaults = {
+        "steps": 100, "batch": 128, "seed": 0, "threads": 1, "device": "cpu", "precision": "fp32",
+        "optimizer": "adam", "lr": 1e-3, "momentum": 0.0, "weight-decay": 0.0, "clip-norm": 0.0,
+        "log-every": 10, "hidden": "512,512", "context": 128, "layers": 4, "width": 256, "heads": 4,
+        "model": "resnet20",
+    }  # fmt: skip
+    for name, value in defaults.items():
+        parser.add_argument(f"--{name}", type=type(value), default=value)
+    for name in ("no-shuffle", "no-eval", "compile"):
+        parser.add_argument(f"--{name}", action="store_true")
+    return parser.parse_args()
+
+
+def load_task(flags: argparse.Namespace) -> tuple[nn.Module, Tensor, Tensor]:
+    with h5py.File(flags.data) as file:
+        if flags.kind == "gpt":
+            source = file["train/tokens"]
+            tokens = torch.from_numpy(source[:].astype(np.int64))
+            windows = tokens.unfold(0, flags.context + 1, flags.context)
+            model = Gpt(
+                int(source.attrs["vocab_size"]),
+                flags.context,
+                flags.layers,
+                flags.width,
+                flags.heads,
+            )
+            return model, windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
+        source = file["train/x"]
+        x = torch.from_numpy(source[:].astype(np.float32)) * float(
+            source.attrs.get("scale_factor", 1)
+        )
+        y = torch.from_numpy(file["train/y"][:].astype(np.int64))
+    classes = int(y.max()) + 1
+    if flags.kind == "mlp":
+        return Mlp([x[0].numel(), *map(int, flags.hidden.split(",")), classes]), x, y
+    x = x if x.ndim == 4 else x[:, None]
+    network = resnet18 if flags.model == "resnet18" else ResNet20
+    return network(x.shape[1], classes).to(memory_format=torch.channels_last), x, y
+
+
+def make_optimizer(flags: argparse.Namespace, model: nn.Module) -> torch.optim.Optimizer:
+    kind, options = {
+        "sgd": (torch.optim.SGD, {"momentum": flags.momentum, "fused": True}),
+        "adagrad": (torch.optim.Adagrad, {}),
+        "rmsprop": (torch.optim.RMSprop, {"momentum": flags.momentum}),
+        "adam": (torch.optim.Adam, {"fused": True}),
+        "adamw": (torch.optim.AdamW, {"fused": True}),
+    }[flags.optimizer]
+    groups = [
+        {
+            "params": [p for p in model.parameters() if p.ndim > 1],
+            "weight_decay": flags.weight_decay,
+        },
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    return kind(groups, lr=flags.lr, **options)
+
+
+def main() -> None:
+    flags = parse_flags()
+    rank, ranks = (
+        int(os.environ.get(f"OMPI_COMM_WORLD_{k}", v)) for k, v in (("RANK", 0), ("SIZE", 1))
+    )
+    torch.set_num_threads(flags.threads)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(flags.seed)
+    flags.out.mkdir(parents=True, exist_ok=True)
+    if flags.device == "cuda":
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+
+    model, x, y = load_task(flags)
+    if flags.init:
+        with h5py.File(flags.init) as file:
+            for name, value in model.state_dict().items():
+                if value.is_floating_point():
+                    value.copy_(torch.from_numpy(file["model"][name][:]))
+    model, x, y = (item.to(flags.device) for item in (model, x, y))
+    optimizer = make_optimizer(flags, model)
+    forward = model
+    if ranks > 1:
+        store = (flags.out / f"rendezvous-{os.getppid()}").resolve().as_uri()
+        dist.init_process_group(
+            "nccl" if flags.device == "cuda" else "gloo", store, rank=rank, world_size=ranks
+        )
+        forward = nn.parallel.DistributedDataParallel(
+            model, gradient_as_bucket_view=True, static_graph=not flags.compile
+        )
+    if flags.compile:
+        forward = torch.compile(forward, mode="reduce-overhead" if flags.device == "cuda" else None)
+
+    records, start, batches = [], time.perf_counter(), -(-len(x) // flags.batch)
+    for step in range(1, flags.steps + 1):
+        first = (step - 1) % batches * flags.batch
+        inputs, targets = x[first : first + flags.batch], y[first : first + flags.batch]
+        with torch.autocast(flags.device, torch.bfloat16, enabled=flags.precision == "bf16"):
+            logits = forward(inputs.tensor_split(ranks)[rank])
+            total = F.cross_entropy(
+                logits, targets.tensor_split(ranks)[rank].flatten(), reduction="sum"
+            )
+        loss = total * (ranks / targets.numel())
+        optimizer.zero_grad()
+        loss.backward()
+        if flags.clip_norm:
+            nn.utils.clip_grad_norm_(model.parameters(), flags.clip_norm, foreach=True)
+        optimizer.step()
+        if step % flags.log_every == 0:
+            mean = loss.detach() / ranks
+            if ranks > 1:
+                dist.all_reduce(mean)
+            record = {"split": "train", "step": step, "loss": mean.item()}
+            records.append(record | {"seconds": time.perf_counter() - start})
+
+    if rank == 0:
+        (flags.out / "metrics.jsonl").write_text(
+            "".join(json.dumps(record) + "\n" for record in records)
+        )
+        with h5py.File(flags.out / "latest.h5", "w") as file:
+            file.attrs["step"] = flags.steps
+            for name, value in model.state_dict().items():
+                if value.is_floating_point():
+                    file[f"model/{name}"] = value.cpu().contiguous().numpy()
+    if ranks > 1:
+        dist.barrier()
+        os._exit(0)  # Tearing the gloo group down can deadlock on the interpreter lock.
+
+
+if __name__ == "__main__":
+    main()
