@@ -19,7 +19,7 @@ typedef enum {
 typedef struct {
     size_t size;
     const char *path;     /* a file, a folder, a shell pattern, or several of them between commas */
-    const char *x, *y;    /* dataset names between commas; NULL for /train and /test */
+    const char *x, *y;    /* dataset names between commas, or u@0:4; NULL for /train and /test */
     double holdout;       /* the share of the rows kept for testing */
     bool holdout_by_file; /* holds out whole files, such as whole simulations */
     int sample_axis;      /* the axis along which rows lie; negative counts from the end */
@@ -31,6 +31,7 @@ typedef struct {
     bool no_shuffle;
     uint64_t seed;
     int64_t memory_budget; /* bytes per node; larger data is streamed */
+    bool double_inputs;    /* x as float64, for lk_predict, which standardizes it itself */
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
@@ -48,6 +49,7 @@ typedef struct {
     const double *x_mean, *x_deviation, *y_mean, *y_deviation;
     /* JSON for the model file: column names, categories and class names; or NULL. */
     const char *schema;
+    const char *warning; /* why the files stream badly and how to mend it; or NULL */
 } lk_dataset_info;
 
 typedef struct lk_dataset lk_dataset;

@@ -1,0 +1,273 @@
+#include "src/data/blocks.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    RESIDENT_BLOCK_BYTES = 1 << 20,
+    LEAST_BLOCK_BYTES = 64 << 10,
+    WANTED_SLOTS = 1024,
+    LEAST_SLOTS = 4,
+    SLOTS_TO_MIX_WELL = 8,
+    MAX_BLOCKS = 1 << 22,
+    MAX_MAPPINGS = 4096,
+};
+
+static int64_t steps_of(const lk_catalog *catalog, int column, int64_t rows) {
+    const lk_column *span = &catalog->column[column];
+    return (rows - 1) * catalog->stride + span->end - span->start;
+}
+
+static int64_t first_step(const lk_catalog *catalog, const lk_block *block, int column) {
+    return block->first * catalog->stride + catalog->column[column].start;
+}
+
+/* What `rows` rows take, apart from mapped arrays. */
+static int64_t bytes_of(const lk_catalog *catalog, const lk_part *part, int64_t rows) {
+    int64_t bytes = 0;
+    for (int column = 0; column < catalog->columns; column++)
+        if (!part->array[column].mapped)
+            bytes += steps_of(catalog, column, rows) * (int64_t)part->array[column].step_bytes;
+    return bytes;
+}
+
+static int64_t chunk_steps(const lk_array *array) {
+    return lk_min64(array->chunk[array->axis], lk_array_steps(array));
+}
+
+/* What a block of `rows` rows reads beyond its own share: overlaps, and the rest of cut chunks. */
+static int64_t waste_of(const lk_catalog *catalog, const lk_part *part, int64_t rows) {
+    int64_t bytes = 0;
+    for (int column = 0; rows < part->rows && column < catalog->columns; column++) {
+        const lk_array *array = &part->array[column];
+        int64_t own = rows * catalog->stride, extra = steps_of(catalog, column, rows) - own;
+        if (extra || own % chunk_steps(array) || catalog->column[column].start)
+            bytes += (extra + chunk_steps(array) - 1) * (int64_t)array->step_bytes;
+    }
+    return bytes;
+}
+
+static int column_with_largest_chunks(const lk_catalog *catalog, const lk_part *part) {
+    int largest = 0;
+    for (int column = 1; column < catalog->columns; column++) {
+        const lk_array *array = &part->array[column], *best = &part->array[largest];
+        if ((chunk_steps(array) - 1) * array->step_bytes >
+            (chunk_steps(best) - 1) * best->step_bytes)
+            largest = column;
+    }
+    return largest;
+}
+
+/* About `wanted` bytes and at most `limit`, in whole chunks where they fit. */
+static int64_t choose_block_rows(const lk_catalog *catalog, const lk_part *part, int64_t wanted,
+                                 int64_t limit) {
+    int64_t row_bytes = bytes_of(catalog, part, 2) - bytes_of(catalog, part, 1);
+    int64_t most = lk_min64((limit - bytes_of(catalog, part, 1)) / row_bytes + 1, part->rows);
+    int64_t chunk = chunk_steps(&part->array[column_with_largest_chunks(catalog, part)]);
+    int64_t unit = lk_divide_up(chunk, catalog->stride);
+    int64_t rows = lk_max64(wanted / row_bytes / unit, 1) * unit;
+    while (rows < most && 4 * waste_of(catalog, part, rows) > rows * row_bytes)
+        rows *= 2;
+    if (rows <= most || most == part->rows)
+        return lk_min64(rows, most);
+    return unit <= most ? most / unit * unit : most;
+}
+
+static void warn_of_chunks(lk_blocks *blocks, const lk_part *part) {
+    const lk_catalog *catalog = blocks->catalog;
+    int column = column_with_largest_chunks(catalog, part);
+    const lk_array *array = &part->array[column];
+    int64_t bytes = bytes_of(catalog, part, part->block_rows);
+    bool repeated = waste_of(catalog, part, part->block_rows) > bytes;
+    bool few = bytes * SLOTS_TO_MIX_WELL > (int64_t)blocks->bytes;
+    if (blocks->warning[0] || chunk_steps(array) == 1 || !(repeated || few))
+        return;
+    char chunk[LK_MAX_AXES * 21];
+    int64_t steps = lk_max64(LEAST_BLOCK_BYTES / (int64_t)array->step_bytes, 1);
+    for (int axis = 0, used = 0; axis < array->shape.ndim; axis++)
+        used += sprintf(chunk + used, "%s%" PRId64, axis ? "x" : "",
+                        axis == array->axis ? lk_min64(steps, lk_array_steps(array))
+                                            : array->shape.size[axis]);
+    snprintf(blocks->warning, sizeof blocks->warning,
+             "%.900s has compressed chunks of %" PRId64 " rows, too large for the memory budget, "
+             "so %s. Raise --memory-budget, or rechunk: h5repack -l %.200s:CHUNK=%s IN OUT",
+             part->file->path, chunk_steps(array),
+             repeated ? "each is inflated several times an epoch" : "few are shuffled together",
+             lk_name_in_part(catalog, part, column).text, chunk);
+}
+
+static size_t page_offset(const lk_array *array) {
+    return (size_t)(array->file_offset % sysconf(_SC_PAGESIZE));
+}
+
+static size_t array_bytes(const lk_array *array) {
+    return (size_t)lk_array_steps(array) * array->step_bytes;
+}
+
+/* An array that cannot be mapped is read through HDF5 instead. */
+static void map_arrays(const lk_catalog *catalog, lk_part *part) {
+    int file = open(part->file->path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return;
+    for (lk_array *array = part->array; array < part->array + catalog->columns; array++) {
+        if (array->file_offset < 0 || array->axis != 0 ||
+            (int64_t)array_bytes(array) > part->file->facts.st_size - array->file_offset)
+            continue;
+        size_t before = page_offset(array);
+        char *pages = mmap(NULL, before + array_bytes(array), PROT_READ, MAP_SHARED, file,
+                           array->file_offset - (off_t)before);
+        array->mapped = pages == MAP_FAILED ? NULL : pages + before;
+    }
+    close(file);
+}
+
+static lk_status size_blocks(lk_blocks *blocks, lk_catalog *catalog, int64_t wanted,
+                             int64_t limit) {
+    for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
+        int64_t row_bytes = bytes_of(catalog, part, 1);
+        if (row_bytes > limit)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s: a row takes %" PRId64
+                           " bytes; --memory-budget must be 6 times that",
+                           part->file->path, row_bytes);
+        part->block_rows = choose_block_rows(catalog, part, wanted, limit);
+        part->first_block = blocks->count;
+        blocks->count += lk_divide_up(part->rows, part->block_rows);
+        blocks->slot_bytes = (size_t)lk_max64((int64_t)blocks->slot_bytes,
+                                              bytes_of(catalog, part, part->block_rows));
+    }
+    if (blocks->count > MAX_BLOCKS)
+        return lk_fail(LK_BAD_INPUT, "%s is too large for the memory budget; raise --memory-budget",
+                       catalog->part->file->path);
+    return LK_OK;
+}
+
+lk_status lk_blocks_plan(lk_blocks *blocks, lk_catalog *catalog, int64_t budget) {
+    blocks->catalog = catalog;
+    int64_t room = budget - budget / 4; /* the rest is for HDF5's buffers */
+    double total = 0;
+    for (const lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++)
+        total += (double)bytes_of(catalog, part, part->rows);
+    bool streamed = total > (double)room;
+    int64_t wanted = lk_max64(room / WANTED_SLOTS, lk_min64(LEAST_BLOCK_BYTES, room / 64));
+    LK_TRY(streamed ? size_blocks(blocks, catalog, wanted, room / LEAST_SLOTS)
+                    : size_blocks(blocks, catalog, RESIDENT_BLOCK_BYTES, room));
+    if (!(blocks->block = lk_allocate((size_t)blocks->count, sizeof(lk_block))))
+        return lk_error_status();
+    if (streamed) {
+        blocks->slots = room / (int64_t)blocks->slot_bytes;
+        blocks->bytes = (size_t)blocks->slots * blocks->slot_bytes;
+    }
+    lk_block *block = blocks->block;
+    for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
+        if (streamed)
+            warn_of_chunks(blocks, part);
+        else if (catalog->parts * catalog->columns <= MAX_MAPPINGS)
+            map_arrays(catalog, part);
+        for (int64_t first = 0; first < part->rows; first += part->block_rows, block++) {
+            int64_t rows = lk_min64(part->block_rows, part->rows - first);
+            *block = (lk_block){part, first, rows, blocks->bytes};
+            blocks->bytes += streamed ? 0 : (size_t)bytes_of(catalog, part, rows);
+        }
+    }
+    return LK_OK;
+}
+
+void lk_blocks_free(lk_blocks *blocks) {
+    const lk_catalog *catalog = blocks->catalog;
+    for (int64_t i = 0; catalog && i < catalog->parts; i++)
+        for (int column = 0; column < catalog->columns; column++) {
+            const lk_array *array = &catalog->part[i].array[column];
+            if (array->mapped)
+                munmap((char *)array->mapped - page_offset(array),
+                       page_offset(array) + array_bytes(array));
+        }
+    free(blocks->block);
+}
+
+const lk_block *lk_block_holding(const lk_blocks *blocks, int64_t row) {
+    const lk_part *part = blocks->catalog->part;
+    for (int64_t count = blocks->catalog->parts; count > 1; count -= count / 2)
+        part += part[count / 2].first_row <= row ? count / 2 : 0;
+    return &blocks->block[part->first_block + (row - part->first_row) / part->block_rows];
+}
+
+void lk_block_columns(const lk_blocks *blocks, const lk_block *block, const char *memory,
+                      const char **steps) {
+    const lk_catalog *catalog = blocks->catalog;
+    for (int column = 0; column < catalog->columns; column++) {
+        const lk_array *array = &block->part->array[column];
+        if (array->mapped) {
+            steps[column] = array->mapped + first_step(catalog, block, column) * array->step_bytes;
+        } else {
+            steps[column] = memory;
+            memory += steps_of(catalog, column, block->rows) * array->step_bytes;
+        }
+    }
+}
+
+void lk_block_unmap_pages(const lk_blocks *blocks, const lk_block *block) {
+    for (int column = 0; column < blocks->catalog->columns; column++) {
+        const lk_array *array = &block->part->array[column];
+        if (!array->mapped)
+            continue;
+        /* From the start, since the kernel maps pages around the one that is touched. */
+        int64_t end = first_step(blocks->catalog, block, column) +
+                      steps_of(blocks->catalog, column, block->rows);
+        madvise((char *)array->mapped - page_offset(array),
+                page_offset(array) + (size_t)end * array->step_bytes, MADV_DONTNEED);
+    }
+}
+
+void lk_block_reader_close(lk_block_reader *reader, const lk_blocks *blocks) {
+    if (!reader->dataset)
+        return;
+    for (int column = 0; column < blocks->catalog->columns; column++)
+        lk_h5_close(&reader->dataset[column]);
+    lk_h5_close(&reader->file);
+    free(reader->dataset);
+    *reader = (lk_block_reader){0};
+}
+
+static lk_status open_part(lk_block_reader *reader, const lk_blocks *blocks, const lk_part *part) {
+    const lk_catalog *catalog = blocks->catalog;
+    lk_block_reader_close(reader, blocks);
+    if (!(reader->dataset = lk_allocate((size_t)catalog->columns, sizeof(hid_t))))
+        return lk_error_status();
+    reader->file = lk_h5_open(part->file->path);
+    LK_H5_SCOPED access = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_chunk_cache(access, 1, 0, 1); /* blocks are the cache */
+    for (int column = 0; column < catalog->columns; column++)
+        reader->dataset[column] =
+            H5Dopen2(reader->file, lk_name_in_part(catalog, part, column).text, access);
+    reader->part = reader->file < 0 ? NULL : part;
+    return reader->part ? LK_OK : lk_error_status();
+}
+
+lk_status lk_block_load(lk_block_reader *reader, const lk_blocks *blocks, const lk_block *block,
+                        char *memory) {
+    const lk_catalog *catalog = blocks->catalog;
+    const lk_part *part = block->part;
+    if (bytes_of(catalog, part, block->rows) == 0)
+        return LK_OK;
+    LK_H5_QUIET;
+    LK_TRY(lk_data_file_check(part->file));
+    LK_TRY(reader->part == part ? LK_OK : open_part(reader, blocks, part));
+    for (int column = 0; column < catalog->columns; column++) {
+        const lk_array *array = &part->array[column];
+        int64_t first = first_step(catalog, block, column);
+        int64_t steps = steps_of(catalog, column, block->rows);
+        if (array->mapped)
+            continue;
+        if (lk_array_read(array, reader->dataset[column], first, steps, memory) != LK_OK)
+            return lk_fail(lk_error_status(), "%s: %s, rows %" PRId64 " to %" PRId64 ": %s",
+                           part->file->path, lk_name_in_part(catalog, part, column).text, first,
+                           first + steps - 1, lk_error());
+        memory += steps * array->step_bytes;
+    }
+    return LK_OK;
+}

@@ -1,0 +1,56 @@
+/* A block is a run of a part's rows, with all its columns as they are stored: the unit in which
+ * data is read, inflated, cached and, if it is streamed, shuffled. */
+#ifndef LK_DATA_BLOCKS_H
+#define LK_DATA_BLOCKS_H
+
+#include "src/data/catalog.h"
+
+typedef struct {
+    const lk_part *part;
+    int64_t first, rows; /* within the part */
+    size_t offset;       /* in the node's memory, unless the data is streamed */
+} lk_block;
+
+typedef struct {
+    const lk_catalog *catalog;
+    lk_block *block; /* in the order of their rows */
+    int64_t count;
+    size_t bytes;      /* of the node's memory */
+    int64_t slots;     /* blocks that it holds at once when streaming; otherwise 0 */
+    size_t slot_bytes; /* the largest block */
+    char warning[1600];
+} lk_blocks;
+
+/* Cuts the parts into blocks and, if all fit the budget, maps the arrays that allow it. The result
+ * depends on the files and the budget alone. */
+lk_status lk_blocks_plan(lk_blocks *blocks, lk_catalog *catalog, int64_t budget);
+void lk_blocks_free(lk_blocks *blocks);
+
+const lk_block *lk_block_holding(const lk_blocks *blocks, int64_t row);
+/* Sets steps[column] to that column's step for the block's first row, at the column's `start`.
+ * `memory` is where the block was loaded. */
+void lk_block_columns(const lk_blocks *blocks, const lk_block *block, const char *memory,
+                      const char **steps);
+/* Lets go of the block's mapped pages. */
+void lk_block_unmap_pages(const lk_blocks *blocks, const lk_block *block);
+
+/* Where a field of the block's row `index` starts. */
+static inline const char *lk_block_field(const lk_catalog *catalog, const lk_block *block,
+                                         const char *const *steps, const lk_field *field,
+                                         int64_t index) {
+    int64_t step = index * catalog->stride + field->start - catalog->column[field->column].start;
+    return steps[field->column] + (size_t)step * block->part->array[field->column].step_bytes;
+}
+
+/* Keeps the last part's file open. Each thread needs its own; zero it first. */
+typedef struct {
+    const lk_part *part;
+    hid_t file, *dataset;
+} lk_block_reader;
+
+/* Reads the columns that are not mapped. */
+lk_status lk_block_load(lk_block_reader *reader, const lk_blocks *blocks, const lk_block *block,
+                        char *memory);
+void lk_block_reader_close(lk_block_reader *reader, const lk_blocks *blocks);
+
+#endif

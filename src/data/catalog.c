@@ -1,0 +1,202 @@
+#include "src/data/catalog.h"
+
+#include "src/data/order.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+lk_array_name lk_name_in_part(const lk_catalog *catalog, const lk_part *part, int column) {
+    lk_array_name name;
+    const char *own = catalog->column[column].name;
+    const char *group = part->group[0] || own[0] == '/' ? part->group : "/";
+    snprintf(name.text, sizeof name.text, "%s%s", group, own);
+    return name;
+}
+
+/* `steps` is what the part's first array has, or -1 for that array itself. */
+static lk_status choose_axis(lk_array *array, int wanted, int64_t steps) {
+    int ndim = array->shape.ndim;
+    array->axis = wanted < 0 ? wanted + ndim : wanted;
+    bool fits = array->axis >= 0 && array->axis < ndim;
+    /* Labels come as N, 1 x N or N x 1, whichever way the inputs lie. */
+    if (lk_shape_count(array->shape) == steps)
+        for (int axis = 0; axis < ndim; axis++)
+            if (array->shape.size[axis] == steps) {
+                array->axis = axis;
+                fits = true;
+            }
+    if (ndim == 1)
+        array->axis = 0;
+    else if (!fits)
+        return lk_fail(LK_BAD_INPUT, "has no sample axis %d", wanted);
+    int64_t values = lk_shape_count(lk_array_step_shape(array));
+    if (values < 1 || values > LK_MAX_ROW_VALUES)
+        return lk_fail(LK_BAD_INPUT, "does not have 1 to %d values in a row", LK_MAX_ROW_VALUES);
+    if (lk_array_steps(array) > LK_MAX_ROWS || lk_shape_count(array->shape) > LK_MAX_ROWS * 64)
+        return lk_fail(LK_BAD_INPUT, "is past the limit of 2^40 rows or 2^46 values");
+    array->step_bytes = (size_t)values * lk_dtype_size(array->encoding.dtype);
+    return LK_OK;
+}
+
+static lk_status survey_column(lk_catalog *catalog, lk_part *part, int column, hid_t file,
+                               int sample_axis) {
+    const char *path = part->file->path;
+    lk_array_name name = lk_name_in_part(catalog, part, column);
+    lk_array *array = &part->array[column], *leader = part->array;
+    LK_TRY(lk_array_survey(array, file, path, name.text));
+    if (choose_axis(array, sample_axis, column ? lk_array_steps(leader) : -1) != LK_OK)
+        return lk_fail(LK_BAD_INPUT, "%s: %s, of shape %s, %s", path, name.text,
+                       lk_shape_text(array->shape).text, lk_error());
+    if (lk_array_steps(array) != lk_array_steps(leader))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s: %s has %" PRId64 " rows but %s has %" PRId64 " (shapes %s and %s; "
+                       "--sample-axis says which axis holds the rows)",
+                       path, lk_name_in_part(catalog, part, 0).text, lk_array_steps(leader),
+                       name.text, lk_array_steps(array), lk_shape_text(leader->shape).text,
+                       lk_shape_text(array->shape).text);
+    lk_shape step = lk_array_step_shape(array);
+    lk_shape expected = lk_array_step_shape(&catalog->part->array[column]);
+    bool single = lk_shape_count(step) == 1 && lk_shape_count(expected) == 1;
+    if (!single && !lk_shape_equal(step, expected))
+        return lk_fail(LK_BAD_INPUT, "%s: a row of %s is %s, but a row of %s in %s is %s", path,
+                       name.text, lk_shape_text(step).text,
+                       lk_name_in_part(catalog, catalog->part, column).text,
+                       catalog->part->file->path, lk_shape_text(expected).text);
+    return LK_OK;
+}
+
+/* A part too short for one row is left out. */
+static lk_status add_part(lk_catalog *catalog, lk_part draft, hid_t file, int sample_axis) {
+    if (!(draft.array = lk_allocate((size_t)catalog->columns, sizeof(lk_array))))
+        return lk_error_status();
+    lk_part *part = &catalog->part[catalog->parts++];
+    *part = draft;
+    for (int column = 0; column < catalog->columns; column++)
+        LK_TRY(survey_column(catalog, part, column, file, sample_axis));
+    int64_t spare = lk_array_steps(part->array) - catalog->reach;
+    if (spare < 0)
+        free(catalog->part[--catalog->parts].array);
+    else
+        part->rows = spare / catalog->stride + 1;
+    return LK_OK;
+}
+
+/* Files that were imported apart may number their categories and classes differently. */
+static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hid_t file) {
+    char *schema = lk_h5_get_text(file, "schema");
+    if (source == catalog->files.file) {
+        catalog->schema = schema;
+        return LK_OK;
+    }
+    bool same = strcmp(schema ? schema : "", catalog->schema ? catalog->schema : "") == 0;
+    free(schema);
+    return same ? LK_OK
+                : lk_fail(LK_BAD_INPUT, "%s and %s differ in their columns, categories or classes",
+                          catalog->files.file->path, source->path);
+}
+
+static lk_status survey_file(lk_catalog *catalog, const lk_data_file *source,
+                             const lk_dataset_options *options) {
+    LK_H5_SCOPED file = lk_h5_open(source->path);
+    if (file < 0)
+        return LK_BAD_INPUT;
+    lk_part part = {.file = source, .group = options->x ? "" : "/train/", .split = LK_TRAIN};
+    if (options->x)
+        return add_part(catalog, part, file, options->sample_axis);
+    LK_TRY(take_schema(catalog, source, file));
+    bool has_test = lk_h5_exists(file, "/test");
+    if (!has_test || lk_h5_exists(file, "/train")) {
+        lk_status status = add_part(catalog, part, file, options->sample_axis);
+        if (status != LK_OK && !lk_h5_exists(file, "/train"))
+            return lk_fail(status, "%s. Name the datasets with --x and --y", lk_error());
+        LK_TRY(status);
+    }
+    if (has_test && options->holdout > 0)
+        return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
+                       source->path);
+    part.group = "/test/";
+    part.split = LK_TEST;
+    return has_test ? add_part(catalog, part, file, options->sample_axis) : LK_OK;
+}
+
+/* One at least, and never all. */
+static int64_t share_of(int64_t count, double share) {
+    return lk_min64(lk_max64(llround(share * (double)count), 1), count - 1);
+}
+
+static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options) {
+    if (options->holdout == 0)
+        return LK_OK;
+    /* Neighbouring windows share steps, so test rows picked among them would be seen in training.
+     */
+    bool overlapping = options->context == 0 && catalog->reach > 1 && catalog->parts > 1;
+    bool by_file = options->holdout_by_file || overlapping;
+    if ((by_file ? catalog->parts : catalog->rows) < 2)
+        return lk_fail(LK_BAD_INPUT, "%s: a holdout needs two %s at least", options->path,
+                       by_file ? "files" : "rows");
+    if (!by_file) {
+        catalog->held_rows = share_of(catalog->rows, options->holdout);
+        return LK_OK;
+    }
+    uint64_t key = lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0);
+    for (int64_t i = 0; i < share_of(catalog->parts, options->holdout); i++)
+        catalog->part[lk_permuted(key, catalog->parts, i)].split = LK_TEST;
+    return LK_OK;
+}
+
+static int by_split(const void *a, const void *b) {
+    const lk_part *left = a, *right = b;
+    if (left->split != right->split)
+        return (int)left->split - (int)right->split;
+    return (left->file > right->file) - (left->file < right->file);
+}
+
+static lk_status number_rows(lk_catalog *catalog, const lk_dataset_options *options,
+                             int64_t rows[2]) {
+    qsort(catalog->part, (size_t)catalog->parts, sizeof(lk_part), by_split);
+    for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
+        part->first_row = rows[LK_TRAIN] + rows[LK_TEST];
+        rows[part->split] += part->rows;
+    }
+    rows[LK_TRAIN] -= catalog->held_rows;
+    rows[LK_TEST] += catalog->held_rows;
+    if (rows[LK_TRAIN] > 0)
+        return LK_OK;
+    if (catalog->reach > 1)
+        return lk_fail(LK_BAD_INPUT, "%s has no rows: one needs %" PRId64 " %s", options->path,
+                       catalog->reach, options->context ? "tokens" : "steps of one file");
+    return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path,
+                   rows[LK_TEST] ? " for training" : "");
+}
+
+lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
+                           lk_dataset_info *info) {
+    LK_H5_QUIET;
+    LK_TRY(lk_fields_parse(catalog, options));
+    LK_TRY(lk_data_files_list(&catalog->files, options->path));
+    if (!(catalog->part = lk_allocate(2 * catalog->files.count, sizeof(lk_part))))
+        return lk_error_status();
+    for (size_t i = 0; i < catalog->files.count; i++)
+        LK_TRY(survey_file(catalog, &catalog->files.file[i], options));
+    for (int64_t i = 0; i < catalog->parts; i++)
+        if ((catalog->rows += catalog->part[i].rows) > LK_MAX_ROWS)
+            return lk_fail(LK_BAD_INPUT, "%s has more than the limit of 2^40 rows", options->path);
+    LK_TRY(catalog->rows > 0 ? hold_out(catalog, options) : LK_OK);
+    LK_TRY(number_rows(catalog, options, info->rows));
+    return lk_fields_describe(catalog, options, info);
+}
+
+void lk_catalog_free(lk_catalog *catalog) {
+    for (int64_t i = 0; i < catalog->parts; i++)
+        free(catalog->part[i].array);
+    for (int i = 0; i < catalog->columns; i++)
+        free(catalog->column[i].name);
+    free(catalog->part);
+    free(catalog->column);
+    free(catalog->field);
+    free(catalog->schema);
+    lk_data_files_free(&catalog->files);
+}

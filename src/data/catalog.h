@@ -1,0 +1,69 @@
+/* What a dataset is made of, from the files' metadata alone.
+ *
+ * A column is a named array that every part has. A part is the columns of one file, or of its
+ * /train or /test group. A field is a run of steps of a column: row i of a part takes the steps
+ * from i * stride + start. So a plain row, a time window and a line of text are one thing, and no
+ * row spans two files. Rows are numbered through the parts, of which the test parts come last. */
+#ifndef LK_DATA_CATALOG_H
+#define LK_DATA_CATALOG_H
+
+#include "lockstep/data.h"
+#include "src/data/array.h"
+#include "src/data/files.h"
+
+#define LK_MAX_ROWS (INT64_C(1) << 40)
+enum { LK_MAX_FIELDS = 1024, LK_MAX_ROW_VALUES = 1 << 26, LK_MAX_CLASSES = 1 << 24 };
+
+typedef struct {
+    char *name;
+    int64_t start, end; /* the steps that its fields span */
+} lk_column;
+
+typedef struct {
+    int column;
+    int64_t start, length;
+    bool has_step_axis; /* it was given as a range, so its steps are an axis of the row */
+    bool is_target;
+    bool is_index;         /* labels or tokens */
+    int64_t place, values; /* within a row of x, or of y */
+} lk_field;
+
+typedef struct {
+    const lk_data_file *file;
+    const char *group; /* "/train/", "/test/" or "" */
+    lk_split split;
+    int64_t first_row, rows;
+    lk_array *array; /* by column */
+    int64_t first_block, block_rows;
+} lk_part;
+
+typedef struct {
+    lk_data_files files;
+    lk_column *column;
+    lk_field *field; /* the inputs, then the targets */
+    int columns, fields;
+    lk_part *part;
+    int64_t parts;
+    int64_t stride, reach; /* steps between rows, and the steps that a row spans */
+    int64_t rows;          /* of both splits */
+    int64_t held_rows;     /* test rows that lie among the training rows */
+    char *schema;
+} lk_catalog;
+
+/* Also fills the rows, shapes, types and schema of `info`, and its classes if they are stated. */
+lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
+                           lk_dataset_info *info);
+void lk_catalog_free(lk_catalog *catalog);
+
+/* fields.c: the first step of lk_catalog_build, and the last. */
+lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options);
+lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *options,
+                             lk_dataset_info *info);
+
+/* A column's name in a part's file. */
+typedef struct {
+    char text[1100];
+} lk_array_name;
+lk_array_name lk_name_in_part(const lk_catalog *catalog, const lk_part *part, int column);
+
+#endif

@@ -1,0 +1,138 @@
+/* Opening and closing a dataset. */
+#include "src/data/dataset.h"
+
+#include "comm/comm.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Not a share of the machine's memory: the order of streamed rows depends on it, and a run must be
+ * able to continue on another machine. */
+#define DEFAULT_BUDGET (INT64_C(4) << 30)
+
+static lk_status check_options(const lk_dataset_options *options) {
+    if (!options->path)
+        return lk_fail(LK_BAD_INPUT, "lk_dataset_open: no path is given");
+    if (!(options->holdout >= 0 && options->holdout < 1))
+        return lk_fail(LK_BAD_INPUT, "--holdout is a share from 0 to below 1, not %g",
+                       options->holdout);
+    if (options->holdout_by_file && options->holdout == 0)
+        return lk_fail(LK_BAD_INPUT, "--holdout-by-file needs --holdout, the share of the files");
+    if (options->classes < 0 || options->memory_budget < 0 || options->context < 0 ||
+        options->context > LK_MAX_ROW_VALUES || (unsigned)options->targets > LK_TARGETS_NONE)
+        return lk_fail(
+            LK_BAD_INPUT,
+            "lk_dataset_open: classes, memory_budget, context or targets is out of range");
+    return LK_OK;
+}
+
+/* What each rank does alone. */
+static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
+    lk_dataset_options *options = &dataset->options;
+    lk_dataset_info *info = &dataset->info;
+    LK_TRY(lk_read_options("lk_dataset_open", options, sizeof *options, given));
+    LK_TRY(check_options(options));
+    LK_TRY(lk_catalog_build(&dataset->catalog, options, info));
+    dataset->holdout =
+        (lk_holdout){info->rows[LK_TRAIN], info->rows[LK_TEST], dataset->catalog.held_rows > 0,
+                     lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0)};
+    if (options->augment) {
+        LK_TRY(lk_augment_check(info));
+        if (!(dataset->image = lk_allocate((size_t)lk_shape_count(info->x_shape), sizeof(float))))
+            return lk_error_status();
+    }
+    LK_TRY(lk_blocks_plan(&dataset->blocks, &dataset->catalog,
+                          options->memory_budget ? options->memory_budget : DEFAULT_BUDGET));
+    info->warning = dataset->blocks.warning[0] ? dataset->blocks.warning : NULL;
+    return LK_OK;
+}
+
+/* A hash of where the blocks start. */
+static uint64_t hash_blocks(const lk_blocks *blocks) {
+    uint64_t hash = (uint64_t)blocks->slots;
+    for (int64_t i = 0; i < blocks->count; i++)
+        hash = lk_scramble(hash + (uint64_t)blocks->block[i].rows);
+    return hash;
+}
+
+static lk_status compare_ranks(const lk_dataset *dataset) {
+    const lk_dataset_info *info = &dataset->info;
+    const lk_dataset_options *options = &dataset->options;
+    char text[800];
+    snprintf(text, sizeof text,
+             "%" PRId64 " training and %" PRId64 " test rows\nx of %s and y of %s\nseed %" PRIu64
+             ", shuffle %d, standardize %d, targets %d\n%zu bytes in blocks %" PRIx64,
+             info->rows[LK_TRAIN], info->rows[LK_TEST], lk_shape_text(info->x_shape).text,
+             lk_shape_text(info->y_shape).text, options->seed, !options->no_shuffle,
+             options->standardize, (int)info->targets, dataset->blocks.bytes,
+             hash_blocks(&dataset->blocks));
+    return lk_comm_same(dataset->comm, "the dataset", text);
+}
+
+/* Loads the blocks that other nodes scanned. The node's ranks start at different ones. */
+static lk_status load_rest(lk_dataset *dataset) {
+    const lk_blocks *blocks = &dataset->blocks;
+    int64_t start =
+        blocks->count * lk_comm_local_rank(dataset->comm) / lk_comm_local_size(dataset->comm);
+    for (int64_t i = 0; i < blocks->count; i++) {
+        LK_TRY(lk_cache_fetch(&dataset->cache, &dataset->reader,
+                              &blocks->block[(start + i) % blocks->count]));
+        lk_comm_heartbeat(dataset->comm);
+    }
+    lk_block_reader_close(&dataset->reader, blocks);
+    return LK_OK;
+}
+
+static void add_order_to_identity(lk_dataset *dataset) {
+    const lk_dataset_options *options = &dataset->options;
+    bool shuffled = !options->no_shuffle;
+    uint64_t words[] = {shuffled, shuffled ? options->seed : 0,
+                        shuffled && dataset->blocks.slots ? hash_blocks(&dataset->blocks) : 0};
+    for (size_t i = 0; i < LK_LENGTH(words); i++)
+        dataset->info.identity = lk_scramble(dataset->info.identity + words[i]);
+}
+
+static lk_status load(lk_dataset *dataset) {
+    LK_TRY(compare_ranks(dataset));
+    LK_TRY(lk_cache_open(&dataset->cache, dataset->comm, &dataset->blocks));
+    LK_TRY(lk_dataset_scan(dataset));
+    add_order_to_identity(dataset);
+    lk_status status = dataset->blocks.slots
+                           ? lk_stream_open(&dataset->stream, &dataset->cache, &dataset->holdout,
+                                            dataset->options.seed)
+                           : load_rest(dataset);
+    return lk_comm_agree(dataset->comm, status);
+}
+
+lk_dataset *lk_dataset_open(lk_comm *comm, const lk_dataset_options *options) {
+    if (!comm)
+        return lk_null_argument(), NULL;
+    lk_dataset *dataset = lk_allocate(1, sizeof *dataset);
+    if (dataset) {
+        dataset->comm = comm;
+        dataset->options = LK_DATASET_OPTIONS;
+    }
+    if (lk_comm_agree(comm, dataset ? plan(dataset, options) : LK_OUT_OF_MEMORY) == LK_OK &&
+        load(dataset) == LK_OK)
+        return dataset;
+    lk_dataset_close(dataset);
+    return NULL;
+}
+
+void lk_dataset_close(lk_dataset *dataset) {
+    if (!dataset)
+        return;
+    lk_stream_close(&dataset->stream);
+    lk_block_reader_close(&dataset->reader, &dataset->blocks);
+    lk_cache_close(&dataset->cache);
+    lk_blocks_free(&dataset->blocks);
+    lk_catalog_free(&dataset->catalog);
+    free(dataset->statistics);
+    free(dataset->image);
+    free(dataset);
+}
+
+const lk_dataset_info *lk_dataset_describe(const lk_dataset *dataset) {
+    return dataset ? &dataset->info : (lk_null_argument(), NULL);
+}

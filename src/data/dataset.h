@@ -1,0 +1,29 @@
+#ifndef LK_DATA_DATASET_H
+#define LK_DATA_DATASET_H
+
+#include "src/data/stream.h"
+
+struct lk_dataset {
+    lk_comm *comm;
+    lk_dataset_options options; /* its texts are the caller's, and valid only while opening */
+    lk_dataset_info info;
+    lk_catalog catalog;
+    lk_holdout holdout;
+    lk_blocks blocks;
+    lk_cache cache;
+    lk_stream_order stream; /* zero unless streamed */
+    lk_block_reader reader;
+    double *statistics; /* what info's four arrays point into */
+    float *image;       /* a row before it is augmented */
+};
+
+/* scan.c. Collective: one pass over the data, shared between the ranks, that checks every value
+ * and fills in the rest of `info`. The result does not depend on the number of ranks. */
+lk_status lk_dataset_scan(lk_dataset *dataset);
+
+/* augment.c. */
+lk_status lk_augment_check(const lk_dataset_info *info);
+/* Shifts and perhaps mirrors an image, as the 64 random bits say. Zeros fill the gap. */
+void lk_augment(float *to, const float *image, lk_shape shape, uint64_t random);
+
+#endif

@@ -1,0 +1,198 @@
+/* From the names that the user gave to fields, and from fields to the shapes of x and y. */
+#include "src/data/catalog.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_NAME = 1024 };
+
+static lk_status add_field(lk_catalog *catalog, const char *name, size_t length, lk_field field) {
+    if (length == 0 || length > MAX_NAME)
+        return lk_fail(LK_BAD_INPUT, "the name of a dataset must have 1 to %d bytes", MAX_NAME);
+    if (catalog->fields == LK_MAX_FIELDS)
+        return lk_fail(LK_BAD_INPUT, "x and y name more than %d datasets", LK_MAX_FIELDS);
+    lk_column *column = catalog->column, *end = column + catalog->columns;
+    while (column < end && (strncmp(column->name, name, length) != 0 || column->name[length]))
+        column++;
+    if (column == end) {
+        *column = (lk_column){strndup(name, length), field.start, 0};
+        if (!column->name)
+            return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+        catalog->columns++;
+    }
+    column->start = lk_min64(column->start, field.start);
+    column->end = lk_max64(column->end, field.start + field.length);
+    catalog->reach = lk_max64(catalog->reach, column->end);
+    field.column = (int)(column - catalog->column);
+    catalog->field[catalog->fields++] = field;
+    return LK_OK;
+}
+
+/* NAME, NAME@STEP or NAME@FIRST:END. */
+static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length, bool is_target) {
+    for (; length > 0 && text[0] == ' '; length--)
+        text++;
+    while (length > 0 && text[length - 1] == ' ')
+        length--;
+    lk_field field = {.length = 1, .is_target = is_target};
+    const char *at = memrchr(text, '@', length);
+    if (!at || !isdigit((unsigned char)at[1]))
+        return add_field(catalog, text, length, field);
+    char *end;
+    field.start = strtoll(at + 1, &end, 10);
+    if ((field.has_step_axis = *end == ':'))
+        field.length = lk_max64(strtoll(end + 1, &end, 10), 0) - field.start;
+    if (end != text + length || field.length < 1 || field.length > LK_MAX_ROW_VALUES ||
+        field.start > LK_MAX_ROW_VALUES)
+        return lk_fail(LK_BAD_INPUT, "'%.*s' is no window: write u@4 for one step, or u@0:4",
+                       (int)length, text);
+    return add_field(catalog, text, (size_t)(at - text), field);
+}
+
+static lk_status parse_list(lk_catalog *catalog, const char *list, bool is_target) {
+    for (const char *item = list;; item++) {
+        size_t length = strcspn(item, ",");
+        LK_TRY(parse_field(catalog, item, length, is_target));
+        item += length;
+        if (!*item)
+            return LK_OK;
+    }
+}
+
+/* The targets are the inputs, one token later. */
+static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *options) {
+    if (options->y || options->targets == LK_TARGETS_VALUES || options->standardize ||
+        options->augment)
+        return lk_fail(LK_BAD_INPUT, "text takes no y, regression, standardizing or augmenting");
+    const char *name = options->x ? options->x : "tokens";
+    lk_field field = {.length = options->context, .has_step_axis = true, .is_index = true};
+    catalog->stride = options->context;
+    LK_TRY(add_field(catalog, name, strlen(name), field));
+    field.start = 1;
+    field.is_target = true;
+    return options->targets == LK_TARGETS_NONE ? LK_OK
+                                               : add_field(catalog, name, strlen(name), field);
+}
+
+lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options) {
+    if (!(catalog->column = lk_allocate(LK_MAX_FIELDS, sizeof(lk_column))) ||
+        !(catalog->field = lk_allocate(LK_MAX_FIELDS, sizeof(lk_field))))
+        return lk_error_status();
+    if (options->context > 0)
+        return add_text_fields(catalog, options);
+    catalog->stride = 1;
+    bool has_targets = options->targets != LK_TARGETS_NONE;
+    if (has_targets && !options->x != !options->y)
+        return lk_fail(LK_BAD_INPUT, "give both --x and --y, or neither for /train/x and /train/y");
+    LK_TRY(parse_list(catalog, options->x ? options->x : "x", false));
+    return has_targets ? parse_list(catalog, options->y ? options->y : "y", true) : LK_OK;
+}
+
+static lk_shape behind(int64_t size, lk_shape shape) {
+    lk_shape longer = {shape.ndim + 1, {size}};
+    memcpy(longer.size + 1, shape.size, (size_t)shape.ndim * sizeof shape.size[0]);
+    return longer;
+}
+
+/* Fields of one shape are stacked, as channels; others are flattened and joined. */
+static lk_status join_fields(lk_catalog *catalog, bool targets, lk_shape *row) {
+    int64_t count = 0, values = 0;
+    bool alike = true;
+    for (lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++) {
+        if (field->is_target != targets)
+            continue;
+        lk_shape shape = lk_array_step_shape(&catalog->part->array[field->column]);
+        shape = field->has_step_axis ? behind(field->length, shape) : shape;
+        field->place = values;
+        field->values = lk_shape_count(shape);
+        if (field->values < 0 || field->values > LK_MAX_ROW_VALUES - values)
+            return lk_fail(LK_BAD_INPUT, "a row of %s has more than the limit of %d values",
+                           targets ? "y" : "x", LK_MAX_ROW_VALUES);
+        values += field->values;
+        alike &= count++ == 0 || lk_shape_equal(shape, *row);
+        *row = shape;
+    }
+    if (row->ndim + (count > 1) >= LK_MAX_AXES || !alike || (count > 0 && values == count))
+        *row = LK_SHAPE(values);
+    else if (count > 1)
+        *row = behind(count, *row);
+    return LK_OK;
+}
+
+static lk_status choose_targets(lk_catalog *catalog, const lk_dataset_options *options,
+                                lk_dataset_info *info) {
+    lk_field *last = &catalog->field[catalog->fields - 1];
+    info->targets = options->targets;
+    info->y_dtype = LK_F32;
+    if (info->targets == LK_TARGETS_NONE)
+        return LK_OK;
+    const lk_encoding *stored = &catalog->part->array[last->column].encoding;
+    bool single = last->place == 0;
+    bool integers = stored->dtype < LK_F32 && stored->scale == 1 && stored->offset == 0;
+    if (info->targets == LK_TARGETS_AUTO)
+        info->targets = last->is_index || options->classes || (single && integers)
+                            ? LK_TARGETS_CLASSES
+                            : LK_TARGETS_VALUES;
+    if (info->targets == LK_TARGETS_VALUES)
+        return LK_OK;
+    if (!single)
+        return lk_fail(LK_BAD_INPUT, "class labels must be one dataset, but y names several");
+    if (last->values == 1 && !last->is_index)
+        info->y_shape = LK_SCALAR;
+    last->is_index = true;
+    info->y_dtype = LK_I32;
+    return LK_OK;
+}
+
+static lk_status find_stated_classes(const lk_catalog *catalog, const lk_dataset_options *options,
+                                     lk_dataset_info *info) {
+    const lk_field *last = &catalog->field[catalog->fields - 1];
+    if (!last->is_index)
+        return LK_OK;
+    info->classes = options->classes;
+    for (int64_t i = 0; !options->classes && i < catalog->parts; i++)
+        info->classes = lk_max64(info->classes, catalog->part[i].array[last->column].classes);
+    if (info->classes > LK_MAX_CLASSES)
+        return lk_fail(LK_BAD_INPUT, "%s: %" PRId64 " classes are more than the limit of %d",
+                       options->path, info->classes, LK_MAX_CLASSES);
+    return LK_OK;
+}
+
+/* Tells `lockstep predict` where the inputs lie, and names fields of one value as columns. */
+static void write_schema(lk_catalog *catalog, const lk_dataset_options *options) {
+    json_t *schema = json_pack("{s:s, s:i}", "x", options->x, "sample_axis", options->sample_axis);
+    for (int targets = 0; schema && targets < 2; targets++) {
+        json_t *columns = json_array();
+        bool plain = true;
+        for (lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++) {
+            if (field->is_target != targets)
+                continue;
+            const char *name = basename(catalog->column[field->column].name);
+            plain &= json_array_append_new(columns, json_pack("{s:s}", "name", name)) == 0 &&
+                     field->values == 1 && (targets || catalog->reach == 1);
+        }
+        if (plain)
+            json_object_set(schema, targets ? "targets" : "inputs", columns);
+        json_decref(columns);
+    }
+    catalog->schema = json_dumps(schema, JSON_COMPACT);
+    json_decref(schema);
+}
+
+lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *options,
+                             lk_dataset_info *info) {
+    LK_TRY(join_fields(catalog, false, &info->x_shape));
+    LK_TRY(join_fields(catalog, true, &info->y_shape));
+    if (options->context > 0 && info->x_shape.ndim != 1)
+        return lk_fail(LK_BAD_INPUT, "%s: tokens must have one axis, not the shape %s",
+                       options->path, lk_shape_text(catalog->part->array->shape).text);
+    info->x_dtype = options->context > 0 ? LK_I32 : options->double_inputs ? LK_F64 : LK_F32;
+    LK_TRY(choose_targets(catalog, options, info));
+    if (options->x)
+        write_schema(catalog, options);
+    info->schema = catalog->schema;
+    return find_stated_classes(catalog, options, info);
+}

@@ -1,0 +1,185 @@
+/* From places in an epoch to rows of x and y. */
+#include "src/data/dataset.h"
+#include "src/data/decode.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { ROWS_AT_ONCE = 64, ROWS_AHEAD = 4, BYTES_AHEAD = 1024, CACHE_LINE = 64 };
+
+typedef struct {
+    lk_dataset *dataset;
+    bool shuffled, augmented;
+    lk_split split;
+    int64_t epoch;
+    uint64_t key;
+    int64_t x_values, y_values;
+    char *x, *y; /* the next row's */
+    float *weights;
+} request;
+
+typedef struct {
+    const lk_block *block;
+    int64_t index;
+} location;
+
+static location locate(const request *r, int64_t place) {
+    lk_dataset *dataset = r->dataset;
+    int64_t index = !r->shuffled            ? place
+                    : dataset->blocks.slots ? lk_stream_shuffled(&dataset->stream, r->epoch, place)
+                                            : lk_permuted(r->key, dataset->holdout.train, place);
+    int64_t row = r->split == LK_TRAIN ? lk_train_row(&dataset->holdout, index)
+                                       : lk_test_row(&dataset->holdout, index);
+    const lk_block *block = lk_block_holding(&dataset->blocks, row);
+    return (location){block, row - block->part->first_row - block->first};
+}
+
+LK_WIDE_LOOPS static void standardize(double *restrict values, int64_t count,
+                                      const double *restrict mean,
+                                      const double *restrict deviation) {
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (values[i] - mean[i]) / deviation[i];
+}
+
+LK_WIDE_LOOPS static void store(void *row, lk_dtype dtype, int64_t place,
+                                const double *restrict values, int64_t count) {
+    if (dtype == LK_F64)
+        memcpy((double *)row + place, values, (size_t)count * sizeof *values);
+    for (int64_t i = 0; dtype == LK_F32 && i < count; i++)
+        ((float *)row)[place + i] = (float)values[i];
+    for (int64_t i = 0; dtype == LK_I32 && i < count; i++)
+        ((int32_t *)row)[place + i] = (int32_t)values[i];
+}
+
+/* A missing target becomes 0, with a weight of 0. */
+static void mask(double *values, int64_t count, const bool *present, bool labels, float *weights) {
+    for (int64_t i = 0; i < count; i++) {
+        bool counts = (!present || present[i]) && !(labels && values[i] == LK_IGNORED_LABEL);
+        values[i] = counts ? values[i] : 0;
+        if (weights)
+            weights[i] = counts;
+    }
+}
+
+static void copy_field(const request *r, const lk_field *field, const lk_encoding *encoding,
+                       const char *stored, void *row) {
+    const lk_dataset_info *info = &r->dataset->info;
+    lk_dtype dtype = field->is_target ? info->y_dtype : info->x_dtype;
+    const double *mean = field->is_target ? info->y_mean : info->x_mean;
+    const double *deviation = field->is_target ? info->y_deviation : info->x_deviation;
+    bool weighted = field->is_target && info->masked;
+    if (dtype == LK_F32 && !mean && !weighted &&
+        lk_decode_floats(encoding, stored, field->values, (float *)row + field->place))
+        return;
+    for (int64_t first = 0; first < field->values; first += LK_TILE) {
+        double values[LK_TILE];
+        bool present[LK_TILE];
+        int64_t count = lk_min64(LK_TILE, field->values - first), place = field->place + first;
+        const char *tile = first ? stored + (size_t)first * lk_dtype_size(encoding->dtype) : stored;
+        bool masked = lk_decode(encoding, tile, count, values, present);
+        if (mean)
+            standardize(values, count, mean + place, deviation + place);
+        if (weighted)
+            mask(values, count, masked ? present : NULL, field->is_index,
+                 r->weights ? r->weights + place : NULL);
+        store(row, dtype, place, values, count);
+    }
+}
+
+static void copy_row(request *r, location at, const char *memory, int64_t place) {
+    lk_dataset *dataset = r->dataset;
+    const lk_catalog *catalog = &dataset->catalog;
+    const char *steps[LK_MAX_FIELDS];
+    lk_block_columns(&dataset->blocks, at.block, memory, steps);
+    void *x = r->augmented ? (void *)dataset->image : r->x;
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
+        if (!field->is_target || r->y)
+            copy_field(r, field, &at.block->part->array[field->column].encoding,
+                       lk_block_field(catalog, at.block, steps, field, at.index),
+                       field->is_target ? r->y : x);
+    if (r->augmented)
+        lk_augment((float *)r->x, x, dataset->info.x_shape,
+                   lk_order_key(dataset->options.seed, LK_DRAW_AUGMENT, r->epoch, place));
+    r->x += r->x_values * (dataset->info.x_dtype == LK_F64 ? 8 : 4);
+    r->y = r->y ? r->y + r->y_values * 4 : NULL;
+    r->weights = r->weights ? r->weights + r->y_values : NULL;
+}
+
+/* Shuffled rows are far apart, so the processor cannot foresee them. */
+static void warm_row(const lk_dataset *dataset, location at) {
+    const lk_catalog *catalog = &dataset->catalog;
+    const char *steps[LK_MAX_FIELDS];
+    lk_block_columns(&dataset->blocks, at.block, dataset->cache.data + at.block->offset, steps);
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        const char *stored = lk_block_field(catalog, at.block, steps, field, at.index);
+        int64_t bytes = field->length * (int64_t)at.block->part->array[field->column].step_bytes;
+        for (int64_t offset = 0; offset < lk_min64(bytes, BYTES_AHEAD); offset += CACHE_LINE)
+            __builtin_prefetch(stored + offset);
+    }
+}
+
+static void read_resident(request *r, int64_t first, int64_t count) {
+    location at[ROWS_AT_ONCE];
+    for (int64_t i = 0; i < count; i++)
+        at[i] = locate(r, first + i);
+    for (int64_t i = -ROWS_AHEAD; i < count; i++) {
+        if (r->shuffled && i + ROWS_AHEAD < count)
+            warm_row(r->dataset, at[i + ROWS_AHEAD]);
+        if (i >= 0)
+            copy_row(r, at[i], r->dataset->cache.data + at[i].block->offset, first + i);
+    }
+}
+
+static lk_status read_streamed(request *r, int64_t first, int64_t count) {
+    lk_dataset *dataset = r->dataset;
+    const lk_block *pinned = NULL;
+    const char *memory = NULL;
+    for (int64_t place = first; place < first + count; place++) {
+        location at = locate(r, place);
+        if (at.block != pinned) {
+            if (pinned)
+                lk_cache_unpin(&dataset->cache, pinned);
+            if (!r->shuffled)
+                lk_stream_reached(&dataset->stream, at.block);
+            LK_TRY(lk_cache_pin(&dataset->cache, &dataset->reader, at.block, &memory));
+            pinned = at.block;
+        }
+        copy_row(r, at, memory, place);
+    }
+    lk_cache_unpin(&dataset->cache, pinned);
+    return LK_OK;
+}
+
+lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                          int64_t count, void *x, void *y, float *weights) {
+    if (!dataset)
+        return lk_null_argument();
+    const lk_dataset_info *info = &dataset->info;
+    int64_t rows = (unsigned)split <= LK_TEST ? info->rows[split] : 0;
+    if (epoch < 0 || first < 0 || count < 0 || count > rows - first)
+        return lk_fail(LK_BAD_INPUT,
+                       "lk_dataset_read: epoch %" PRId64 " has no %" PRId64 " rows from %" PRId64
+                       " on; the split has %" PRId64,
+                       epoch, count, first, rows);
+    if (count == 0)
+        return LK_OK;
+    if (!x)
+        return lk_fail(LK_BAD_INPUT, "lk_dataset_read: x is NULL");
+    request r = {.dataset = dataset,
+                 .shuffled = split == LK_TRAIN && !dataset->options.no_shuffle,
+                 .augmented = split == LK_TRAIN && dataset->options.augment,
+                 .split = split,
+                 .epoch = epoch,
+                 .key = lk_order_key(dataset->options.seed, LK_DRAW_ROWS, epoch, 0),
+                 .x_values = lk_shape_count(info->x_shape),
+                 .y_values = lk_shape_count(info->y_shape),
+                 .x = x,
+                 .y = info->targets == LK_TARGETS_NONE ? NULL : y};
+    r.weights = info->masked ? weights : NULL;
+    if (dataset->blocks.slots)
+        return read_streamed(&r, first, count);
+    for (int64_t done = 0; done < count; done += ROWS_AT_ONCE)
+        read_resident(&r, first + done, lk_min64(ROWS_AT_ONCE, count - done));
+    return LK_OK;
+}

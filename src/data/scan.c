@@ -1,0 +1,249 @@
+/* The blocks are cut into runs, whatever the number of ranks. Ranks take a run each, and the
+ * results are merged in the order of the runs. */
+#include "comm/comm.h"
+#include "src/data/dataset.h"
+#include "src/data/decode.h"
+#include "src/data/moments.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64 };
+
+typedef struct {
+    uint64_t hash; /* a sum over rows, so it does not depend on the blocks */
+    int64_t masked;
+    struct {
+        int64_t value, row, element;
+    } largest[2]; /* label, by lk_split */
+} findings;
+
+typedef struct {
+    lk_dataset *dataset;
+    findings found;
+    lk_moments moments; /* of x, then of y */
+    int64_t row;
+    lk_split split;
+} scanner;
+
+/* Puts the file, the dataset and the index as h5py would take it before the present error. */
+static lk_status fail_at(const lk_dataset *dataset, const lk_field *field, int64_t row,
+                         int64_t element) {
+    const lk_part *part = lk_block_holding(&dataset->blocks, row)->part;
+    const lk_array *array = &part->array[field->column];
+    lk_shape index = array->shape;
+    for (int axis = index.ndim - 1; axis >= 0; axis--)
+        if (axis != array->axis) {
+            index.size[axis] = element % array->shape.size[axis];
+            element /= array->shape.size[axis];
+        }
+    int64_t step = (row - part->first_row) * dataset->catalog.stride + field->start + element;
+    index.size[array->axis] = step;
+    return lk_fail(LK_BAD_INPUT, "%s: %s, row %" PRId64 "%s%s: %s", part->file->path,
+                   lk_name_in_part(&dataset->catalog, part, field->column).text, step,
+                   index.ndim > 1 ? ", at " : "", index.ndim > 1 ? lk_shape_text(index).text : "",
+                   lk_error());
+}
+
+static lk_status fail_index(const lk_dataset *dataset, double value, int64_t classes) {
+    bool text = dataset->options.context > 0;
+    const char *noun = text ? "token" : "label";
+    if (value != floor(value))
+        return lk_fail(LK_BAD_INPUT, "the %s %.15g is not a whole number", noun, value);
+    if (classes == 0)
+        return lk_fail(LK_BAD_INPUT, "the %s %.15g is out of the range 0 to %d%s", noun, value,
+                       LK_MAX_CLASSES - 1, text ? "" : "; for quantities give --task regression");
+    return lk_fail(LK_BAD_INPUT,
+                   "the %s %.15g is out of range: there are %" PRId64 " %s, from 0 to %" PRId64,
+                   noun, value, classes, text ? "tokens" : "classes", classes - 1);
+}
+
+static lk_status check_indices(scanner *s, const lk_field *field, int64_t first, int64_t count,
+                               const double *values) {
+    int64_t classes = s->dataset->info.classes;
+    double limit = classes ? (double)classes : LK_MAX_CLASSES;
+    lk_split split = s->dataset->options.holdout > 0 ? LK_TRAIN : s->split;
+    for (int64_t i = 0; i < count; i++) {
+        double value = values[i];
+        if (value == LK_IGNORED_LABEL && field->is_target) {
+            s->found.masked = true;
+        } else if (value < 0 || value >= limit || value != (double)(int64_t)value) {
+            fail_index(s->dataset, value, classes);
+            return fail_at(s->dataset, field, s->row, first + i);
+        } else if (value > (double)s->found.largest[split].value) {
+            s->found.largest[split].value = (int64_t)value;
+            s->found.largest[split].row = s->row;
+            s->found.largest[split].element = first + i;
+        }
+    }
+    return LK_OK;
+}
+
+static lk_status check_tile(scanner *s, const lk_field *field, int64_t first, int64_t count,
+                            const double *values, const bool *present) {
+    if (present && !field->is_target) {
+        lk_fail(LK_BAD_INPUT, "an input is missing: this is the dataset's fill value");
+        return fail_at(s->dataset, field, s->row,
+                       first + ((const bool *)memchr(present, false, (size_t)count) - present));
+    }
+    s->found.masked |= present != NULL;
+    if (lk_fit_float(values, count))
+        return field->is_index ? check_indices(s, field, first, count, values) : LK_OK;
+    int64_t i = 0;
+    while (lk_fit_float(&values[i], 1))
+        i++;
+    if (isfinite(values[i]))
+        lk_fail(LK_BAD_INPUT, "the value %g is too large for float32", values[i]);
+    else
+        lk_fail(LK_BAD_INPUT, "the value is %s", isnan(values[i]) ? "NaN" : "infinite");
+    return fail_at(s->dataset, field, s->row, first + i);
+}
+
+static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding *encoding,
+                            const char *stored) {
+    size_t size = lk_dtype_size(encoding->dtype);
+    bool measured = s->moments.size > 0 && s->split == LK_TRAIN && !field->is_index;
+    bool always_fit = encoding->dtype < LK_F32 && encoding->fills == 0 && !field->is_index &&
+                      fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
+    if (always_fit && !measured)
+        return LK_OK;
+    int64_t place =
+        field->place + (field->is_target ? lk_shape_count(s->dataset->info.x_shape) : 0);
+    for (int64_t first = 0; first < field->values; first += LK_TILE) {
+        double values[LK_TILE];
+        bool present[LK_TILE];
+        int64_t count = lk_min64(LK_TILE, field->values - first);
+        bool masked = lk_decode(encoding, stored + (size_t)first * size, count, values, present);
+        LK_TRY(check_tile(s, field, first, count, values, masked ? present : NULL));
+        if (measured)
+            lk_moments_add(&s->moments, place + first, count, values, masked ? present : NULL);
+    }
+    return LK_OK;
+}
+
+static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory) {
+    const lk_catalog *catalog = &s->dataset->catalog;
+    const char *steps[LK_MAX_FIELDS];
+    lk_block_columns(&s->dataset->blocks, block, memory, steps);
+    uint64_t encodings = 0;
+    for (int column = 0; column < catalog->columns; column++)
+        encodings = XXH3_64bits_withSeed(&block->part->array[column].encoding, sizeof(lk_encoding),
+                                         encodings);
+    for (int64_t index = 0; index < block->rows; index++) {
+        s->row = block->part->first_row + block->first + index;
+        s->split = lk_is_test_row(&s->dataset->holdout, s->row) ? LK_TEST : LK_TRAIN;
+        uint64_t hash = lk_scramble(encodings + 2 * (uint64_t)s->row + s->split);
+        for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+             field++) {
+            const lk_array *array = &block->part->array[field->column];
+            const char *stored = lk_block_field(catalog, block, steps, field, index);
+            hash =
+                lk_scramble(hash + XXH3_64bits(stored, (size_t)field->length * array->step_bytes));
+            LK_TRY(scan_field(s, field, &array->encoding, stored));
+        }
+        s->found.hash += hash;
+    }
+    return LK_OK;
+}
+
+static lk_status scan_run(scanner *s, int64_t run, int64_t runs) {
+    lk_dataset *dataset = s->dataset;
+    const lk_blocks *blocks = &dataset->blocks;
+    for (int64_t i = run * blocks->count / runs; i < (run + 1) * blocks->count / runs; i++) {
+        const char *memory;
+        LK_TRY(lk_cache_pin(&dataset->cache, &dataset->reader, &blocks->block[i], &memory));
+        lk_status status = scan_rows(s, &blocks->block[i], memory);
+        lk_cache_unpin(&dataset->cache, &blocks->block[i]);
+        lk_block_unmap_pages(blocks, &blocks->block[i]); /* so that a short run stays small */
+        lk_comm_heartbeat(dataset->comm);
+        LK_TRY(status);
+    }
+    return LK_OK;
+}
+
+/* `received` and `total` have the size of the scanner's moments. */
+static lk_status scan_all(scanner *s, lk_moments *received, lk_moments *total) {
+    lk_comm *comm = s->dataset->comm;
+    int rank = lk_comm_rank(comm), ranks = lk_comm_size(comm);
+    int64_t runs = lk_min64(lk_divide_up(s->dataset->catalog.rows, LEAST_RUN_ROWS),
+                            lk_min64(s->dataset->blocks.count, MAX_RUNS));
+    for (int64_t first = 0; first < runs; first += ranks) {
+        memset(s->moments.count, 0, lk_moments_bytes(total));
+        LK_TRY(lk_comm_agree(comm, first + rank < runs ? scan_run(s, first + rank, runs) : LK_OK));
+        for (int owner = 0; total->size > 0 && owner < ranks && first + owner < runs; owner++) {
+            lk_moments *part = owner == rank ? &s->moments : received;
+            LK_TRY(lk_comm_broadcast(comm, "standardizing the data", part->count,
+                                     lk_moments_bytes(total), owner));
+            lk_moments_merge(total, part);
+        }
+    }
+    return LK_OK;
+}
+
+static lk_status merge_findings(lk_dataset *dataset, const findings *all, int count) {
+    lk_dataset_info *info = &dataset->info;
+    findings total = {0};
+    for (const findings *found = all; found < all + count; found++) {
+        total.hash += found->hash;
+        total.masked |= found->masked;
+        for (int split = 0; split < 2; split++)
+            if (found->largest[split].value > total.largest[split].value)
+                total.largest[split] = found->largest[split];
+    }
+    info->identity = total.hash;
+    info->masked = total.masked;
+    const lk_field *labels = &dataset->catalog.field[dataset->catalog.fields - 1];
+    if (!labels->is_index || info->classes)
+        return LK_OK;
+    info->classes = total.largest[LK_TRAIN].value + 1;
+    if (total.largest[LK_TEST].value < info->classes)
+        return LK_OK;
+    fail_index(dataset, (double)total.largest[LK_TEST].value, info->classes);
+    return fail_at(dataset, labels, total.largest[LK_TEST].row, total.largest[LK_TEST].element);
+}
+
+static void publish_statistics(lk_dataset *dataset, const lk_moments *total) {
+    lk_dataset_info *info = &dataset->info;
+    double *mean = dataset->statistics, *deviation = mean + total->size;
+    lk_moments_result(total, mean, deviation);
+    info->x_mean = mean;
+    info->x_deviation = deviation;
+    if (info->targets != LK_TARGETS_VALUES)
+        return;
+    info->y_mean = mean + lk_shape_count(info->x_shape);
+    info->y_deviation = deviation + lk_shape_count(info->x_shape);
+}
+
+lk_status lk_dataset_scan(lk_dataset *dataset) {
+    const lk_dataset_info *info = &dataset->info;
+    int64_t size = lk_shape_count(info->x_shape);
+    size += info->targets == LK_TARGETS_VALUES ? lk_shape_count(info->y_shape) : 0;
+    size = dataset->options.standardize ? size : 0;
+    int ranks = lk_comm_size(dataset->comm);
+    scanner s = {.dataset = dataset};
+    lk_moments received = {0}, total = {0};
+    findings *all = lk_allocate((size_t)ranks, sizeof *all);
+    dataset->statistics = lk_allocate(2 * (size_t)size, sizeof(double));
+    bool failed = !all || !dataset->statistics || lk_moments_new(&s.moments, size) ||
+                  lk_moments_new(&received, size) || lk_moments_new(&total, size);
+    lk_status status = lk_comm_agree(dataset->comm, failed ? LK_OUT_OF_MEMORY : LK_OK);
+    if (status == LK_OK)
+        status = scan_all(&s, &received, &total);
+    if (status == LK_OK)
+        status = lk_comm_gather_all(dataset->comm, "checking the data", &s.found, sizeof *all, all);
+    if (status == LK_OK)
+        status = merge_findings(dataset, all, ranks);
+    if (status == LK_OK && size > 0)
+        publish_statistics(dataset, &total);
+    lk_moments_free(&s.moments);
+    lk_moments_free(&received);
+    lk_moments_free(&total);
+    free(all);
+    return status;
+}

@@ -1,0 +1,152 @@
+/* Reads a dataset as a trainer does, each rank its part of every batch.
+ *
+ * Usage: read_dataset PATH [NAME=VALUE]...
+ * The names are those of lk_dataset_options, and epochs, batch and out. Rank 0 prints a JSON object
+ * of facts. With out=PREFIX, the rows go to PREFIX.train.x, PREFIX.test.y and so on, raw. */
+#include "comm/comm.h"
+#include "src/data/dataset.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static char **arguments;
+
+static const char *text_of(const char *name) {
+    size_t length = strlen(name);
+    for (char **argument = arguments; *argument; argument++)
+        if (strncmp(*argument, name, length) == 0 && (*argument)[length] == '=')
+            return *argument + length + 1;
+    return NULL;
+}
+
+static double number_of(const char *name, double otherwise) {
+    return text_of(name) ? strtod(text_of(name), NULL) : otherwise;
+}
+
+static lk_dataset_options options_for(const char *path) {
+    return (lk_dataset_options){.size = sizeof(lk_dataset_options),
+                                .path = path,
+                                .x = text_of("x"),
+                                .y = text_of("y"),
+                                .holdout = number_of("holdout", 0),
+                                .holdout_by_file = number_of("holdout_by_file", 0),
+                                .sample_axis = (int)number_of("sample_axis", 0),
+                                .targets = (lk_targets)number_of("targets", 0),
+                                .classes = (int64_t)number_of("classes", 0),
+                                .context = (int64_t)number_of("context", 0),
+                                .standardize = number_of("standardize", 0),
+                                .augment = number_of("augment", 0),
+                                .no_shuffle = number_of("no_shuffle", 0),
+                                .seed = (uint64_t)number_of("seed", 0),
+                                .memory_budget = (int64_t)number_of("memory_budget", 0)};
+}
+
+static lk_status save(lk_split split, char name, const void *rows, size_t row_bytes, int64_t first,
+                      int64_t count) {
+    if (!text_of("out"))
+        return LK_OK;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s.%s.%c", text_of("out"), split ? "test" : "train", name);
+    int file = open(path, O_WRONLY | O_CREAT, 0644);
+    size_t bytes = (size_t)count * row_bytes;
+    bool written = pwrite(file, rows, bytes, first * (off_t)row_bytes) == (ssize_t)bytes;
+    close(file);
+    return written ? LK_OK : lk_fail(LK_FAILED, "cannot write %s", path);
+}
+
+static lk_status read_epoch(lk_comm *comm, lk_dataset *dataset, lk_split split, int64_t epoch) {
+    const lk_dataset_info *info = lk_dataset_describe(dataset);
+    int64_t batch = (int64_t)number_of("batch", 128), rows = info->rows[split];
+    size_t x_bytes = (size_t)lk_shape_count(info->x_shape) * 4;
+    size_t y_bytes = (size_t)lk_shape_count(info->y_shape) * 4;
+    void *x = calloc((size_t)batch, x_bytes), *y = calloc((size_t)batch, y_bytes);
+    float *weights = calloc((size_t)batch, y_bytes);
+    lk_status status = LK_OK;
+    for (int64_t start = 0, first, count; status == LK_OK && start < rows; start += batch) {
+        lk_comm_split_rows(comm, lk_min64(batch, rows - start), &first, &count);
+        int64_t at = epoch * rows + start + first;
+        bool failed = lk_dataset_read(dataset, split, epoch, start + first, count, x, y, weights) ||
+                      save(split, 'x', x, x_bytes, at, count) ||
+                      save(split, 'y', y, y_bytes, at, count) ||
+                      save(split, 'w', weights, y_bytes, at, count);
+        status = lk_comm_agree(comm, failed ? lk_error_status() : LK_OK);
+    }
+    free(x);
+    free(y);
+    free(weights);
+    return status;
+}
+
+static void print_numbers(const char *name, const double *values, lk_shape shape) {
+    printf("\"%s\": [", name);
+    for (int64_t i = 0; values && i < lk_shape_count(shape); i++)
+        printf("%s%.17g", i ? ", " : "", values[i]);
+    printf("], ");
+}
+
+static void print_facts(const lk_dataset *dataset) {
+    const lk_dataset_info *info = &dataset->info;
+    print_numbers("x_mean", info->x_mean, info->x_shape);
+    print_numbers("x_deviation", info->x_deviation, info->x_shape);
+    print_numbers("y_mean", info->y_mean, info->y_shape);
+    print_numbers("y_deviation", info->y_deviation, info->y_shape);
+    printf("\"x_shape\": %s, \"y_shape\": %s, \"x_dtype\": \"%s\", \"y_dtype\": \"%s\", ",
+           lk_shape_text(info->x_shape).text, lk_shape_text(info->y_shape).text,
+           lk_dtype_name(info->x_dtype), lk_dtype_name(info->y_dtype));
+    printf("\"rows\": [%" PRId64 ", %" PRId64 "], \"classes\": %" PRId64 ", \"masked\": %d, "
+           "\"identity\": %" PRIu64 ", \"blocks\": %" PRId64 ", \"slots\": %" PRId64
+           ", \"shared_bytes\": %zu, \"warning\": \"%s\", \"schema\": %s, ",
+           info->rows[LK_TRAIN], info->rows[LK_TEST], info->classes, info->masked, info->identity,
+           dataset->blocks.count, dataset->blocks.slots, dataset->blocks.bytes,
+           info->warning ? info->warning : "", info->schema ? info->schema : "null");
+}
+
+static double cpu_seconds(void) {
+    return (double)clock() / CLOCKS_PER_SEC;
+}
+
+static lk_status run(lk_comm *comm, const char *path) {
+    lk_dataset_options options = options_for(path);
+    double began = cpu_seconds();
+    lk_dataset *dataset = lk_dataset_open(comm, &options);
+    if (!dataset)
+        return lk_error_status();
+    double opened = cpu_seconds();
+    int64_t loads = lk_cache_loads(&dataset->cache), epochs = (int64_t)number_of("epochs", 1);
+    lk_status status = LK_OK;
+    for (int64_t epoch = 0; status == LK_OK && epoch < epochs; epoch++)
+        status = read_epoch(comm, dataset, LK_TRAIN, epoch);
+    double trained = cpu_seconds();
+    loads = lk_cache_loads(&dataset->cache) - loads;
+    if (status == LK_OK && epochs > 0)
+        status = read_epoch(comm, dataset, LK_TEST, 0);
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    if (status == LK_OK && lk_comm_rank(comm) == 0) {
+        putchar('{');
+        print_facts(dataset);
+        printf("\"loads\": %" PRId64 ", \"open_seconds\": %g, \"train_seconds\": %g, "
+               "\"peak_kib\": %ld}\n",
+               loads, opened - began, trained - opened, usage.ru_maxrss);
+    }
+    lk_dataset_close(dataset);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    lk_comm *comm = lk_comm_world();
+    if (!comm || argc < 2)
+        return 1;
+    arguments = argv + 2;
+    lk_status status = run(comm, argv[1]);
+    if (status != LK_OK && lk_comm_rank(comm) == 0)
+        fprintf(stderr, "%s\n", lk_error());
+    lk_comm_free(comm);
+    return (int)status;
+}
