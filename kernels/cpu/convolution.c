@@ -33,6 +33,8 @@ static void convolve_plainly(lk_convolution_task *task) {
 static lk_fault convolve(const lk_call *call, lk_convolve pass, lk_kernel *again) {
     lk_convolution_task task = lk_convolution_task_of(call, pass);
     lk_dtype dtype = task.x->dtype;
+    if (lk_winograd_suits(&task))
+        return lk_winograd_convolve(&task);
     if (dtype == LK_F32 || dtype == LK_BF16) {
         bool done = false;
         lk_fault fault = lk_onednn_convolve(&task, &done);

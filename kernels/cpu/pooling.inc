@@ -9,7 +9,7 @@ static void TYPED(gather_maxima)(void *context, int64_t begin, int64_t end) {
         real *y = (real *)lk_address(&arg[0]) + at * channels;
         int32_t *source = arg[1].buffer ? (int32_t *)lk_address(&arg[1]) + at * channels : NULL;
         bool first = true;
-        FOR_EACH_PLACE(place, b) {
+        FOR_EACH_PLACE (place, b) {
             const real *x = (real *)lk_address(&arg[2]) + (b.image_start + place) * channels;
 #pragma omp simd
             for (int64_t c = 0; c < channels; c++) {
@@ -33,7 +33,7 @@ static void TYPED(gather_chosen)(void *context, int64_t begin, int64_t end) {
         real *dx = (real *)lk_address(&arg[0]) + at * channels;
         for (int64_t c = 0; c < channels; c++)
             dx[c] = 0;
-        FOR_EACH_PLACE(place, b) {
+        FOR_EACH_PLACE (place, b) {
             int64_t start = (b.image_start + place) * channels;
             const real *dy = (real *)lk_address(&arg[1]) + start;
             const int32_t *source = (int32_t *)lk_address(&arg[2]) + start;
@@ -55,7 +55,7 @@ static void TYPED(gather_sums)(void *context, int64_t begin, int64_t end) {
         for (int64_t first = 0; first < channels; first += BLOCK) {
             int64_t count = lk_least(BLOCK, channels - first);
             wide sum[BLOCK] = {0};
-            FOR_EACH_PLACE(place, b) {
+            FOR_EACH_PLACE (place, b) {
                 const real *x = (real *)lk_address(&arg[1]) + (b.image_start + place) * channels;
 #pragma omp simd
                 for (int64_t c = 0; c < count; c++)

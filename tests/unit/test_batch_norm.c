@@ -24,13 +24,15 @@ static lk_tensor *compute(lk_tensor *const *inputs, void *context) {
 static void define(const scenario *s, int64_t c, double *const in[TENSORS], double *out[TENSORS]) {
     int64_t channels = s->shape.size[1], count = lk_shape_count(s->shape) / channels;
     int64_t places = count / s->shape.size[0];
-#define EACH(i)                                                                                    \
+#define FOR_EACH_VALUE(i)                                                                          \
     for (int64_t k = 0, i; i = (k / places * channels + c) * places + k % places, k < count; k++)
     double mean = 0, variance = 0, n = (double)count;
-    EACH(i) mean += in[X][i] / n;
-    EACH(i) variance += (in[X][i] - mean) * (in[X][i] - mean) / n;
+    FOR_EACH_VALUE (i)
+        mean += in[X][i] / n;
+    FOR_EACH_VALUE (i)
+        variance += (in[X][i] - mean) * (in[X][i] - mean) / n;
     double deviation = sqrt(variance + EPSILON);
-    EACH(i) {
+    FOR_EACH_VALUE (i) {
         double normal = (in[X][i] - mean) / deviation;
         double y = normal * in[WEIGHT][c] + in[BIAS][c] + (s->residual ? in[RESIDUAL][i] : 0);
         bool cut = s->relu && y <= 0;
@@ -39,11 +41,11 @@ static void define(const scenario *s, int64_t c, double *const in[TENSORS], doub
         out[BIAS][c] += out[RESIDUAL][i];
         out[WEIGHT][c] += out[RESIDUAL][i] * normal;
     }
-    EACH(i) {
+    FOR_EACH_VALUE (i) {
         double shared = (out[BIAS][c] + (in[X][i] - mean) / deviation * out[WEIGHT][c]) / n;
         out[X][i] = (out[RESIDUAL][i] - shared) * in[WEIGHT][c] / deviation;
     }
-#undef EACH
+#undef FOR_EACH_VALUE
 }
 
 static void check_here(scenario s, lk_dtype dtype, double tolerance) {
