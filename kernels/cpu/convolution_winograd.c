@@ -14,7 +14,8 @@ enum { LANES = 16 };
 #else
 enum { LANES = 8 };
 #endif
-enum { POINTS = 16, TAPS = 9, BATCH = 32, FLOATS_PER_LINE = 16, MOST_FILTERS = 256 * 256 };
+enum { POINTS = 16, TAPS = 9, BATCH = 32, FLOATS_PER_LINE = 16 };
+enum { MOST_FILTER_BYTES = 128 << 20 }; /* for all threads' transformed filters */
 
 /* LANES neighbouring channels. */
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
@@ -305,15 +306,17 @@ static void add_filter_gradients(void *context, int64_t begin, int64_t end) {
 bool lk_winograd_suits(const lk_convolution_task *task) {
     const lk_window *w = &task->params->window;
     bool suits = task->x->dtype == LK_F32 && task->params->groups == 1 && w->in[0] == 1 &&
-                 w->padding[0] == 0 && task->inputs % LANES == 0 && task->outputs % LANES == 0 &&
-                 task->inputs * task->outputs <= MOST_FILTERS;
+                 w->padding[0] == 0 && task->inputs % LANES == 0 && task->outputs % LANES == 0;
     for (int axis = 1; axis < LK_SPATIAL_AXES; axis++)
         suits &= w->size[axis] == 3 && w->stride[axis] == 1 && w->dilation[axis] == 1 &&
                  w->out[axis] >= 4;
 #ifndef __AVX2__
     suits = false; /* the products are shaped for wide registers */
 #endif
-    return suits && task->rows * lk_volume(w->out) >= 4 * BATCH * lk_cpu_threads();
+    int64_t threads = lk_cpu_threads(),
+            copies = task->pass == LK_CONVOLVE_WEIGHT_GRAD ? threads : 1;
+    return suits && task->rows * lk_volume(w->out) >= 4 * BATCH * threads &&
+           task->inputs * task->outputs * copies * POINTS <= MOST_FILTER_BYTES / (int)sizeof(float);
 }
 
 lk_fault lk_winograd_convolve(const lk_convolution_task *task) {
