@@ -1,8 +1,11 @@
 /* Recognises the launcher, and starts and ends MPI for programs that leave that to the library. */
 #include "comm/group.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -73,6 +76,20 @@ static int initialise_quickly(void) {
     return code;
 }
 
+/* PMIx leaves Nagle's algorithm on for its link to the launcher, which stalls MPI_Finalize for
+ * 40 ms. The link is among the first descriptors, and the launcher has named its port. */
+static void hurry_launcher_link(void) {
+    const char *address = getenv("PMIX_SERVER_URI2");
+    const char *port = address ? strrchr(address, ':') : NULL;
+    for (int file = 3; port && file < 64; file++) {
+        struct sockaddr_in peer = {0};
+        socklen_t length = sizeof peer;
+        if (getpeername(file, (struct sockaddr *)&peer, &length) == 0 &&
+            peer.sin_family == AF_INET && ntohs(peer.sin_port) == strtol(port + 1, NULL, 10))
+            setsockopt(file, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    }
+}
+
 static lk_status start_if_launched(bool *in_use) {
     int running, ended, size, tasks = launcher_tasks();
     MPI_Initialized(&running);
@@ -92,6 +109,7 @@ static lk_status start_if_launched(bool *in_use) {
         MPI_Finalize();
         return refuse_loners(tasks);
     }
+    hurry_launcher_link();
     *in_use = started_here = true;
     return LK_OK;
 }
