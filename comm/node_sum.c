@@ -9,7 +9,7 @@
 
 enum { CHUNK_BYTES = 128 << 10, WINDOW = 4, CACHE_LINE = 64 };
 
-/* Written by its rank alone. Chunk k lies in place k % WINDOW. A rank posts chunk k + WINDOW only
+/* One for each rank. Chunk k lies in place k % WINDOW. A rank posts chunk k + WINDOW only
  * after it has collected chunk k, and that alone keeps every place from being reused too early. */
 typedef struct {
     alignas(2 * CACHE_LINE) _Atomic uint64_t posted, reduced; /* chunks, ever */
@@ -86,6 +86,12 @@ static char *place_of(const lk_node_sum *sum, int rank, uint64_t chunk, slice pa
     return sum->boards[rank].chunk[chunk % WINDOW] + part.offset;
 }
 
+/* With two ranks the result replaces the other's own terms, so that each cache line crosses over
+ * and back instead of two doing so. With more, the holder could post over it too early. */
+static char *result_of(const lk_node_sum *sum, int rank, uint64_t chunk, slice part) {
+    return place_of(sum, sum->comm->size == 2 ? 1 - rank : rank, chunk, part);
+}
+
 /* The size and type in one word, which all ranks must agree on. */
 static uint64_t describe(const lk_node_sum *sum) {
     return sum->bytes + (sum->dtype == LK_F64);
@@ -97,7 +103,7 @@ static uint64_t describe(const lk_node_sum *sum) {
 #define WIDE_VECTORS
 #endif
 
-/* `out` may be `a`. */
+/* `out` may be `a` or `b`. */
 WIDE_VECTORS static void add(void *out, const void *a, const void *b, size_t bytes,
                              lk_dtype dtype) {
     if (dtype == LK_F64) {
@@ -143,13 +149,13 @@ static lk_status reduce(lk_node_sum *sum) {
     uint64_t chunk = sum->reduced++;
     LK_TRY(check_alike(sum, chunk));
     slice part = slice_of(sum, chunk, me);
-    char *result = place_of(sum, me, chunk, part);
+    char *result = result_of(sum, me, chunk, part);
     const char *so_far = me == 0 ? part.data : place_of(sum, 0, chunk, part);
     for (int rank = 1; rank < sum->comm->size; rank++, so_far = result)
         add(result, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part), part.bytes,
             sum->dtype);
-    atomic_store_explicit(&sum->boards[me].reduced, sum->reduced, memory_order_release);
     memcpy(part.data, result, part.bytes);
+    atomic_store_explicit(&sum->boards[me].reduced, sum->reduced, memory_order_release);
     return LK_OK;
 }
 
@@ -158,7 +164,7 @@ static void collect(lk_node_sum *sum) {
     for (int rank = 0; rank < sum->comm->size; rank++) {
         slice part = slice_of(sum, chunk, rank);
         if (rank != sum->comm->rank)
-            memcpy(part.data, place_of(sum, rank, chunk, part), part.bytes);
+            memcpy(part.data, result_of(sum, rank, chunk, part), part.bytes);
     }
 }
 

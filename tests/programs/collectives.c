@@ -5,7 +5,9 @@
 #include "src/parallel/parallel.h"
 #include "tests/support/ranks.h"
 
+#include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 static lk_comm *comm;
 static int rank, size;
@@ -119,6 +121,37 @@ static void sums_in_flight(lk_transport *transport) {
         require_summed(buckets[i]);
 }
 
+/* Seeded sizes and pauses, and terms whose sum depends on their order: all ranks must still get
+ * the same bits, within rounding of the true sum. */
+static void random_sums(lk_transport *transport) {
+    enum { BUCKETS = 12, MOST = 50000 };
+    static float values[BUCKETS * MOST], first[BUCKETS * MOST];
+    unsigned same_seed = 1, own_seed = 100 + (unsigned)rank;
+    for (size_t i = 0; i < LK_LENGTH(values); i++)
+        values[i] = (float)(value_of(rank, (int64_t)i) / 7);
+    lk_tensor *tensor =
+        lk_new_from_host(lk_current_device(), LK_SHAPE(BUCKETS * MOST), LK_F32, values);
+    lk_span span = lk_span_of(tensor);
+    size_t count = 0;
+    for (int bucket = 0; bucket < BUCKETS; bucket++) {
+        size_t length = (size_t)rand_r(&same_seed) % (bucket % 3 ? MOST : 40);
+        lk_span part = {span.buffer, span.offset + count * sizeof(float), length * sizeof(float)};
+        REQUIRE_OK(lk_transport_sum(transport, "bucket", part, LK_F32));
+        count += length;
+        usleep((unsigned)rand_r(&own_seed) % 200);
+        lk_transport_poll(transport);
+    }
+    REQUIRE_OK(lk_transport_join(transport));
+    REQUIRE_OK(lk_read(tensor, LK_F32, values));
+    memcpy(first, values, sizeof values);
+    REQUIRE_OK(lk_comm_broadcast(comm, "compare", first, sizeof first, 0));
+    for (size_t i = 0; i < LK_LENGTH(values); i++) {
+        double expected = (i < count ? sum_of((int64_t)i) : value_of(rank, (int64_t)i)) / 7;
+        REQUIRE(fabs(values[i] - expected) <= 1e-6 * expected &&
+                (i >= count || values[i] == first[i]));
+    }
+}
+
 static void ring_exchange(lk_transport *transport) {
     enum { COUNT = 20001 };
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
@@ -198,6 +231,7 @@ int main(int argc, char **argv) {
         ring_exchange(transport);
         uneven_gather(transport);
     }
+    random_sums(transport);
     tensor_broadcast();
     recorded_sum();
     if (rank == 0)
