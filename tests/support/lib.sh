@@ -61,20 +61,26 @@ refused() {
     expect_once "$pattern"
 }
 
-# ends_job PATTERN COMMAND...: it fails by itself with a message that matches, and the processes
-# whose ids it wrote to pid.* are gone.
-ends_job() {
-    local pattern=$1 status=0 file
-    shift
-    rm -f pid.*
-    timeout 60 "$@" >last.log 2>&1 || status=$?
-    ((status != 0 && status != 124)) || fail "exit status $status from: $*"$'\n'"$(cat last.log)"
-    grep -qE -- "$pattern" last.log || fail "nothing matches '$pattern' in:"$'\n'"$(cat last.log)"
+# The processes whose ids are in pid.* end within seconds.
+expect_ranks_gone() {
+    local file
     for file in pid.*; do
-        for _ in {1..100}; do
-            grep -qs '^State:.[^Z]' "/proc/$(<"$file")/status" || continue 2
+        for _ in {1..200}; do
+            grep -qs '^State:.[^Z]' "/proc/$(cat "$file")/status" || continue 2
             sleep 0.1
         done
-        fail "$file is still running after: $*"
+        fail "the process in $file is still running:"$'\n'"$(cat last.log)"
     done
+}
+
+# ends_job PATTERN COMMAND...: it fails by itself, with a message that matches, and leaves no rank.
+ends_job() {
+    local pattern=$1 status=0
+    shift
+    rm -f pid.*
+    timeout -k 5 60 "$@" >last.log 2>&1 || status=$?
+    ((status != 0 && status != 124)) || fail "exit status $status from: $*"$'\n'"$(cat last.log)"
+    grep -qE -- "$pattern" last.log || fail "nothing matches '$pattern' in:"$'\n'"$(cat last.log)"
+    [[ -e pid.0 ]] || fail "rank 0 never got going:"$'\n'"$(cat last.log)"
+    expect_ranks_gone
 }
