@@ -1,6 +1,7 @@
 /* The CPU as a device: memory, threads and the floating-point environment. */
 #include "kernels/cpu/cpu.h"
 
+#include <fenv.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -51,26 +52,25 @@ static void release(void *state, void *buffer) {
     free(buffer);
 }
 
+typedef struct {
+    bool trapped;
+    fenv_t environment;
+} exception_mode;
+
 /* A host program may trap floating-point exceptions, and vector code raises them in lanes that it
- * throws away. */
-static unsigned mask_exceptions(void) {
+ * throws away. Saving the whole environment is slow, so only such a program pays for it. */
+static void mask_exceptions(exception_mode *old) {
+    old->trapped = fegetexcept() > 0;
 #ifdef __x86_64__
-    unsigned old = _mm_getcsr();
-    if ((old & _MM_MASK_MASK) != _MM_MASK_MASK)
-        _mm_setcsr(old | _MM_MASK_MASK);
-    return old;
-#else
-    return 0;
+    old->trapped |= (_mm_getcsr() & _MM_MASK_MASK) != _MM_MASK_MASK;
 #endif
+    if (old->trapped)
+        feholdexcept(&old->environment);
 }
 
-static void restore_exceptions(unsigned old) {
-#ifdef __x86_64__
-    if ((old & _MM_MASK_MASK) != _MM_MASK_MASK)
-        _mm_setcsr(old);
-#else
-    (void)old;
-#endif
+static void restore_exceptions(const exception_mode *old) {
+    if (old->trapped)
+        fesetenv(&old->environment);
 }
 
 static lk_fault run(lk_kernel *kernel, const lk_call *call) {
@@ -78,9 +78,10 @@ static lk_fault run(lk_kernel *kernel, const lk_call *call) {
     bool other_threads = chosen_threads && chosen_threads != callers_threads;
     if (other_threads)
         omp_set_num_threads(chosen_threads);
-    unsigned mode = mask_exceptions();
+    exception_mode mode;
+    mask_exceptions(&mode);
     lk_fault fault = kernel(call);
-    restore_exceptions(mode);
+    restore_exceptions(&mode);
     if (other_threads)
         omp_set_num_threads(callers_threads);
     return fault;
@@ -116,10 +117,11 @@ void lk_cpu_parallel(int64_t count, int64_t work_per_item, lk_cpu_body *body, vo
     {
         int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
         int64_t begin = count * thread / threads, end = count * (thread + 1) / threads;
-        unsigned mode = mask_exceptions();
+        exception_mode mode;
+        mask_exceptions(&mode);
         if (begin < end)
             body(context, begin, end);
-        restore_exceptions(mode);
+        restore_exceptions(&mode);
     }
 }
 
