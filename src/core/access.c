@@ -71,10 +71,7 @@ static lk_status copy_anywhere(lk_tensor *target, lk_tensor *source) {
 lk_status lk_assign(lk_tensor *target, lk_tensor *source) {
     LK_TRY(check_accessible(target));
     LK_TRY(check_accessible(source));
-    for (int axis = 0; axis < target->shape.ndim; axis++)
-        if (target->stride[axis] == 0 && target->shape.size[axis] > 1)
-            return lk_fail(LK_BAD_INPUT, "cannot write to a tensor that is broadcast along axis %d",
-                           axis);
+    LK_TRY(lk_check_writable("lk_assign", target));
     lk_program *paused = lk_record_into(NULL);
     lk_scope scope;
     lk_scope_open(&scope);

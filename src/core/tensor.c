@@ -71,6 +71,15 @@ lk_status lk_check_values(const lk_tensor *tensor) {
     return LK_OK;
 }
 
+lk_status lk_check_writable(const char *call, const lk_tensor *tensor) {
+    for (int axis = 0; axis < tensor->shape.ndim; axis++)
+        if (tensor->stride[axis] == 0 && tensor->shape.size[axis] > 1)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s: cannot write to a tensor that is broadcast along axis %d", call,
+                           axis);
+    return LK_OK;
+}
+
 lk_tensor *lk_strided(const lk_tensor *tensor, lk_shape shape, const int64_t *strides,
                       int64_t offset) {
     if (lk_check_values(tensor) != LK_OK)
@@ -87,10 +96,6 @@ lk_tensor *lk_strided(const lk_tensor *tensor, lk_shape shape, const int64_t *st
 
 lk_tensor *lk_alias(const lk_tensor *tensor) {
     return lk_strided(tensor, lk_shape_of(tensor), tensor ? tensor->stride : NULL, 0);
-}
-
-lk_tensor *lk_detach(lk_tensor *tensor) {
-    return lk_alias(tensor);
 }
 
 lk_status lk_broadcast_strides(const lk_tensor *tensor, lk_shape shape, int64_t *strides) {

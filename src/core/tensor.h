@@ -109,6 +109,8 @@ int lk_resolve_axis(const char *call, const lk_tensor *tensor, int64_t axis);
 lk_status lk_broadcast_shapes(const char *call, lk_shape a, lk_shape b, lk_shape *result);
 /* Fails if backward has released the values. */
 lk_status lk_check_values(const lk_tensor *tensor);
+/* Fails if several elements share a place through a stride of 0. */
+lk_status lk_check_writable(const char *call, const lk_tensor *tensor);
 lk_view lk_view_of(const lk_tensor *tensor);
 
 #endif

@@ -8,8 +8,9 @@ lk_tensor *lk_set_requires_grad(lk_tensor *tensor, bool required) {
         return NULL;
     if (tensor->node)
         return LK_FAIL_NULL(
-            LK_BAD_INPUT, "lk_set_requires_grad: the tensor is a result of lk_%s; detach it first",
-            tensor->node->op->name);
+            LK_BAD_INPUT, "lk_set_requires_grad: the tensor is a result of lk_%s; %s",
+            tensor->node->op->name,
+            lk_recording() ? "a graph being recorded cannot cut it loose" : "detach it first");
     if (required && !lk_dtype_is_float(tensor->dtype))
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_set_requires_grad: %s has no gradient",
                             lk_dtype_name(tensor->dtype));

@@ -50,3 +50,15 @@ LK_OP(clone_op) = {.name = "clone", .forward = clone_forward, .backward = pass_o
 lk_tensor *lk_clone(lk_tensor *x) {
     return LK_APPLY(&clone_op, NULL, x);
 }
+
+static lk_tensor *detach_forward(lk_node *node) {
+    return node->input[0];
+}
+
+/* An op, so that a recorded graph still knows where the values come from. */
+LK_OP(detach_op) = {.name = "detach", .forward = detach_forward, .inputs = 1};
+
+lk_tensor *lk_detach(lk_tensor *tensor) {
+    bool computed = tensor && tensor->node;
+    return computed ? LK_APPLY(&detach_op, NULL, tensor) : lk_alias(tensor);
+}
