@@ -5,21 +5,13 @@
  * far apart in qkv and would crowd a few cache sets, so each thread first gathers them, widened
  * and padded with zeros to whole tiles. */
 #include "kernels/calls/transformer.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector.h"
 #include "kernels/math/philox.h"
 
-#if defined(__AVX512F__)
-enum { LANES = 16 };
-#elif defined(__AVX2__)
-enum { LANES = 8 };
-#else
-enum { LANES = 4 };
-#endif
-
 enum {
-    TILE_ROWS = 4,     /* a product's result is built in registers, TILE_ROWS by PANEL at a time */
-    PANEL = 2 * LANES, /* also the queries taken together */
-    KEY_BLOCK = 64,    /* keys whose rows stay in the first-level cache */
+    TILE_ROWS = 4, /* a product's result is built in registers, TILE_ROWS by PANEL at a time */
+    PANEL = 2 * LK_LANES, /* also the queries taken together */
+    KEY_BLOCK = 64,       /* keys whose rows stay in the first-level cache */
 };
 
 enum { QUERY, KEY, VALUE };
@@ -82,35 +74,21 @@ static void draw_dropout(const attention_job *job, int64_t head, int64_t first_q
     }
 }
 
-/* exp(x) for x up to about 0, within 2 ulp. libmvec would take its scalar path for every masked
- * or very small weight. */
-static inline float weight_of_score(float x) {
-    const float shifter = 0x1.8p23f; /* adding it rounds to an integer, left in the low bits */
-    float shifted = x * (float)M_LOG2E + shifter, n = shifted - shifter;
-    float r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f; /* log(2), in two parts */
-    float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
-    float power = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail)));
-    float value = power * lk_bits_float((lk_float_bits(shifted) + 127) << 23);
-    return x < -80 ? 0 : value;
-}
-
-typedef float vector __attribute__((vector_size(LANES * sizeof(float)), may_alias));
-
 /* See `product` in attention.inc, whose innermost loops this is for float32. */
 static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t c_row,
                                                               const float *a, int64_t a_row,
                                                               int64_t a_step, const float *b,
                                                               int64_t b_row, int64_t depth,
                                                               bool accumulate) {
-    vector sum[TILE_ROWS][2];
+    lk_vector sum[TILE_ROWS][2];
 #pragma GCC unroll 8
     for (int i = 0; i < TILE_ROWS; i++) {
-        sum[i][0] = accumulate ? ((vector *)(c + i * c_row))[0] : (vector){0};
-        sum[i][1] = accumulate ? ((vector *)(c + i * c_row))[1] : (vector){0};
+        sum[i][0] = accumulate ? ((lk_vector *)(c + i * c_row))[0] : (lk_vector){0};
+        sum[i][1] = accumulate ? ((lk_vector *)(c + i * c_row))[1] : (lk_vector){0};
     }
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++) {
-        const vector *terms = (const vector *)(b + k * b_row);
+        const lk_vector *terms = (const lk_vector *)(b + k * b_row);
 #pragma GCC unroll 8
         for (int i = 0; i < TILE_ROWS; i++) {
             sum[i][0] += a[i * a_row + k * a_step] * terms[0];
@@ -119,8 +97,8 @@ static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t 
     }
 #pragma GCC unroll 8
     for (int i = 0; i < TILE_ROWS; i++) {
-        ((vector *)(c + i * c_row))[0] = sum[i][0];
-        ((vector *)(c + i * c_row))[1] = sum[i][1];
+        ((lk_vector *)(c + i * c_row))[0] = sum[i][0];
+        ((lk_vector *)(c + i * c_row))[1] = sum[i][1];
     }
 }
 

@@ -128,7 +128,7 @@ static void TYPED(mask)(const attention_job *job, real *scores, int64_t first) {
 }
 
 static inline real TYPED(exponential)(real x) {
-    return REAL_DTYPE == LK_F32 ? weight_of_score(x) : exp(x);
+    return REAL_DTYPE == LK_F32 ? lk_bounded_exp(x) : exp(x);
 }
 
 /* Replaces scores by exp(score - greatest), and gives each query's greatest score and its sum. */

@@ -1,4 +1,4 @@
-/* The matrix product for types that oneDNN does not offer. A work item is one row of the result. */
+/* The matrix product in plain loops. A work item is one row of the result. */
 
 static void TYPED(multiply_rows)(void *context, int64_t begin, int64_t end) {
     enum { BLOCK = 256 };

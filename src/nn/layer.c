@@ -1,6 +1,7 @@
 /* Calling a layer, and the linear layer. */
 #include "lockstep/random.h"
 #include "src/nn/model.h"
+#include "src/ops/linear.h"
 
 #include <math.h>
 
@@ -25,10 +26,7 @@ lk_tensor *lk_finish_layer(lk_tensor *y, lk_tensor *residual, lk_activation acti
 
 static lk_tensor *linear_forward(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,
                                  lk_activation activation) {
-    if (residual == LK_NONE)
-        return lk_linear(x, layer->tensor[0], layer->tensor[1], activation);
-    lk_tensor *y = lk_linear(x, layer->tensor[0], layer->tensor[1], LK_IDENTITY);
-    return lk_finish_layer(y, residual, activation);
+    return lk_linear_residual(x, layer->tensor[0], layer->tensor[1], residual, activation);
 }
 
 lk_layer *lk_linear_layer(lk_model *model, const char *name, int64_t inputs, int64_t outputs) {

@@ -2,8 +2,13 @@
 #include "kernels/math/philox.h"
 #include "tests/support/unit.h"
 
-#define EACH_DEVICE(index)                                                                         \
-    for (int index = 0; test_device(index) && !lk_use_device(test_device(index)); index++)
+static bool use_test_device(int index) {
+    lk_device *device = test_device(index);
+    ck_assert_msg(device || index > 0, "there is no device to test");
+    return device && lk_use_device(device) == LK_OK;
+}
+
+#define EACH_DEVICE(index) for (int index = 0; use_test_device(index); index++)
 
 static double *values_of(lk_tensor *tensor) {
     lk_tensor *copy = lk_set_requires_grad(lk_to_device(lk_detach(tensor), lk_cpu()), false);
@@ -199,6 +204,24 @@ START_TEST(gradients_match_finite_differences) {
     ASSERT_GRADIENTS(residual_norm_of, "no weight", x, bias);
 }
 
+static lk_tensor *tied_embedding_of(lk_tensor *const *inputs, void *ids) {
+    return lk_linear(lk_embedding(ids, inputs[0]), inputs[0], LK_NONE, LK_IDENTITY);
+}
+
+START_TEST(embedding_picks_rows_and_sums_repeats) {
+    ASSERT_GRADIENTS(tied_embedding_of, TENSOR(LK_SHAPE(2, 2), LK_U16, 3, 0, 3, 1),
+                     random_variable(LK_SHAPE(5, 3)));
+    ASSERT_ERROR(!lk_embedding(TENSOR(LK_SHAPE(1), LK_I32, 5), random_variable(LK_SHAPE(5, 3))),
+                 "5");
+    EACH_DEVICE(device) {
+        lk_tensor *table = VARIABLE(LK_SHAPE(3, 2), LK_F32, 1, 2, 3, 4, 5, 6);
+        lk_tensor *y = lk_embedding(TENSOR(LK_SHAPE(3), LK_I32, 2, 0, 2), table);
+        ASSERT_VALUES(y, 0, 5, 6, 1, 2, 5, 6);
+        ASSERT_OK(lk_backward_from(y, y, 0));
+        ASSERT_VALUES(lk_grad(table), 0, 1, 2, 0, 0, 10, 12);
+    }
+}
+
 START_TEST(no_rows_give_no_gradient) {
     EACH_DEVICE(device) {
         lk_tensor *x = variable(LK_SHAPE(0, 4, 6), LK_F32, 0),
@@ -222,4 +245,5 @@ START_TEST(bad_arguments_are_named) {
 
 TEST_MAIN(attention_matches_its_definition, attention_survives_huge_scores_and_ignores_the_future,
           layer_norm_matches_its_definition, tiny_attention, tiny_layer_norm,
-          gradients_match_finite_differences, no_rows_give_no_gradient, bad_arguments_are_named)
+          gradients_match_finite_differences, embedding_picks_rows_and_sums_repeats,
+          no_rows_give_no_gradient, bad_arguments_are_named)

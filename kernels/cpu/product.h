@@ -1,0 +1,35 @@
+/* One matrix product, with what a linear layer does to its result. */
+#ifndef LK_CPU_PRODUCT_H
+#define LK_CPU_PRODUCT_H
+
+#include "kernels/cpu/cpu.h"
+#include "lockstep/ops.h"
+
+/* Row-major or column-major: one stride is 1. */
+typedef struct {
+    void *data;
+    int64_t row, column;
+    lk_dtype dtype;
+} lk_matrix;
+
+/* c [m, n] = activation(a [m, k] b [k, n] + bias [n] + addend [m, n]). */
+typedef struct {
+    int64_t m, n, k;
+    lk_matrix a, b, c;  /* c is row-major */
+    const float *bias;  /* or NULL */
+    const void *addend; /* laid out as c, and perhaps c itself; or NULL */
+    lk_activation activation;
+    void *slope; /* laid out as c, for LK_GELU's derivative; or NULL */
+} lk_product;
+
+/* All in float32. The bits of a result depend on neither the other rows nor the thread count. */
+lk_fault lk_product_f32(const lk_product *product);
+
+/* a and b are bfloat16, and c is that or float32. Returns false, having done nothing, if this CPU
+ * has no fast way or the product is too small to gain: widen it then. */
+bool lk_product_bf16(const lk_product *product, lk_fault *fault);
+
+/* Applies an activation in place. `slope` may be NULL. */
+void lk_activate(float *values, float *slope, int64_t count, lk_activation activation);
+
+#endif

@@ -1,0 +1,132 @@
+/* The fused float32 and bfloat16 linear layer, against the plain loops that float64 takes. */
+#include "src/ops/linear.h"
+#include "tests/support/unit.h"
+
+enum { X, WEIGHT, BIAS, RESIDUAL, INPUTS };
+
+typedef struct {
+    int64_t rows, inputs, outputs;
+    lk_activation activation;
+    bool bias, residual;
+} linear_case;
+
+/* A variable on `device` with the values of `source`. */
+static lk_tensor *variable_from(lk_tensor *source, lk_dtype dtype, lk_device *device) {
+    if (source == LK_NONE)
+        return source;
+    lk_tensor *copy = lk_empty(lk_shape_of(source), dtype);
+    ASSERT_OK(lk_assign(copy, source));
+    return lk_set_requires_grad(lk_to_device(copy, device), true);
+}
+
+/* Small multiples of a power of two, which every dtype holds and float32 sums exactly. So even the
+ * side of ReLU that a sum falls on is the same. */
+static lk_tensor *draw(lk_shape shape, double unit) {
+    lk_tensor *tensor = lk_uniform(shape, LK_F64, -4, 5);
+    double *values = lk_data(tensor);
+    for (int64_t i = 0, count = lk_count(tensor); i < count; i++)
+        values[i] = floor(values[i]) * unit;
+    return tensor;
+}
+
+static lk_tensor *run(linear_case c, lk_tensor *const *values, lk_tensor *upstream, lk_dtype dtype,
+                      lk_device *device, lk_tensor **in) {
+    for (int i = 0; i < INPUTS; i++)
+        in[i] = variable_from(values[i], dtype, device);
+    lk_tensor *y = NULL;
+    for (unsigned pass = 0; pass < 2; pass++) { /* the second adds to the first's gradients */
+        y = lk_linear_residual(in[X], in[WEIGHT], in[BIAS], in[RESIDUAL], c.activation);
+        ASSERT_OK(lk_backward_from(y, lk_to_device(upstream, device), pass * LK_BACKWARD_RELEASE));
+    }
+    return y;
+}
+
+static void check(linear_case c, lk_device *device, lk_precision precision) {
+    lk_pool *pool = lk_pool_new();
+    lk_pool_enter(pool);
+    lk_shape result = LK_SHAPE(c.rows, c.outputs);
+    lk_tensor *values[INPUTS] = {draw(LK_SHAPE(c.rows, c.inputs), 0.25),
+                                 draw(LK_SHAPE(c.outputs, c.inputs), 0.0625),
+                                 c.bias ? draw(LK_SHAPE(c.outputs), 0.25) : LK_NONE,
+                                 c.residual ? draw(result, 0.25) : LK_NONE};
+    lk_tensor *upstream = draw(result, 0.03125), *exact[INPUTS], *tested[INPUTS];
+    lk_tensor *expected = run(c, values, upstream, LK_F64, lk_cpu(), exact);
+    lk_set_precision(precision);
+    lk_tensor *y = run(c, values, upstream, LK_F32, device, tested);
+    lk_set_precision(LK_PRECISION_FP32);
+
+    bool mixed = precision == LK_PRECISION_BF16;
+    double tolerance = mixed ? 3e-2 : c.activation == LK_GELU ? 1e-5 : 0;
+    ck_assert_int_eq(lk_dtype_of(y), mixed && !c.residual ? LK_BF16 : LK_F32);
+    ASSERT_CLOSE(y, expected, tolerance);
+    for (int i = 0; i < INPUTS; i++)
+        if (values[i] != LK_NONE)
+            ASSERT_CLOSE(lk_grad(tested[i]), lk_grad(exact[i]), tolerance);
+    lk_pool_free(pool);
+}
+
+START_TEST(every_edge_of_a_tile_and_a_block) {
+    unsigned seed = 7;
+    for (int trial = 0; trial < 150; trial++) {
+        int64_t size[3];
+        for (int i = 0; i < 3; i++) /* one may span several blocks */
+            size[i] = 1 + rand_r(&seed) % (trial % 7 == i ? 1100 : trial % 2 ? 70 : 20);
+        linear_case c = {size[0], size[1], size[2], trial % 3, trial % 4 > 0, trial % 5 < 2};
+        check(c, lk_cpu(), trial % 11 == 0 ? LK_PRECISION_BF16 : LK_PRECISION_FP32);
+    }
+    check((linear_case){0, 3, 4, LK_GELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
+    check((linear_case){3, 0, 4, LK_GELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
+}
+
+START_TEST(products_large_enough_for_threads_and_bfloat16_instructions) {
+    lk_set_threads(3);
+    check((linear_case){130, 257, 131, LK_GELU, true, false}, lk_cpu(), LK_PRECISION_BF16);
+    check((linear_case){256, 128, 128, LK_IDENTITY, true, true}, lk_cpu(), LK_PRECISION_BF16);
+    check((linear_case){5, 300, 730, LK_RELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
+}
+
+START_TEST(other_devices_agree) {
+    for (int i = 0; test_device(i); i++) {
+        check((linear_case){9, 20, 7, LK_GELU, true, true}, test_device(i), LK_PRECISION_FP32);
+        check((linear_case){9, 20, 7, LK_RELU, true, true}, test_device(i), LK_PRECISION_BF16);
+    }
+}
+
+START_TEST(bits_depend_on_neither_threads_nor_other_rows) {
+    lk_tensor *x = lk_normal(LK_SHAPE(100, 300), LK_F32, 0, 1), *y[2];
+    lk_tensor *weight = lk_normal(LK_SHAPE(150, 300), LK_F32, 0, 1);
+    for (int i = 0; i < 2; i++) {
+        lk_set_threads(1 + 3 * i);
+        y[i] = lk_linear(x, weight, LK_NONE, LK_GELU);
+    }
+    ASSERT_CLOSE(y[0], y[1], 0);
+    lk_tensor *row =
+        lk_linear(lk_from_data(LK_SHAPE(300), LK_F32, lk_data(x)), weight, LK_NONE, LK_GELU);
+    ck_assert_mem_eq(lk_data(row), lk_data(y[0]), 150 * sizeof(float));
+}
+
+static lk_tensor *with_residual(lk_tensor *const *in, void *context) {
+    lk_tensor *x = lk_mul(in[X], in[X]);
+    return lk_linear_residual(x, in[WEIGHT], in[BIAS], context ? in[RESIDUAL] : x, LK_GELU);
+}
+
+START_TEST(residual_gradients_match_finite_differences) {
+    lk_tensor *x = random_variable(LK_SHAPE(2, 3, 4)), *weight = random_variable(LK_SHAPE(4, 4));
+    lk_tensor *bias = random_variable(LK_SHAPE(4));
+    ASSERT_GRADIENTS(with_residual, NULL, x, weight, bias);
+    ASSERT_GRADIENTS(with_residual, "broadcast", x, weight, bias, random_variable(LK_SHAPE(3, 1)));
+    ASSERT_ERROR(!lk_linear_residual(x, weight, bias, weight, LK_RELU),
+                 "residual [4, 4] does not fit");
+}
+
+START_TEST(activations_keep_nan_and_extreme_values) {
+    lk_tensor *x = TENSOR(LK_SHAPE(5, 1), LK_F32, NAN, -1e30, -20, 20, 1e30);
+    lk_tensor *one = lk_ones(LK_SHAPE(1, 1), LK_F32);
+    ASSERT_VALUES(lk_linear(x, one, LK_NONE, LK_RELU), 1e-7, NAN, 0, 0, 20, 1e30);
+    ASSERT_VALUES(lk_linear(x, one, LK_NONE, LK_GELU), 1e-7, NAN, 0, 0, 20, 1e30);
+}
+
+TEST_MAIN(every_edge_of_a_tile_and_a_block,
+          products_large_enough_for_threads_and_bfloat16_instructions, other_devices_agree,
+          bits_depend_on_neither_threads_nor_other_rows,
+          residual_gradients_match_finite_differences, activations_keep_nan_and_extreme_values)
