@@ -1,4 +1,6 @@
-/* The trainer: flags, data, ranks, the loop, metrics and checkpoints. All calls are collective. */
+/* The trainer: flags, data, ranks, the loop, metrics and checkpoints. All ranks make the same
+ * calls. An error that the program's own calls leave behind (see lk_error) fails the next
+ * lk_trainer_start or lk_trainer_finish, so building a model needs no checks. */
 #ifndef LOCKSTEP_TRAIN_H
 #define LOCKSTEP_TRAIN_H
 
@@ -74,10 +76,12 @@ double lk_trainer_dropout(const lk_trainer *trainer);
 
 /* Call once the model is built. Loads --init, or continues from the checkpoint in --out. */
 lk_status lk_trainer_start(lk_trainer *trainer, const lk_task *task);
-/* Trains on the next batch, and evaluates and saves when due. False once the run has ended, been
- * stopped or failed. */
+/* Trains on the next batch, and evaluates and saves when due. False if it could not: the run has
+ * ended, been stopped or failed. */
 bool lk_trainer_step(lk_trainer *trainer);
-/* Trains on the caller's rows instead: this rank's part of the batch, which may be empty. */
+/* Trains on the caller's rows instead: this rank's part of the batch, which may be empty. Floats
+ * become float32 and integers int32. Rows of another shape than the first are refused, and the
+ * trainer stays usable. Does nothing once the run has ended or been stopped. */
 lk_status lk_trainer_feed(lk_trainer *trainer, lk_tensor *x, lk_tensor *y);
 /* Writes a checkpoint now. */
 lk_status lk_trainer_save(lk_trainer *trainer);
@@ -85,8 +89,10 @@ lk_status lk_trainer_save(lk_trainer *trainer);
 /* Owned by the trainer. Later versions may add fields at the end. */
 typedef struct {
     int64_t step;
-    double loss, test_loss, test_accuracy; /* the latest; NaN until there is one */
-    bool finished;                         /* it reached its length, or stopped improving */
+    /* The latest; NaN until there is one. On a GPU, `loss` may be one step behind. */
+    double loss, test_loss, test_accuracy;
+    bool finished; /* it reached its length, or stopped improving */
+    bool stopped;  /* by a signal or a time limit, with a checkpoint */
 } lk_progress;
 const lk_progress *lk_trainer_progress(lk_trainer *trainer);
 

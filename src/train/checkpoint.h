@@ -1,0 +1,29 @@
+/* All the state of a run, to and from one file; docs/checkpoints.md has the layout. Rank 0 alone
+ * touches the file, so nothing in it depends on the rank count. */
+#ifndef LK_TRAIN_CHECKPOINT_H
+#define LK_TRAIN_CHECKPOINT_H
+
+#include "lockstep/optim.h"
+
+/* Each field is a root attribute of the same name. */
+typedef struct {
+    int64_t step;        /* steps taken */
+    int64_t total_steps; /* -1 for a run with no end */
+    int64_t epoch, row;  /* the next batch starts at this place of this epoch; both from 0 */
+    int64_t data_identity, data_rows;
+    int64_t evaluated_step, best_step; /* -1 until there is one */
+    int64_t evaluations_since_best, skipped_in_a_row;
+    double best_loss, test_loss, test_accuracy;
+} lk_run_state;
+
+/* Collective. `path`, `settings` and `description` (which may be NULL) matter on rank 0. Refuses
+ * values that are not finite. Only rank 0 is sure to learn of a failure. */
+lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const char *settings,
+                             const char *description, lk_optimizer *optimizer);
+
+/* For a file that has been verified. `*settings` is from malloc. */
+lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char **settings);
+/* Collective. A tensor that the file has no state for starts afresh. */
+lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer);
+
+#endif

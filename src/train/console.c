@@ -1,0 +1,150 @@
+#include "src/train/console.h"
+
+#include "src/core/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static bool bar_showing;
+
+static int columns_of(int descriptor) {
+    struct winsize size;
+    if (ioctl(descriptor, TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col ? size.ws_col : 80;
+}
+
+/* mpirun gives every rank a terminal, so its own output is what counts. */
+static int terminal_columns(void) {
+    const char *type = getenv("TERM");
+    if (!isatty(STDOUT_FILENO) || (type && strcmp(type, "dumb") == 0))
+        return 0;
+    if (!getenv("OMPI_COMM_WORLD_SIZE"))
+        return columns_of(STDOUT_FILENO);
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/fd/1", (int)getppid());
+    int output = open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (output < 0)
+        return 0;
+    int columns = columns_of(output);
+    close(output);
+    return columns;
+}
+
+void lk_console_open(lk_console *console, bool every_logged_step) {
+    *console = (lk_console){
+        .on = true, .every_logged_step = every_logged_step, .columns = terminal_columns()};
+}
+
+static void clear_bar(void) {
+    if (bar_showing) {
+        fputs("\r\033[K", stdout);
+        fflush(stdout);
+    }
+    bar_showing = false;
+}
+
+void lk_console_line(lk_console *console, const char *format, ...) {
+    if (!console->on)
+        return;
+    clear_bar();
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    fflush(stdout);
+}
+
+void lk_warn(const char *format, ...) {
+    char message[2400];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    clear_bar();
+    fprintf(stderr, "%s: warning: %s\n", program_invocation_short_name, message);
+}
+
+void lk_print_error(const char *message) {
+    clear_bar();
+    fprintf(stderr, "%s: error: %s\n", program_invocation_short_name, message);
+}
+
+/* Rows per second since the mark, which then moves to now. */
+static double rate_since(const lk_console *console, struct lk_rate_mark *mark, double seconds) {
+    struct lk_rate_mark now = {seconds - console->paused_seconds, console->rows};
+    double rate =
+        (double)(now.rows - mark->rows) / fmax(now.busy_seconds - mark->busy_seconds, 1e-9);
+    *mark = now;
+    return rate;
+}
+
+static lk_text describe_step(lk_console *console, const lk_step_metrics *s, int64_t total_steps) {
+    char total[32] = "", left[48] = "";
+    if (total_steps >= 0) {
+        double seconds_left = s->seconds / (double)console->steps * (double)(total_steps - s->step);
+        int64_t whole = (int64_t)fmin(seconds_left + 0.5, 1e15);
+        snprintf(total, sizeof total, "/%" PRId64, total_steps);
+        snprintf(left, sizeof left, "  %" PRId64 ":%02d:%02d left", whole / 3600,
+                 (int)(whole / 60 % 60), (int)(whole % 60));
+    }
+    lk_text line;
+    snprintf(line.text, sizeof line.text,
+             "step %" PRId64 "%s  epoch %" PRId64 "  loss %#.4g  %.0f rows/s%s", s->step, total,
+             s->epoch, s->loss, rate_since(console, &console->printed, s->seconds), left);
+    return line;
+}
+
+static void draw_bar(const lk_console *console, const char *text, double done) {
+    int room = console->columns - 1 - (int)strlen(text);
+    int width = room >= 33 ? 30 : room >= 13 ? 10 : 0;
+    fputs(width ? "\r[" : "\r", stdout);
+    for (int i = 0; i < width; i++)
+        putchar(i < (int)(done * width) ? '#' : '-');
+    printf("%s%.*s\033[K", width ? "] " : "", console->columns - 1, text);
+    fflush(stdout);
+    bar_showing = true;
+}
+
+void lk_console_step(lk_console *console, lk_step_metrics *step, int64_t rows, int64_t total_steps,
+                     bool logged) {
+    const double seconds_between_bars = 0.2, seconds_between_lines = 10;
+    double now = lk_now(), silent_for = now - console->print_time;
+    console->steps++;
+    console->rows += rows;
+    step->seconds = now - console->start_time;
+    if (logged)
+        step->samples_per_second = rate_since(console, &console->logged, step->seconds);
+
+    bool last = step->step == total_steps, as_bar = console->columns > 0 && !last;
+    bool due = as_bar ? silent_for >= seconds_between_bars
+                      : last || silent_for >= seconds_between_lines ||
+                            (logged && console->every_logged_step);
+    if (!console->on || !due)
+        return;
+    console->print_time = now;
+    lk_text line = describe_step(console, step, total_steps);
+    if (as_bar)
+        draw_bar(console, line.text,
+                 total_steps > 0 ? (double)step->step / (double)total_steps : 0);
+    else
+        lk_console_line(console, "%s", line.text);
+}
+
+void lk_console_evaluation(lk_console *console, const lk_evaluation *e, bool of_text) {
+    char accuracy[48] = "", perplexity[48] = "";
+    if (!isnan(e->accuracy))
+        snprintf(accuracy, sizeof accuracy, "  accuracy %.2f%%", 100 * e->accuracy);
+    if (of_text)
+        snprintf(perplexity, sizeof perplexity, "  perplexity %.5g", exp(fmin(e->loss, 700)));
+    lk_console_line(console, "step %" PRId64 "  test loss %#.4g%s%s", e->step, e->loss, perplexity,
+                    accuracy);
+}

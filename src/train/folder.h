@@ -1,0 +1,34 @@
+/* The run's folder: its lock, its checkpoints' names, and the links to them. */
+#ifndef LK_TRAIN_FOLDER_H
+#define LK_TRAIN_FOLDER_H
+
+#include "lockstep/base.h"
+
+#include <limits.h>
+
+typedef struct {
+    const char *path; /* NULL until it is opened */
+    int lock;
+    int64_t *steps; /* of its checkpoints, rising */
+    size_t count, capacity;
+} lk_folder;
+
+typedef struct {
+    char text[PATH_MAX];
+} lk_path;
+
+/* Makes the folder if need be. Refuses one that another live job has open. */
+lk_status lk_folder_open(lk_folder *folder, const char *path);
+void lk_folder_close(lk_folder *folder);
+
+lk_path lk_folder_file(const lk_folder *folder, const char *name);
+lk_path lk_folder_checkpoint(const lk_folder *folder, int64_t step);
+
+/* The step of the newest whole checkpoint, with a warning for each damaged one after it; -1 in a
+ * folder that has never had one. Changes nothing. */
+lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step);
+/* Makes checkpoint `step` the latest: sets later ones aside as damaged, moves the links, and
+ * removes all but the last `keep` and `best_step`, which is -1 if there is no best. */
+lk_status lk_folder_advance(lk_folder *folder, int64_t step, int64_t best_step, int64_t keep);
+
+#endif

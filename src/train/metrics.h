@@ -1,0 +1,40 @@
+/* metrics.jsonl, and the same numbers for TensorBoard. */
+#ifndef LK_TRAIN_METRICS_H
+#define LK_TRAIN_METRICS_H
+
+#include "src/io/tensorboard.h"
+#include "src/train/folder.h"
+
+#include <stdio.h>
+
+typedef struct {
+    int64_t step, epoch; /* both from 1 */
+    double loss, lr, grad_norm, seconds, samples_per_second;
+    bool skipped;
+} lk_step_metrics;
+
+typedef struct {
+    int64_t step, count;
+    double loss, accuracy; /* the second is NaN unless the targets are classes */
+} lk_evaluation;
+
+/* Until it is opened, the calls below do nothing. */
+typedef struct {
+    FILE *file;
+    lk_path path;
+    lk_tensorboard *board;
+    double flush_time;
+} lk_metrics;
+
+/* Drops the lines of training after `step` and of evaluation after `evaluated_step`: a resumed run
+ * writes them again. */
+lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
+                          int64_t evaluated_step);
+void lk_metrics_close(lk_metrics *metrics);
+
+lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *step);
+lk_status lk_metrics_evaluation(lk_metrics *metrics, const lk_evaluation *evaluation);
+/* Call before a checkpoint, so that no crash can leave it ahead of the log. */
+lk_status lk_metrics_sync(lk_metrics *metrics);
+
+#endif

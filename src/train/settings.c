@@ -1,0 +1,224 @@
+#include "src/train/settings.h"
+
+#include "src/core/error.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FLAG(flag, kind, field, text)                                                              \
+    .name = flag, .type = LK_FLAG_##kind, .value = &s->field, .help = text
+#define FREE .may_change = true
+#define FROM(low, high) .least = (low), .most = (high)
+
+static lk_status add_common_flags(lk_settings *s) {
+    const double large = 1e30, count = 1e15;
+    // clang-format off
+    const lk_flag_spec specs[] = {
+        {FLAG("data", TEXT, data.path, "HDF5 dataset; or a folder, a pattern or a list of them"), FREE, .choices = "FILE", .heading = "Data"},
+        {FLAG("x", TEXT, data.x, "input datasets, for a file in another layout"), .choices = "NAME,..."},
+        {FLAG("y", TEXT, data.y, "target datasets"), .choices = "NAME,..."},
+        {FLAG("holdout", NUMBER, data.holdout, "share of the rows kept for testing"), FROM(0, 0.999)},
+        {FLAG("holdout-by-file", SWITCH, data.holdout_by_file, "hold out whole files")},
+        {FLAG("sample-axis", INTEGER, sample_axis, "axis of the rows; -1 for MATLAB and Fortran"), FROM(-LK_MAX_AXES, LK_MAX_AXES - 1)},
+        {FLAG("task", CHOICE, task, "integer targets are classes unless told otherwise"), .choices = "auto|classes|regression"},
+        {FLAG("classes", INTEGER, data.classes, "number of classes, if not as in the data")},
+        {FLAG("standardize", SWITCH, data.standardize, "scale inputs and target values by the training rows")},
+        {FLAG("augment", SWITCH, data.augment, "random crops and flips of images")},
+        {FLAG("no-shuffle", SWITCH, data.no_shuffle, "take the rows in file order")},
+        {FLAG("memory-budget", BYTES, data.memory_budget, "memory for data, per node; the rest is streamed"), FREE},
+
+        {FLAG("out", TEXT, out, "the run's folder; a checkpoint in it is continued"), FREE, .choices = "DIR", .heading = "Training"},
+        {FLAG("init", TEXT, init, "start from these weights: HDF5 or safetensors"), FREE, .choices = "FILE"},
+        {FLAG("epochs", INTEGER, epochs, "total length (1 if no length is given)"), FREE, FROM(0, 1e9)},
+        {FLAG("steps", INTEGER, steps, "total length; with --epochs, the shorter counts"), FREE, FROM(0, count)},
+        {FLAG("batch", INTEGER, batch, "rows per step, over all ranks"), FROM(1, 1 << 24)},
+        {FLAG("micro-batch", INTEGER, micro_batch, "most rows that a rank computes at once"), FREE, FROM(1, 1 << 24)},
+        {FLAG("exact", SWITCH, exact, "the same bits on any number of ranks")},
+        {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
+        {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
+        {FLAG("patience", INTEGER, patience, "end after N evaluations without a better test loss"), FREE},
+        {FLAG("skip-nonfinite", INTEGER, skip_nonfinite, "skip up to N steps in a row that give NaN or infinity"), FREE},
+
+        {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw", .heading = "Optimizer"},
+        {FLAG("lr", NUMBER, lr, "learning rate"), FROM(0, large)},
+        {FLAG("momentum", NUMBER, momentum, "for sgd and rmsprop"), FROM(0, 1)},
+        {FLAG("weight-decay", NUMBER, weight_decay, "spares one-axis parameters"), FROM(0, large)},
+        {FLAG("beta1", NUMBER, beta1, "for adam and adamw"), FROM(0, 0.999999999)},
+        {FLAG("beta2", NUMBER, beta2, "likewise; for rmsprop 0.99 unless given"), FROM(0, 0.999999999)},
+        {FLAG("epsilon", NUMBER, epsilon, "for adagrad 1e-10 unless given"), FROM(1e-30, 1)},
+        {FLAG("schedule", CHOICE, schedule, "of the learning rate"), .choices = "constant|cosine|linear|step"},
+        {FLAG("warmup", INTEGER, warmup, "steps over which the learning rate rises")},
+        {FLAG("clip-norm", NUMBER, clip_norm, "greatest norm of the whole gradient"), FROM(0, large)},
+        {FLAG("clip-value", NUMBER, clip_value, "greatest magnitude of each of its elements"), FROM(0, large)},
+        {FLAG("clip-range", RANGE, clip_range, "bounds for each of its elements")},
+
+        {FLAG("device", CHOICE, device, "auto takes CUDA if it is present"), FREE, .choices = "auto|cpu|cuda|opencl", .heading = "Hardware"},
+        {FLAG("precision", CHOICE, precision, "of products; weights stay float32"), .choices = "fp32|tf32|bf16"},
+        {FLAG("threads", INTEGER, threads, "per rank (its share of the cores; 1 with --exact)"), FREE, FROM(1, 4096)},
+        {FLAG("shard-optimizer", SWITCH, shard_optimizer, "each rank holds its part of the optimizer's state"), FREE},
+        {FLAG("transport", CHOICE, transport, "between GPUs"), FREE, .choices = "auto|nccl|mpi"},
+        {FLAG("bucket-size", BYTES, bucket_bytes, "gradients travel in pieces of this size"), FREE},
+        {FLAG("eager", SWITCH, eager, "run the model's code at each step instead of replaying it"), FREE},
+
+        {FLAG("log-every", INTEGER, log_every, "steps between metric lines"), FREE, FROM(1, count), .heading = "Logging and survival"},
+        {FLAG("no-eval", SWITCH, no_eval, "do not evaluate after each epoch and at the end"), FREE},
+        {FLAG("quiet", SWITCH, quiet, "print only warnings and errors"), FREE},
+        {FLAG("profile", SWITCH, profile, "time every kernel, and write trace.json"), FREE},
+        {FLAG("checkpoint-every", INTERVAL, checkpoint_every, "steps, or a time such as 10m"), FREE},
+        {FLAG("keep", INTEGER, keep, "checkpoints to keep besides the best"), FREE, FROM(1, count)},
+        {FLAG("allow-changes", SWITCH, allow_changes, "continue a run although flags or data differ"), FREE},
+        {FLAG("time-limit", SECONDS, time_limit, "save and exit with status 75 before this time"), FREE},
+        {FLAG("timeout", SECONDS, timeout, "seconds that a rank may keep the others waiting"), FREE},
+    };
+    // clang-format on
+    for (size_t i = 0; i < LK_LENGTH(specs); i++)
+        LK_TRY(lk_flags_add(&s->table, specs[i]));
+    return LK_OK;
+}
+
+lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
+    lk_optimizer_options adam = LK_OPTIMIZER_OPTIONS(LK_ADAM);
+    *s = (lk_settings){.data = LK_DATASET_OPTIONS,
+                       .epochs = -1,
+                       .steps = -1,
+                       .batch = 128,
+                       .optimizer = LK_ADAM,
+                       .lr = 1e-3,
+                       .beta1 = adam.beta1,
+                       .beta2 = adam.beta2,
+                       .epsilon = adam.epsilon,
+                       .clip_range = {-INFINITY, INFINITY},
+                       .log_every = 10,
+                       .keep = 3,
+                       .checkpoint_every = {.seconds = 600},
+                       .timeout = 300};
+    /* The program's own come first, so they keep working if a later library takes their names. */
+    for (const lk_flag *flag = own; flag && flag->name; flag++) {
+        if (!flag->value || (unsigned)flag->type > LK_FLAG_SIZES)
+            return lk_fail(LK_BAD_INPUT, "the program's flag --%s has no type or value",
+                           flag->name);
+        LK_TRY(lk_flags_add(&s->table, (lk_flag_spec){flag->name, flag->type, flag->value,
+                                                      flag->help, flag->may_change,
+                                                      .heading = flag == own ? "Model" : NULL}));
+    }
+    return add_common_flags(s);
+}
+
+/* Sets a default that depends on other flags. */
+static lk_status derive(lk_settings *s, double *field, double value) {
+    for (size_t i = 0; i < s->table.count; i++) {
+        lk_flag_spec *spec = &s->table.spec[i];
+        if (spec->value == field && !spec->given) {
+            *field = value;
+            return lk_flag_refresh(spec);
+        }
+    }
+    return LK_OK;
+}
+
+lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
+    enum { EXACT_MICRO_BATCHES = 8 };
+    LK_TRY(lk_flags_parse(&s->table, argc, argv));
+    if (s->momentum > 0 && s->optimizer != LK_SGD && s->optimizer != LK_RMSPROP)
+        return lk_fail(LK_BAD_INPUT, "--momentum is for --optimizer sgd or rmsprop, not %s",
+                       lk_setting(s, "optimizer"));
+    if (s->patience > 0 && s->no_eval)
+        return lk_fail(LK_BAD_INPUT, "--patience needs the evaluation that --no-eval turns off");
+    if (s->clip_value > 0 &&
+        (s->clip_range[0] > s->clip_value || s->clip_range[1] < -s->clip_value))
+        return lk_fail(LK_BAD_INPUT, "--clip-range and --clip-value leave no value between them");
+    s->data.sample_axis = (int)s->sample_axis;
+    s->data.targets = s->task;
+    s->data.seed = (uint64_t)s->seed;
+    lk_optimizer_options defaults = LK_OPTIMIZER_OPTIONS(s->optimizer);
+    LK_TRY(derive(s, &s->beta2, defaults.beta2));
+    LK_TRY(derive(s, &s->epsilon, defaults.epsilon));
+    if (!s->exact)
+        return LK_OK;
+    lk_flag_spec *micro_batch = lk_flags_find(&s->table, "micro-batch");
+    micro_batch->may_change = false;
+    if (s->micro_batch == 0)
+        s->micro_batch = lk_divide_up(s->batch, EXACT_MICRO_BATCHES);
+    return lk_flag_refresh(micro_batch);
+}
+
+const char *lk_setting(const lk_settings *settings, const char *name) {
+    const lk_flag_spec *spec = lk_flags_find(&settings->table, name);
+    return spec ? spec->text : NULL;
+}
+
+lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) {
+    lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(s->optimizer);
+    double bound = s->clip_value > 0 ? s->clip_value : INFINITY;
+    options.momentum = s->momentum;
+    options.beta1 = s->beta1;
+    options.beta2 = s->beta2;
+    options.epsilon = s->epsilon;
+    options.weight_decay = s->weight_decay;
+    options.clip_norm = s->clip_norm;
+    options.clip_min = fmax(s->clip_range[0], -bound);
+    options.clip_max = fmin(s->clip_range[1], bound);
+    options.comm = comm;
+    options.bucket_bytes = s->bucket_bytes;
+    options.shard = s->shard_optimizer;
+    return options;
+}
+
+/* A value's newlines become spaces, so that it stays on its line. */
+static char on_one_line(char c) {
+    return c == '\n' ? ' ' : c;
+}
+
+char *lk_settings_text(const lk_settings *s, bool for_ranks_to_compare) {
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    for (size_t i = 0; out && i < s->table.count; i++) {
+        const lk_flag_spec *spec = &s->table.spec[i];
+        if (for_ranks_to_compare && (spec->value == &s->data.path || spec->value == &s->threads))
+            continue;
+        fprintf(out, "%s=", spec->name);
+        for (const char *c = spec->text; c && *c; c++)
+            fputc(on_one_line(*c), out);
+        fputc('\n', out);
+    }
+    if (!out || fclose(out) != 0)
+        return LK_FAIL_NULL(LK_OUT_OF_MEMORY, "out of host memory for the settings");
+    return text;
+}
+
+/* The value runs to the end of its line. NULL if there is no such line. */
+static const char *saved_value(const char *saved, const char *name) {
+    size_t length = strlen(name);
+    for (const char *line = saved; *line; line += *line == '\n') {
+        if (strncmp(line, name, length) == 0 && line[length] == '=')
+            return line + length + 1;
+        line = strchrnul(line, '\n');
+    }
+    return NULL;
+}
+
+bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const char *name) {
+    const lk_flag_spec *spec = lk_flags_find(&settings->table, name);
+    const char *before = saved_value(saved, name), *now = spec->text ? spec->text : "";
+    if (!before)
+        return !spec->given;
+    for (; *now; now++, before++)
+        if (on_one_line(*now) != *before)
+            return false;
+    return *before == '\n' || !*before;
+}
+
+lk_status lk_settings_check_unchanged(const lk_settings *settings, const char *saved) {
+    for (size_t i = 0; i < settings->table.count; i++) {
+        const lk_flag_spec *spec = &settings->table.spec[i];
+        if (spec->may_change || lk_setting_unchanged(settings, saved, spec->name))
+            continue;
+        const char *before = saved_value(saved, spec->name);
+        before = before ? before : "";
+        return lk_fail(LK_BAD_INPUT, "--%s was '%.*s' and is now '%s'", spec->name,
+                       (int)strcspn(before, "\n"), before, spec->text ? spec->text : "");
+    }
+    return LK_OK;
+}

@@ -1,0 +1,50 @@
+/* The flags that every trainer has. */
+#ifndef LK_TRAIN_SETTINGS_H
+#define LK_TRAIN_SETTINGS_H
+
+#include "lockstep/optim.h"
+#include "src/train/flags.h"
+
+typedef struct {
+    lk_flag_table table;
+
+    lk_dataset_options data;
+    int64_t sample_axis, seed;
+    int task;
+
+    const char *out, *init;
+    int64_t epochs, steps; /* -1 if not given */
+    int64_t batch, micro_batch, patience, skip_nonfinite;
+    bool exact;
+
+    int optimizer, schedule;
+    double lr, momentum, weight_decay, beta1, beta2, epsilon, dropout;
+    int64_t warmup;
+    double clip_norm, clip_value, clip_range[2];
+
+    int device, precision, transport;
+    int64_t threads, bucket_bytes;
+    bool shard_optimizer, eager, profile;
+
+    int64_t log_every, keep;
+    bool no_eval, quiet, allow_changes;
+    lk_interval checkpoint_every;
+    double time_limit, timeout;
+} lk_settings;
+
+/* `settings` must not move afterwards. `own` ends with an entry of zeros, or is NULL. */
+lk_status lk_settings_init(lk_settings *settings, const lk_flag *own);
+lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
+const char *lk_setting(const lk_settings *settings, const char *name);
+lk_optimizer_options lk_settings_optimizer(const lk_settings *settings, lk_comm *comm);
+
+/* A line name=value for each flag, from malloc. Ranks compare theirs without the ones that may
+ * differ between hosts. */
+char *lk_settings_text(const lk_settings *settings, bool for_ranks_to_compare);
+/* Whether a flag's line in `saved` is what it would be now. A flag that is newer than `saved`
+ * counts as unchanged unless it was given. */
+bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const char *name);
+/* Fails if a flag that shapes the training differs from `saved`. */
+lk_status lk_settings_check_unchanged(const lk_settings *settings, const char *saved);
+
+#endif

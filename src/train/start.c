@@ -1,0 +1,211 @@
+/* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
+#include "lockstep/random.h"
+#include "lockstep/weights.h"
+#include "src/train/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Rank 0 fills it in and tells the others. */
+typedef struct {
+    lk_run_state state;
+    bool resumes, same_optimizer;
+} beginning;
+
+/* Counted from the present place, so that it also holds after a change of --batch. */
+static int64_t total_steps(const lk_trainer *t, const lk_run_state *state) {
+    const lk_settings *s = &t->settings;
+    int64_t epochs = s->epochs < 0 && s->steps < 0 ? 1 : s->epochs, rows = t->info.rows[LK_TRAIN];
+    if (!t->dataset || epochs < 0)
+        return s->steps;
+    double left = (double)(epochs - state->epoch - 1) * (double)lk_divide_up(rows, s->batch) +
+                  (double)lk_divide_up(rows - state->row, s->batch);
+    int64_t total = (int64_t)fmax(fmin((double)state->step + left, 1e15), 0);
+    return s->steps < 0 ? total : lk_min64(total, s->steps);
+}
+
+static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
+                                 const char *flags) {
+    const lk_settings *s = &t->settings;
+    LK_TRY(lk_settings_check_unchanged(s, flags));
+    if (saved->data_rows != t->info.rows[LK_TRAIN])
+        return lk_fail(LK_BAD_INPUT, "the data had %" PRId64 " training rows and now has %" PRId64,
+                       saved->data_rows, t->info.rows[LK_TRAIN]);
+    if (saved->data_identity != (int64_t)t->info.identity)
+        return lk_fail(LK_BAD_INPUT, "the data in %s is not what it was trained on", s->data.path);
+    if (s->schedule != LK_CONSTANT && saved->total_steps != total_steps(t, saved))
+        return lk_fail(LK_BAD_INPUT,
+                       "its %s schedule was %" PRId64 " steps long and would now be %" PRId64,
+                       lk_setting(s, "schedule"), saved->total_steps, total_steps(t, saved));
+    return LK_OK;
+}
+
+static void adapt_to_data(const lk_trainer *t, lk_run_state *state) {
+    if (state->data_identity != (int64_t)t->info.identity) { /* old test losses no longer compare */
+        state->best_loss = INFINITY;
+        state->evaluations_since_best = 0;
+    }
+    if (t->dataset && state->row >= t->info.rows[LK_TRAIN]) {
+        state->epoch++;
+        state->row = 0;
+    }
+}
+
+static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
+    lk_path path = lk_folder_checkpoint(&t->folder, step);
+    char *flags = NULL;
+    lk_status status = lk_checkpoint_read_state(path.text, &b->state, &flags);
+    if (status == LK_OK && b->state.step != step)
+        status = lk_fail(LK_BAD_INPUT, "%s holds step %" PRId64 "; give it that name", path.text,
+                         b->state.step);
+    if (status == LK_OK && !t->settings.allow_changes && check_unchanged(t, &b->state, flags))
+        status =
+            lk_fail(LK_BAD_INPUT,
+                    "cannot continue from %s: %s. Choose another --out, or add --allow-changes",
+                    path.text, lk_error());
+    b->resumes = true;
+    b->same_optimizer = status == LK_OK && lk_setting_unchanged(&t->settings, flags, "optimizer");
+    free(flags);
+    LK_TRY(status);
+    adapt_to_data(t, &b->state);
+    return lk_model_load(t->model, path.text);
+}
+
+/* On rank 0. The optimizer then gives its weights to the others. */
+static lk_status find_beginning(lk_trainer *t, beginning *b) {
+    const lk_settings *s = &t->settings;
+    int64_t step = -1;
+    if (s->out) {
+        LK_TRY(lk_folder_open(&t->folder, s->out));
+        LK_TRY(lk_folder_find_checkpoint(&t->folder, &step));
+    }
+    if (step >= 0)
+        LK_TRY(resume_from(t, step, b));
+    else if (s->init)
+        LK_TRY(lk_model_load(t->model, s->init));
+    b->state.total_steps = total_steps(t, &b->state);
+    b->state.data_identity = (int64_t)t->info.identity;
+    b->state.data_rows = t->info.rows[LK_TRAIN];
+    return LK_OK;
+}
+
+static lk_status check_plan(const lk_trainer *t) {
+    const lk_settings *s = &t->settings;
+    if (!t->passes.task.forward)
+        return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the task has no forward function");
+    if (!t->dataset && s->epochs >= 0)
+        return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
+    if (!t->dataset && s->steps < 0 && s->schedule != LK_CONSTANT)
+        return lk_fail(LK_BAD_INPUT, "--schedule %s needs --steps", lk_setting(s, "schedule"));
+    if (s->patience > 0 && t->info.rows[LK_TEST] == 0)
+        return lk_fail(LK_BAD_INPUT,
+                       "--patience needs test rows, and there are none; see --holdout");
+    return LK_OK;
+}
+
+static lk_status make_optimizer(lk_trainer *t) {
+    lk_optimizer_options options = lk_settings_optimizer(&t->settings, t->comm);
+    lk_optimizer *optimizer = t->optimizer = lk_optimizer_new(t->model, &options);
+    if (!optimizer)
+        return lk_error_status();
+    t->device = optimizer->device;
+    if (t->settings.exact)
+        optimizer->exact = lk_exact_sum_new(t->comm, optimizer->transport, optimizer->gradients,
+                                            optimizer->shard_bounds);
+    return lk_trainer_agree(t, t->settings.exact && !optimizer->exact ? LK_OUT_OF_MEMORY : LK_OK);
+}
+
+static bool has_statistics(const lk_model *model) {
+    for (size_t i = 0; i < model->count; i++)
+        if (model->entry[i].is_statistic)
+            return true;
+    return false;
+}
+
+/* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
+static lk_status prepare_steps(lk_trainer *t) {
+    const lk_settings *s = &t->settings;
+    t->passes.task.replay &= !s->eager;
+    t->passes.info = &t->info;
+    t->passes.optimizer = t->optimizer;
+    t->passes.precision = s->precision;
+    if (t->ranks > 1 && !s->exact && has_statistics(t->model))
+        t->passes.statistics_comm = t->comm;
+    t->upload = (lk_upload){t->dataset, t->device, t->optimizer->transport, .turn = 0};
+    const double slow_disk_bytes_per_second = 100e6;
+    t->stop.save_seconds =
+        3.0 * sizeof(float) * (double)lk_count(t->optimizer->weights) / slow_disk_bytes_per_second;
+    if (s->profile && !(t->profile = lk_profile_new(t->device)))
+        return lk_error_status();
+    LK_TRY(lk_steps_begin(t));
+    if (!t->dataset || t->state.step >= t->state.total_steps)
+        return LK_OK;
+    lk_batch batch = lk_next_batch(t);
+    int64_t rows = lk_min64(lk_pass_rows(t), s->exact ? batch.rows : batch.count);
+    lk_random_position(t->state.step + 1, 0, rows);
+    if (rows > 0 && !lk_passes_get(&t->passes, LK_TRAIN, rows))
+        lk_trainer_note_own(t, lk_error_status());
+    return LK_OK;
+}
+
+static lk_status open_logs(lk_trainer *t, bool resumes) {
+    const lk_run_state *state = &t->state;
+    if (!t->settings.out)
+        return LK_OK;
+    if (resumes)
+        LK_TRY(lk_folder_advance(&t->folder, state->step, state->best_step, t->settings.keep));
+    return lk_metrics_open(&t->metrics, &t->folder, state->step, state->evaluated_step);
+}
+
+static void announce(lk_trainer *t, bool resumes) {
+    const lk_optimizer *optimizer = t->optimizer;
+    int64_t parameters = 0;
+    for (int64_t i = 0; i < optimizer->segment_count; i++)
+        parameters += optimizer->segment[i].is_statistic ? 0 : optimizer->segment[i].count;
+    int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE);
+    lk_console_line(&t->console, "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0",
+                    parameters, moments * 4e-6 * (double)(optimizer->end - optimizer->begin));
+    if (resumes)
+        lk_console_line(&t->console, "Continuing from %s",
+                        lk_folder_checkpoint(&t->folder, t->state.step).text);
+}
+
+static lk_status start(lk_trainer *t, const lk_task *task) {
+    lk_task *own = &t->passes.task;
+    *own = LK_TASK;
+    LK_TRY(lk_trainer_check_program(t));
+    lk_status status = lk_read_options("lk_trainer_start", own, sizeof *own, task);
+    LK_TRY(lk_trainer_agree(t, status != LK_OK ? status : check_plan(t)));
+
+    beginning b = {.state = {.evaluated_step = -1,
+                             .best_step = -1,
+                             .best_loss = INFINITY,
+                             .test_loss = NAN,
+                             .test_accuracy = NAN}};
+    LK_TRY(lk_trainer_agree(t, t->rank == 0 ? find_beginning(t, &b) : LK_OK));
+    LK_TRY(lk_comm_broadcast(t->comm, "finding the checkpoint", &b, sizeof b, 0));
+    t->state = b.state;
+    t->first_step = t->progress.step = b.state.step;
+    t->progress.test_loss = b.state.test_loss;
+    t->progress.test_accuracy = b.state.test_accuracy;
+    t->unsaved = !b.resumes;
+
+    LK_TRY(make_optimizer(t));
+    if (b.resumes && b.same_optimizer)
+        LK_TRY(lk_checkpoint_read_optimizer(
+            t->rank == 0 ? lk_folder_checkpoint(&t->folder, b.state.step).text : "", t->optimizer));
+    LK_TRY(lk_trainer_agree(t, prepare_steps(t)));
+    LK_TRY(lk_trainer_agree(t, t->rank == 0 ? open_logs(t, b.resumes) : LK_OK));
+    if (t->rank == 0)
+        announce(t, b.resumes);
+    t->started = true;
+    return LK_OK;
+}
+
+lk_status lk_trainer_start(lk_trainer *t, const lk_task *task) {
+    if (!t || t->status != LK_OK || t->only_help)
+        return lk_trainer_note(t, LK_OK);
+    if (t->started)
+        return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the trainer has already started");
+    return lk_trainer_note(t, start(t, task));
+}

@@ -1,0 +1,142 @@
+/* The trainer as a guest in a program that feeds it rows. */
+#include "src/core/storage.h"
+#include "tests/support/unit.h"
+
+typedef struct {
+    lk_trainer *trainer;
+    lk_comm *comm;
+    lk_tensor *weight; /* the model is y = weight * x, from a weight of 0 */
+    bool reads_values;
+    int forward_calls;
+} guest;
+
+static lk_tensor *forward(void *context, lk_tensor *x) {
+    guest *g = context;
+    g->forward_calls++;
+    if (g->reads_values && lk_item(lk_sum(x)) < 0)
+        x = lk_neg(x);
+    return lk_mul(x, g->weight);
+}
+
+#define BEGIN(g, ...) begin(g, (char *[]){"guest", "--quiet", "--optimizer=sgd", __VA_ARGS__, NULL})
+static lk_status begin(guest *g, char **argv) {
+    int argc = 0;
+    while (argv[argc])
+        argc++;
+    lk_trainer_options options = LK_TRAINER_OPTIONS;
+    options.comm = g->comm = lk_comm_self();
+    g->trainer = lk_trainer_new(argc, argv, &options);
+    g->weight =
+        lk_model_parameter(lk_trainer_model(g->trainer), "w", lk_zeros(LK_SHAPE(1), LK_F32));
+    lk_task task = LK_TASK;
+    task.forward = forward;
+    task.context = g;
+    task.replay = true;
+    return lk_trainer_start(g->trainer, &task);
+}
+
+static int end(guest *g) {
+    int exit_status = lk_trainer_finish(g->trainer);
+    lk_comm_free(g->comm);
+    return exit_status;
+}
+
+/* Each row asks for a weight of 1 / x, so at a rate of 0.25 and x = 1 a step halves the gap. */
+static lk_status feed(guest *g, int64_t rows, double x) {
+    lk_tensor *inputs = lk_full(LK_SHAPE(rows, 1), LK_F64, x);
+    lk_tensor *targets = lk_ones(LK_SHAPE(rows, 1), LK_F64);
+    lk_status status = lk_trainer_feed(g->trainer, inputs, targets);
+    lk_free(inputs);
+    lk_free(targets);
+    return status;
+}
+
+START_TEST(replays_for_any_number_of_rows) {
+    guest g = {0};
+    ASSERT_OK(BEGIN(&g, "--lr=0.25", "--micro-batch=16"));
+    for (int step = 1; step <= 20; step++) {
+        ASSERT_OK(feed(&g, step, 1));
+        ASSERT_VALUES(g.weight, 1e-6, 1 - pow(0.5, step));
+    }
+    ck_assert_int_eq(lk_trainer_progress(g.trainer)->step, 20);
+    ck_assert_int_eq(end(&g), 0);
+}
+END_TEST
+
+START_TEST(steady_steps_neither_record_nor_allocate) {
+    guest g = {0};
+    ASSERT_OK(BEGIN(&g, "--lr=0.25"));
+    ASSERT_OK(feed(&g, 3, 1));
+    ASSERT_OK(feed(&g, 3, 1));
+    lk_memory_use before = lk_device_memory(lk_cpu());
+    for (int step = 0; step < 1000; step++)
+        ASSERT_OK(feed(&g, 3, 1));
+    ck_assert_int_eq(g.forward_calls, 1);
+    ck_assert_int_eq(lk_device_memory(lk_cpu()).bytes_in_use, before.bytes_in_use);
+    if (lk_storage_caching())
+        ck_assert_int_eq(lk_device_memory(lk_cpu()).allocations, before.allocations);
+    ck_assert_int_eq(end(&g), 0);
+}
+END_TEST
+
+START_TEST(a_model_that_reads_values_stays_eager) {
+    guest g = {.reads_values = true};
+    ASSERT_OK(BEGIN(&g, "--lr=0.25"));
+    ASSERT_OK(feed(&g, 2, 1));
+    ASSERT_OK(feed(&g, 2, -1));
+    ASSERT_VALUES(g.weight, 1e-6, 0.75);
+    ck_assert_int_eq(end(&g), 0);
+}
+END_TEST
+
+START_TEST(bad_rows_leave_it_usable) {
+    guest g = {0};
+    ASSERT_OK(BEGIN(&g, "--lr=0.25"));
+    ASSERT_OK(feed(&g, 2, 1));
+    lk_tensor *two = lk_ones(LK_SHAPE(2, 1), LK_F32);
+    ASSERT_ERROR(lk_trainer_feed(g.trainer, two, lk_ones(LK_SHAPE(3, 1), LK_F32)), "must match");
+    ASSERT_ERROR(lk_trainer_feed(g.trainer, lk_ones(LK_SHAPE(2, 4), LK_F32), two), "a row of x");
+    ASSERT_ERROR(lk_trainer_feed(g.trainer, NULL, two), "NULL");
+    ASSERT_OK(feed(&g, 0, 1));
+    ASSERT_OK(feed(&g, 2, 1));
+    ASSERT_VALUES(g.weight, 1e-6, 0.75);
+    ck_assert_int_eq(end(&g), 0);
+}
+END_TEST
+
+START_TEST(continues_from_its_checkpoint_to_its_length) {
+    guest first = {0}, second = {0};
+    ASSERT_OK(BEGIN(&first, "--lr=0.25", "--out=guest", "--steps=3"));
+    ASSERT_OK(feed(&first, 2, 1));
+    ck_assert_int_eq(end(&first), 0);
+    ASSERT_OK(BEGIN(&second, "--lr=0.25", "--out=guest", "--steps=3"));
+    for (int attempt = 0; attempt < 5; attempt++)
+        ASSERT_OK(feed(&second, 2, 1));
+    ck_assert(lk_trainer_progress(second.trainer)->finished);
+    ASSERT_VALUES(second.weight, 1e-6, 0.875);
+    ck_assert_int_eq(end(&second), 0);
+}
+END_TEST
+
+START_TEST(a_bad_flag_flows_through) {
+    guest g = {0};
+    ASSERT_ERROR(BEGIN(&g, "--lr=fast") == LK_BAD_INPUT, "--lr needs");
+    ASSERT_ERROR(feed(&g, 2, 1) == LK_BAD_INPUT, "--lr needs");
+    ck_assert_int_eq(end(&g), 2);
+}
+END_TEST
+
+START_TEST(schedules_follow_their_formulas) {
+    ck_assert_double_eq(lk_schedule_factor(LK_COSINE, 1, 4, 104), 0.25);
+    ck_assert_double_eq(lk_schedule_factor(LK_COSINE, 5, 4, 104), 1);
+    ck_assert_double_eq_tol(lk_schedule_factor(LK_COSINE, 55, 4, 104), 0.5, 1e-12);
+    ck_assert_double_eq(lk_schedule_factor(LK_LINEAR, 76, 0, 100), 0.25);
+    ck_assert_double_eq(lk_schedule_factor(LK_STEP, 51, 0, 100), 0.1);
+    ck_assert_double_eq(lk_schedule_factor(LK_CONSTANT, 1000, 10, -1), 1);
+}
+END_TEST
+
+TEST_MAIN(replays_for_any_number_of_rows, steady_steps_neither_record_nor_allocate,
+          a_model_that_reads_values_stays_eager, bad_rows_leave_it_usable,
+          continues_from_its_checkpoint_to_its_length, a_bad_flag_flows_through,
+          schedules_follow_their_formulas)
