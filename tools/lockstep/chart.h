@@ -1,0 +1,45 @@
+/* Line charts as SVG: panels that share their runs and their horizontal axis. */
+#ifndef LK_TOOLS_CHART_H
+#define LK_TOOLS_CHART_H
+
+#include "tools/lockstep/command.h"
+
+#include <stdio.h>
+
+enum { CURVE_POINTS = 512, CHART_MAX_RUNS = 32 };
+
+/* The mean and range of some neighbouring values. */
+typedef struct {
+    double x, y, lowest, highest;
+    int64_t count;
+} curve_point;
+
+/* Any number of values in fixed memory: when it is full, neighbours merge. Zeroed, it is empty. */
+typedef struct {
+    int count, halvings;
+    curve_point points[CURVE_POINTS];
+    bool has_failed; /* some value was not finite, first at `failure_x` */
+    double failure_x;
+} curve;
+
+void curve_add(curve *line, double x, double y);
+
+typedef enum { SCALE_AUTO, SCALE_LINEAR, SCALE_LOG } chart_scale;
+
+typedef struct {
+    const char *title;
+    chart_scale scale;
+    curve *curves; /* one for each run */
+} chart_panel;
+
+typedef struct {
+    const char *x_title;
+    int runs, panels;
+    char **run_names; /* any bytes */
+    const chart_panel *panel;
+} chart;
+
+/* Leaves out the panels that have nothing to show. */
+void chart_write(const chart *figure, FILE *out);
+
+#endif
