@@ -6,6 +6,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
 set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
+list(APPEND borrowed ${PROJECT_SOURCE_DIR}/src/data/array_storage.c)
 
 add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)
