@@ -27,12 +27,8 @@ bool import_names_test_data(const char *path) {
 }
 
 lk_split import_split(const import_job *job, size_t input) {
-    if (!import_names_test_data(job->inputs.items[input]))
-        return LK_TRAIN;
-    for (size_t i = 0; i < job->inputs.count; i++)
-        if (!import_names_test_data(job->inputs.items[i]))
-            return LK_TEST;
-    return LK_TRAIN;
+    bool test = job->has_training_input && import_names_test_data(job->inputs.items[input]);
+    return test ? LK_TEST : LK_TRAIN;
 }
 
 int64_t import_total_bytes(const import_job *job) {
@@ -95,6 +91,7 @@ static lk_status file_kind(const import_job *job, const char *path, input_kind *
 
 static lk_status add_file(import_job *job, const char *path, input_kind *kind) {
     path_list_add(&job->inputs, command_format("%s", path));
+    job->has_training_input |= !import_names_test_data(path);
     LK_TRY(command_spare_input(job->output, path));
     if (*kind != UNKNOWN)
         return LK_OK;

@@ -10,8 +10,9 @@
 enum { IMPORT_LIKELY_CLASSES = 1024, IMPORT_MAX_CLASSES = 1 << 20 };
 
 typedef struct {
-    path_list inputs; /* files; for images, one folder */
-    bool from_folder; /* so the order of the files is not the user's */
+    path_list inputs;        /* files; for images, one folder */
+    bool from_folder;        /* so the order of the files is not the user's */
+    bool has_training_input; /* one whose name is not like test.csv */
     const char *output;
     double holdout;
     int64_t seed;

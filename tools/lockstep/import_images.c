@@ -170,6 +170,14 @@ static lk_status find_classes(image_import *import) {
     json_t *sorted = name_set_sorted(&names);
     name_set_add_all(&import->classes, sorted);
     json_decref(sorted);
+    char **in_class_order = command_allocate(folders->count, sizeof *in_class_order);
+    for (size_t i = 0; i < folders->count && status == LK_OK; i++) {
+        const char *name = name_set_name(&import->classes, (int64_t)i);
+        in_class_order[i] = folders->items[name_set_find_exactly(&names, name)];
+    }
+    if (status == LK_OK && folders->count > 0)
+        memcpy(folders->items, in_class_order, folders->count * sizeof *in_class_order);
+    free(in_class_order);
     name_set_free(&names);
     if (folders->count == 0) /* images without labels */
         path_list_add(folders, command_format("%s", root));

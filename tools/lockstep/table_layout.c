@@ -11,7 +11,7 @@ enum { SAMPLE_ROWS = 200, SAMPLE_BYTES = 1 << 20, LEAST_SAMPLE_ROWS = 8 };
 typedef struct {
     int64_t line;
     size_t cells, filled, numbers, words;
-    bool is_comment;
+    bool is_comment, begins_empty;
 } row_summary;
 
 typedef struct {
@@ -20,7 +20,8 @@ typedef struct {
 } sample;
 
 static row_summary summarize(const record *row) {
-    row_summary summary = {row->line, row->cells, row->filled, .is_comment = row->text[0] == '#'};
+    row_summary summary = {row->line, row->cells, row->filled, .is_comment = row->text[0] == '#',
+                           .begins_empty = !row->text[0]};
     for (size_t i = 0; i < row->cells; i++) {
         const char *text = record_cell(row, i);
         if (cell_is_number(text))
@@ -94,6 +95,7 @@ lk_status table_find_delimiter(const char *path, const table_format *format, cha
         size_t width = usual_width(&first, &rows);
         if (width == 1 && rows == first.count && (!unused || *candidate == ','))
             unused = *candidate;
+        /* One name above numbers: the comma is their decimal mark. */
         bool one_name = first.count > 0 && first.rows[0].cells == 1 && width == 2 &&
                         first.rows[first.count > 1].words == 0 && *candidate == ',';
         if (width > 1 && rows > best && !one_name) {
@@ -127,8 +129,7 @@ static const row_summary *typical_row(const sample *first) {
 static const row_summary *likely_header(const sample *first) {
     const row_summary *typical = typical_row(first), *best = NULL;
     for (const row_summary *row = first->rows; row < first->rows + first->count; row++) {
-        if (typical->numbers == 0 && 3 * row->filled >= 2 * typical->filled &&
-            (row->filled + 1 >= typical->filled && row->cells >= typical->cells))
+        if (typical->numbers == 0 && row->filled + row->begins_empty >= typical->filled)
             return row;
         if (row->numbers > 0 && row->filled >= typical->filled && row->words <= typical->words)
             break;

@@ -255,6 +255,8 @@ static lk_status survey_table(table_survey *survey, size_t input, command_progre
     survey->rows[split] += rows;
     if (status == LK_OK)
         print_format(table_describe(table), rows, split);
+    if (status == LK_OK && table_describe(table)->columns > survey->count)
+        puts("  its columns that the first table lacks are left out");
     table_close(table);
     return status;
 }
@@ -277,9 +279,13 @@ lk_status table_survey_take(table_survey *survey, const import_job *job) {
     *survey = (table_survey){.job = job};
     command_progress progress = command_progress_begin("reading", import_total_bytes(job));
     int64_t bytes = 0;
-    for (size_t i = 0; i < job->inputs.count; i++) {
-        LK_TRY(survey_table(survey, i, &progress, bytes));
-        bytes += input_size(job->inputs.items[i]);
+    for (lk_split split = LK_TRAIN; split <= LK_TEST; split++) {
+        for (size_t i = 0; i < job->inputs.count; i++) {
+            if (import_split(job, i) != split)
+                continue;
+            LK_TRY(survey_table(survey, i, &progress, bytes));
+            bytes += input_size(job->inputs.items[i]);
+        }
     }
     if (survey->rows[LK_TRAIN] == 0)
         return lk_fail(LK_BAD_INPUT, "every row of %s has a missing value; --drop the column",

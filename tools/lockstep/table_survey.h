@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     const import_job *job;
     size_t count, targets;
-    column_survey *columns; /* as in the first table */
+    column_survey *columns; /* as in the first training table */
     column_survey **target; /* in the order of --label */
     int64_t rows[2], incomplete_rows;
     size_t category_bytes;
