@@ -143,6 +143,21 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     return lk_flag_refresh(micro_batch);
 }
 
+lk_status lk_settings_refresh(lk_settings *settings) {
+    for (size_t i = 0; i < settings->table.count; i++) {
+        lk_flag_spec *spec = &settings->table.spec[i];
+        if (spec->type != LK_FLAG_INTEGER || !spec->text)
+            continue;
+        long long now = *(int64_t *)spec->value, before = strtoll(spec->text, NULL, 10);
+        if (now != before && spec->given)
+            return lk_fail(LK_BAD_INPUT, "--%s is %lld, but this run needs %lld; leave it out",
+                           spec->name, before, now);
+        if (now != before)
+            LK_TRY(lk_flag_refresh(spec));
+    }
+    return LK_OK;
+}
+
 const char *lk_setting(const lk_settings *settings, const char *name) {
     const lk_flag_spec *spec = lk_flags_find(&settings->table, name);
     return spec ? spec->text : NULL;

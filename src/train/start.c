@@ -175,6 +175,8 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     *own = LK_TASK;
     LK_TRY(lk_trainer_check_program(t));
     lk_status status = lk_read_options("lk_trainer_start", own, sizeof *own, task);
+    if (status == LK_OK)
+        status = lk_settings_refresh(&t->settings);
     LK_TRY(lk_trainer_agree(t, status != LK_OK ? status : check_plan(t)));
 
     beginning b = {.state = {.evaluated_step = -1,
