@@ -30,7 +30,10 @@ static int64_t elements_per_row(int64_t count) {
 lk_tensor *lk_random_begin_draw(const lk_tensor *x, lk_random_key *key, int64_t *row_size) {
     if (!x)
         return lk_null_argument(), NULL;
-    *row_size = elements_per_row(lk_count(x));
+    /* A graph may be recorded before the first position is given; its first axis is then the rows.
+     */
+    int64_t count = lk_count(x), first_axis = x->shape.ndim ? lk_max64(x->shape.size[0], 1) : 0;
+    *row_size = batch_rows == 0 && first_axis > 0 ? count / first_axis : elements_per_row(count);
     *key = lk_recording() ? (lk_random_key){0} : lk_random_take(1);
     return lk_recording() ? lk_program_random_key(x->device, &key->draw) : LK_NONE;
 }
