@@ -69,21 +69,16 @@ lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail) {
     return meet_and_compare(comm, what, detail, &(int64_t){0});
 }
 
-lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t bytes,
-                             lk_dtype dtype) {
-    for (size_t done = 0; comm->size > 1 && done < bytes; done += LK_PIECE_BYTES) {
+lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
+    LK_TRY(lk_comm_meet(comm, what, (uint64_t)count));
+    int64_t piece = LK_PIECE_BYTES / sizeof *values;
+    for (int64_t done = 0; comm->size > 1 && done < count; done += piece) {
         MPI_Request request;
-        int count = (int)(lk_piece(bytes - done) / lk_element_size(dtype));
-        int code = MPI_Iallreduce(MPI_IN_PLACE, (char *)data + done, count, lk_mpi_float(dtype),
-                                  MPI_SUM, comm->lane[LK_LANE_DIRECT], &request);
+        int code = MPI_Iallreduce(MPI_IN_PLACE, values + done, (int)lk_min64(piece, count - done),
+                                  MPI_DOUBLE, MPI_SUM, comm->lane[LK_LANE_DIRECT], &request);
         LK_TRY(lk_wait_request(comm, what, code, &request));
     }
     return LK_OK;
-}
-
-lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
-    LK_TRY(lk_comm_meet(comm, what, (uint64_t)count));
-    return lk_comm_sum_floats(comm, what, values, (size_t)count * sizeof *values, LK_F64);
 }
 
 lk_status lk_comm_broadcast(lk_comm *comm, const char *what, void *data, size_t bytes, int root) {

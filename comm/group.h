@@ -15,6 +15,7 @@ enum { LK_PIECE_BYTES = 16 << 20 };
 /* Collectives that the host waits for at once, and those that a transport queues. Each lane has its
  * own order and MPI communicator, so batch norm overtakes the gradients that are under way. */
 typedef enum { LK_LANE_DIRECT, LK_LANE_QUEUED, LK_LANE_COUNT } lk_lane;
+enum { LK_TAG_EXCHANGE, LK_TAG_RING };
 
 typedef struct {
     char host[LK_HOST_NAME];
@@ -52,9 +53,6 @@ lk_status lk_mpi_check(lk_comm *comm, const char *what, int code);
 
 /* Starts a collective in the direct lane: returns once all ranks have reached the same one. */
 lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail);
-/* On host memory, once the ranks have met. */
-lk_status lk_comm_sum_floats(lk_comm *comm, const char *what, void *data, size_t bytes,
-                             lk_dtype dtype);
 
 /* Threads for rank `mine` of the `count` on a node, given the cores that each may use. */
 int lk_core_share(const cpu_set_t *cores, int count, int mine);
@@ -68,10 +66,6 @@ void lk_transports_free(lk_comm *comm);
 
 static inline size_t lk_piece(size_t bytes_left) {
     return bytes_left < LK_PIECE_BYTES ? bytes_left : LK_PIECE_BYTES;
-}
-
-static inline MPI_Datatype lk_mpi_float(lk_dtype dtype) {
-    return dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT;
 }
 
 #endif

@@ -1,6 +1,8 @@
-/* The data goes by in chunks that stay in cache, each cut into one slice per rank. For every chunk
- * a rank posts the others' slices, reduces its own, and collects the others' results. */
-#include "comm/node_sum.h"
+/* The sum through shared memory, for ranks that are all on one node. The data goes by in chunks
+ * that stay in cache, each cut into one slice per rank. For every chunk a rank posts the others'
+ * slices, reduces its own, and collects the others' results. Terms are added in rank order, so the
+ * bits do not depend on how the data is cut into buckets. */
+#include "comm/host_sum.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -17,16 +19,14 @@ typedef struct {
     alignas(4096) char chunk[WINDOW][CHUNK_BYTES];
 } board;
 
-struct lk_node_sum {
+typedef struct {
+    lk_host_sum base;
     lk_comm *comm;
     board *boards;
     size_t slice_bytes, chunk_bytes;                 /* at most */
     uint64_t posted, reduced, collected, first, end; /* chunk numbers */
-    const char *what;
-    char *data;
-    size_t bytes;
-    lk_dtype dtype;
-};
+    lk_terms terms;
+} node_sum;
 
 typedef struct {
     size_t offset; /* on a board. It depends on the rank alone, so no post covers a result */
@@ -34,90 +34,31 @@ typedef struct {
     char *data;
 } slice;
 
-lk_status lk_node_sum_new(lk_comm *comm, lk_node_sum **sum) {
-    *sum = NULL;
-    const char *setting = getenv("LOCKSTEP_SHARED_MEMORY");
-    double against = comm->local_size < comm->size || comm->size > CHUNK_BYTES / CACHE_LINE ||
-                     (setting && strcmp(setting, "0") == 0);
-    LK_TRY(lk_comm_sum(comm, "choosing the transport", &against, 1));
-    if (against > 0)
-        return LK_OK;
-    lk_node_sum *made = lk_allocate(1, sizeof *made);
-    void *boards;
-    if (lk_comm_agree(comm, made ? LK_OK : LK_OUT_OF_MEMORY) != LK_OK ||
-        lk_comm_share_memory(comm, (size_t)comm->size * sizeof(board), &boards) != LK_OK) {
-        free(made);
-        lk_error_clear();
-        return lk_comm_usable(comm);
-    }
-    *made = (lk_node_sum){.comm = comm, .boards = boards};
-    made->slice_bytes = (size_t)(CHUNK_BYTES / CACHE_LINE / comm->size) * CACHE_LINE;
-    made->chunk_bytes = made->slice_bytes * (size_t)comm->size;
-    *sum = made;
-    return LK_OK;
-}
-
-void lk_node_sum_free(lk_node_sum *sum) {
-    if (sum)
-        lk_comm_unshare_memory(sum->comm, sum->boards);
-    free(sum);
-}
-
-void lk_node_sum_begin(lk_node_sum *sum, const char *what, void *data, size_t bytes,
-                       lk_dtype dtype) {
-    sum->what = what;
-    sum->data = data;
-    sum->bytes = bytes;
-    sum->dtype = dtype;
-    sum->first = sum->end;
-    sum->end += (bytes + sum->chunk_bytes - 1) / sum->chunk_bytes;
-}
-
-static slice slice_of(const lk_node_sum *sum, uint64_t chunk, int rank) {
+static slice slice_of(const node_sum *sum, uint64_t chunk, int rank) {
     size_t start = (chunk - sum->first) * sum->chunk_bytes;
-    int64_t length = lk_min64((int64_t)(sum->bytes - start), (int64_t)sum->chunk_bytes);
+    int64_t length = lk_min64((int64_t)(sum->terms.bytes - start), (int64_t)sum->chunk_bytes);
     int64_t each = lk_round_up(lk_divide_up(length, sum->comm->size), CACHE_LINE);
     int64_t offset = lk_min64(rank * each, length);
     return (slice){(size_t)rank * sum->slice_bytes, (size_t)lk_min64(each, length - offset),
-                   sum->data + start + offset};
+                   sum->terms.data + start + offset};
 }
 
-static char *place_of(const lk_node_sum *sum, int rank, uint64_t chunk, slice part) {
+static char *place_of(const node_sum *sum, int rank, uint64_t chunk, slice part) {
     return sum->boards[rank].chunk[chunk % WINDOW] + part.offset;
 }
 
 /* With two ranks the result replaces the other's own terms, so that each cache line crosses over
  * and back instead of two doing so. With more, the holder could post over it too early. */
-static char *result_of(const lk_node_sum *sum, int rank, uint64_t chunk, slice part) {
+static char *result_of(const node_sum *sum, int rank, uint64_t chunk, slice part) {
     return place_of(sum, sum->comm->size == 2 ? 1 - rank : rank, chunk, part);
 }
 
 /* The size and type in one word, which all ranks must agree on. */
-static uint64_t describe(const lk_node_sum *sum) {
-    return sum->bytes + (sum->dtype == LK_F64);
+static uint64_t describe(const node_sum *sum) {
+    return sum->terms.bytes + (sum->terms.dtype == LK_F64);
 }
 
-#ifdef __x86_64__
-#define WIDE_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define WIDE_VECTORS
-#endif
-
-/* `out` may be `a` or `b`. */
-WIDE_VECTORS static void add(void *out, const void *a, const void *b, size_t bytes,
-                             lk_dtype dtype) {
-    if (dtype == LK_F64) {
-#pragma GCC ivdep
-        for (size_t i = 0; i < bytes / sizeof(double); i++)
-            ((double *)out)[i] = ((const double *)a)[i] + ((const double *)b)[i];
-    } else {
-#pragma GCC ivdep
-        for (size_t i = 0; i < bytes / sizeof(float); i++)
-            ((float *)out)[i] = ((const float *)a)[i] + ((const float *)b)[i];
-    }
-}
-
-static void post(lk_node_sum *sum) {
+static void post(node_sum *sum) {
     int me = sum->comm->rank;
     uint64_t chunk = sum->posted++;
     for (int rank = 0; rank < sum->comm->size; rank++) {
@@ -129,7 +70,7 @@ static void post(lk_node_sum *sum) {
     atomic_store_explicit(&sum->boards[me].posted, sum->posted, memory_order_release);
 }
 
-static lk_status check_alike(const lk_node_sum *sum, uint64_t chunk) {
+static lk_status check_alike(const node_sum *sum, uint64_t chunk) {
     const lk_comm *comm = sum->comm;
     uint64_t first = sum->boards[0].whole[chunk % WINDOW];
     for (int rank = 1; rank < comm->size; rank++) {
@@ -138,13 +79,14 @@ static lk_status check_alike(const lk_node_sum *sum, uint64_t chunk) {
             return lk_fail(LK_FAILED,
                            "the ranks have diverged in '%s': rank 0 on %s sums %llu bytes of "
                            "float%d, but rank %d on %s sums %llu of float%d",
-                           sum->what, lk_comm_host(comm, 0), first & ~1ULL, first & 1 ? 64 : 32,
-                           rank, lk_comm_host(comm, rank), other & ~1ULL, other & 1 ? 64 : 32);
+                           sum->terms.what, lk_comm_host(comm, 0), first & ~1ULL,
+                           first & 1 ? 64 : 32, rank, lk_comm_host(comm, rank), other & ~1ULL,
+                           other & 1 ? 64 : 32);
     }
     return LK_OK;
 }
 
-static lk_status reduce(lk_node_sum *sum) {
+static lk_status reduce(node_sum *sum) {
     int me = sum->comm->rank;
     uint64_t chunk = sum->reduced++;
     LK_TRY(check_alike(sum, chunk));
@@ -152,14 +94,14 @@ static lk_status reduce(lk_node_sum *sum) {
     char *result = result_of(sum, me, chunk, part);
     const char *so_far = me == 0 ? part.data : place_of(sum, 0, chunk, part);
     for (int rank = 1; rank < sum->comm->size; rank++, so_far = result)
-        add(result, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part), part.bytes,
-            sum->dtype);
+        lk_add_floats(result, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part),
+                      part.bytes, sum->terms.dtype);
     memcpy(part.data, result, part.bytes);
     atomic_store_explicit(&sum->boards[me].reduced, sum->reduced, memory_order_release);
     return LK_OK;
 }
 
-static void collect(lk_node_sum *sum) {
+static void collect(node_sum *sum) {
     uint64_t chunk = sum->collected++;
     for (int rank = 0; rank < sum->comm->size; rank++) {
         slice part = slice_of(sum, chunk, rank);
@@ -168,22 +110,30 @@ static void collect(lk_node_sum *sum) {
     }
 }
 
-static bool all_posted(const lk_node_sum *sum, uint64_t chunk) {
+static bool all_posted(const node_sum *sum, uint64_t chunk) {
     for (int rank = 0; rank < sum->comm->size; rank++)
         if (atomic_load_explicit(&sum->boards[rank].posted, memory_order_acquire) <= chunk)
             return false;
     return true;
 }
 
-static bool all_reduced(const lk_node_sum *sum, uint64_t chunk) {
+static bool all_reduced(const node_sum *sum, uint64_t chunk) {
     for (int rank = 0; rank < sum->comm->size; rank++)
         if (atomic_load_explicit(&sum->boards[rank].reduced, memory_order_acquire) <= chunk)
             return false;
     return true;
 }
 
+static void begin(lk_host_sum *base, lk_terms terms) {
+    node_sum *sum = (node_sum *)base;
+    sum->terms = terms;
+    sum->first = sum->end;
+    sum->end += (terms.bytes + sum->chunk_bytes - 1) / sum->chunk_bytes;
+}
+
 /* What others wait for comes first. */
-lk_status lk_node_sum_advance(lk_node_sum *sum, uint64_t *steps, bool *done) {
+static lk_status advance(lk_host_sum *base, uint64_t *steps, bool *done) {
+    node_sum *sum = (node_sum *)base;
     for (;; ++*steps) {
         if (sum->reduced < sum->posted && all_posted(sum, sum->reduced))
             LK_TRY(reduce(sum));
@@ -196,4 +146,29 @@ lk_status lk_node_sum_advance(lk_node_sum *sum, uint64_t *steps, bool *done) {
     }
     *done = sum->collected == sum->end;
     return LK_OK;
+}
+
+static void free_sum(lk_host_sum *base) {
+    node_sum *sum = (node_sum *)base;
+    lk_comm_unshare_memory(sum->comm, sum->boards);
+    free(sum);
+}
+
+lk_host_sum *lk_node_sum_new(lk_comm *comm) {
+    size_t size = (size_t)comm->size, slice_bytes = CHUNK_BYTES / CACHE_LINE / size * CACHE_LINE;
+    if (slice_bytes == 0)
+        return LK_FAIL_NULL(LK_UNSUPPORTED, "%zu ranks are too many for shared memory", size);
+    node_sum *sum = lk_allocate(1, sizeof *sum);
+    void *boards;
+    if (lk_comm_agree(comm, sum ? LK_OK : LK_OUT_OF_MEMORY) != LK_OK ||
+        lk_comm_share_memory(comm, size * sizeof(board), &boards) != LK_OK) {
+        free(sum);
+        return NULL;
+    }
+    *sum = (node_sum){.base = {"MPI and shared memory", begin, advance, free_sum},
+                      .comm = comm,
+                      .boards = boards,
+                      .slice_bytes = slice_bytes,
+                      .chunk_bytes = slice_bytes * size};
+    return &sum->base;
 }

@@ -1,7 +1,6 @@
 /* The MPI transport. Operations wait in a queue and run in order, each time it is polled. A GPU's
- * data goes through pinned host memory, copied on the comm stream while backward goes on. On
- * one node, sums go through shared memory instead. */
-#include "comm/node_sum.h"
+ * data goes through pinned host memory, copied on the comm stream while backward goes on. */
+#include "comm/host_sum.h"
 #include "comm/transport_kind.h"
 
 #include <stdlib.h>
@@ -35,7 +34,7 @@ typedef struct {
     size_t queued, finished, made, capacity;
     operation direct; /* for the calls that overtake the queue */
     void *event;
-    lk_node_sum *node_sum[LK_LANE_COUNT]; /* or NULL */
+    lk_host_sum *sums[LK_LANE_COUNT];
 
     /* The operation at the head of the queue moves each part one piece at a time. */
     bool running;
@@ -116,14 +115,11 @@ static int start_piece(const mpi_transport *self, const operation *op, const par
     MPI_Comm lane = self->base.comm->lane[LK_LANE_QUEUED];
     char *data = stretch->host + self->position;
     int bytes = (int)lk_piece(stretch->span.bytes - self->position);
-    if (op->type == SUM)
-        return MPI_Iallreduce(MPI_IN_PLACE, data, bytes / (int)lk_element_size(op->dtype),
-                              lk_mpi_float(op->dtype), MPI_SUM, lane, request);
     if (op->type == GATHER)
         return MPI_Ibcast(data, bytes, MPI_BYTE, stretch->peer, lane, request);
     if (stretch->outgoing)
-        return MPI_Isend(data, bytes, MPI_BYTE, stretch->peer, 0, lane, request);
-    return MPI_Irecv(data, bytes, MPI_BYTE, stretch->peer, 0, lane, request);
+        return MPI_Isend(data, bytes, MPI_BYTE, stretch->peer, LK_TAG_EXCHANGE, lane, request);
+    return MPI_Irecv(data, bytes, MPI_BYTE, stretch->peer, LK_TAG_EXCHANGE, lane, request);
 }
 
 /* Starts the next piece of every part that has one. */
@@ -159,8 +155,8 @@ static lk_status move_pieces(mpi_transport *self, const operation *op, bool *don
     }
 }
 
-static bool sums_on_node(const mpi_transport *self, const operation *op) {
-    return op->type == SUM && self->node_sum[LK_LANE_QUEUED];
+static lk_terms terms_of(const operation *op) {
+    return (lk_terms){op->what, op->parts->host, op->parts->span.bytes, op->dtype};
 }
 
 /* Sets `running` once the operation's data is in host memory. */
@@ -169,9 +165,9 @@ static lk_status try_to_start(mpi_transport *self, const operation *op) {
     self->running = true;
     if (staged(self))
         LK_TRY(check(self, base->backend->event_query(base->state, op->on_host, &self->running)));
-    if (self->running && sums_on_node(self, op))
-        lk_node_sum_begin(self->node_sum[LK_LANE_QUEUED], op->what, op->parts->host,
-                          op->parts->span.bytes, op->dtype);
+    lk_host_sum *sum = self->sums[LK_LANE_QUEUED];
+    if (self->running && op->type == SUM)
+        sum->begin(sum, terms_of(op));
     return LK_OK;
 }
 
@@ -184,9 +180,9 @@ static lk_status poll(lk_transport *transport) {
         if (!self->running)
             return LK_OK;
         bool done;
-        LK_TRY(sums_on_node(self, op)
-                   ? lk_node_sum_advance(self->node_sum[LK_LANE_QUEUED], &self->rounds, &done)
-                   : move_pieces(self, op, &done));
+        lk_host_sum *sum = self->sums[LK_LANE_QUEUED];
+        LK_TRY(op->type == SUM ? sum->advance(sum, &self->rounds, &done)
+                               : move_pieces(self, op, &done));
         if (!done)
             return LK_OK;
         self->running = false;
@@ -288,19 +284,17 @@ static lk_status fetch_now(mpi_transport *self, const char *what, part stretch) 
     return lk_transport_wait_for(&self->base, &wait, self->direct.on_host);
 }
 
-static lk_status sum_on_host(mpi_transport *self, const char *what, void *data, size_t bytes,
-                             lk_dtype dtype) {
+static lk_status sum_on_host(mpi_transport *self, lk_terms terms) {
     lk_comm *comm = self->base.comm;
-    lk_node_sum *node_sum = self->node_sum[LK_LANE_DIRECT];
-    LK_TRY(lk_comm_meet(comm, what, bytes + (dtype == LK_F64)));
-    if (!node_sum)
-        return lk_comm_sum_floats(comm, what, data, bytes, dtype);
-    lk_node_sum_begin(node_sum, what, data, bytes, dtype);
+    lk_host_sum *sum = self->sums[LK_LANE_DIRECT];
+    const char *what = terms.what;
+    LK_TRY(lk_comm_meet(comm, what, terms.bytes + (terms.dtype == LK_F64)));
+    sum->begin(sum, terms);
     lk_wait wait = lk_wait_begin(comm, LK_LANE_DIRECT, what);
     for (;;) {
         uint64_t steps = 0;
         bool done;
-        LK_TRY(lk_node_sum_advance(node_sum, &steps, &done));
+        LK_TRY(sum->advance(sum, &steps, &done));
         if (done)
             return LK_OK;
         if (steps > 0)
@@ -312,7 +306,8 @@ static lk_status sum_on_host(mpi_transport *self, const char *what, void *data, 
 static lk_status sum_now(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
     mpi_transport *self = (mpi_transport *)transport;
     LK_TRY(fetch_now(self, what, (part){.span = span, .outgoing = true, .incoming = true}));
-    LK_TRY(sum_on_host(self, what, self->direct.parts->host, span.bytes, dtype));
+    self->direct.dtype = dtype;
+    LK_TRY(sum_on_host(self, terms_of(&self->direct)));
     return return_to_device(self, &self->direct, LK_STREAM_COMPUTE);
 }
 
@@ -343,7 +338,8 @@ static void free_transport(lk_transport *transport) {
         free_operation(transport, &self->queue[i]);
     free_operation(transport, &self->direct);
     for (int lane = 0; lane < LK_LANE_COUNT; lane++)
-        lk_node_sum_free(self->node_sum[lane]);
+        if (self->sums[lane])
+            self->sums[lane]->free(self->sums[lane]);
     free(self->queue);
     free(self->requests);
     free(self);
@@ -365,8 +361,9 @@ static lk_status open_transport(mpi_transport *self) {
     lk_fault fault = staged(self) ? base->backend->event_new(base->state, &self->event) : NULL;
     LK_TRY(lk_comm_agree(base->comm, check(self, fault)));
     for (int lane = 0; lane < LK_LANE_COUNT; lane++)
-        LK_TRY(lk_node_sum_new(base->comm, &self->node_sum[lane]));
-    base->name = self->node_sum[LK_LANE_QUEUED] ? "MPI and shared memory" : "MPI";
+        if (!(self->sums[lane] = lk_host_sum_new(base->comm, lane)))
+            return lk_error_status();
+    base->name = self->sums[LK_LANE_QUEUED]->name;
     return LK_OK;
 }
 
