@@ -74,15 +74,12 @@ static lk_status run(const lk_walk *walk, lk_tensor *output, lk_tensor *upstream
 
 lk_status lk_backward_observed(lk_tensor *output, lk_tensor *upstream, unsigned flags,
                                const lk_backward_observer *observer) {
-    /* Kept between passes, so that a steady step allocates nothing. */
-    static _Thread_local lk_walk spare;
     if (!output || !upstream)
         return lk_null_argument();
     if (!output->requires_grad)
         return lk_fail(LK_BAD_INPUT, "backward: the output depends on nothing that requires a "
                                      "gradient, or was computed in evaluation mode");
-    lk_walk walk = spare;
-    spare = (lk_walk){0};
+    lk_walk walk = {0};
     unsigned outer_flags = current_flags;
     current_flags = flags;
     lk_status status = lk_walk_graph(&walk, output, true);
@@ -91,8 +88,7 @@ lk_status lk_backward_observed(lk_tensor *output, lk_tensor *upstream, unsigned 
     for (size_t i = 0; status != LK_OK && i < walk.count; i++)
         lk_hold(&walk.tensor[i]->flow, NULL);
     current_flags = outer_flags;
-    lk_walk_free(&spare);
-    spare = walk;
+    lk_walk_free(&walk);
     return status;
 }
 

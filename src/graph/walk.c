@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* The list of this thread's last walk, so that a steady step allocates nothing. */
+static _Thread_local lk_walk spare;
+
 static lk_status visit(lk_walk *walk, lk_tensor *tensor, uint64_t stamp) {
     if (tensor->visit == stamp)
         return LK_OK;
@@ -26,6 +29,10 @@ static int by_age(const void *a, const void *b) {
 lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_grad) {
     static uint64_t walks;
     uint64_t stamp = __atomic_add_fetch(&walks, 1, __ATOMIC_RELAXED);
+    if (!walk->tensor) {
+        *walk = spare;
+        spare = (lk_walk){0};
+    }
     walk->count = walk->leaves = 0;
     if (!output || output == LK_NONE)
         return lk_null_argument();
@@ -45,6 +52,9 @@ lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_gr
 }
 
 void lk_walk_free(lk_walk *walk) {
-    free(walk->tensor);
+    if (walk->tensor) {
+        free(spare.tensor);
+        spare = *walk;
+    }
     *walk = (lk_walk){0};
 }

@@ -6,6 +6,9 @@ static lk_tensor *gathered(lk_node *node, int axis, lk_tensor *index, lk_shape s
     lk_tensor *x = node->input[0];
     if (!lk_save(node, 0, index))
         return NULL;
+    if (x->shape.size[axis] == 0 && lk_count(index) > 0)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "lk_%s: axis %d of shape %s has no element to choose",
+                            node->op->name, axis, lk_shape_text(x->shape).text);
     lk_tensor *y = lk_new(x->device, index->shape, x->dtype);
     lk_status status = LK_LAUNCH(gather, LK_NO_PARAMS, 1, y,
                                  lk_packed_as(x, lk_around_axis(x->shape, axis)), index);

@@ -47,6 +47,10 @@ static lk_tensor *sum_forward(lk_node *node) {
     reduction_shapes shapes;
     if (shapes_of(node, &shapes) != LK_OK)
         return NULL;
+    if (r->mean && (x->dtype == LK_I64 || x->dtype == LK_U64)) /* their sum might wrap */
+        x = lk_cast(x, LK_F32);
+    if (!x)
+        return NULL;
     bool widens = r->mean || !lk_dtype_is_float(x->dtype);
     lk_tensor *sum = reduced(x, &shapes, r->kind, widens ? lk_compute_dtype(x->dtype) : x->dtype);
     if (!r->mean)
