@@ -5,16 +5,7 @@
 #define LK_CALLS_VISION_H
 
 #include "kernels/backend.h"
-
-enum { LK_SPATIAL_AXES = 3 };
-
-/* A window sliding over depth, height and width; images with fewer axes have leading sizes of 1.
- * Along each axis, tap t of output o reads input o * stride - padding + t * dilation. Taps are
- * numbered like places. Counts of places and taps, and padded sizes, are positive and fit int32. */
-typedef struct {
-    int32_t in[LK_SPATIAL_AXES], out[LK_SPATIAL_AXES], size[LK_SPATIAL_AXES];
-    int32_t stride[LK_SPATIAL_AXES], padding[LK_SPATIAL_AXES], dilation[LK_SPATIAL_AXES];
-} lk_window;
+#include "kernels/math/vision.h"
 
 static inline int64_t lk_volume(const int32_t sizes[LK_SPATIAL_AXES]) {
     return (int64_t)sizes[0] * sizes[1] * sizes[2];
@@ -54,6 +45,27 @@ static inline lk_convolution_task lk_convolution_task_of(const lk_call *call, lk
                                  .outputs = y->shape[2]};
 }
 
+/* What a library's plan for a task depends on. It has no padding, so memcmp compares two. */
+typedef struct {
+    int64_t rows, inputs, outputs;
+    lk_window window;
+    int32_t pass, dtype, groups, biased;
+    int64_t setting; /* anything else that the library cares about */
+} lk_convolution_key;
+
+static inline lk_convolution_key lk_convolution_key_of(const lk_convolution_task *task,
+                                                       int64_t setting) {
+    return (lk_convolution_key){.rows = task->rows,
+                                .inputs = task->inputs,
+                                .outputs = task->outputs,
+                                .window = task->params->window,
+                                .pass = task->pass,
+                                .dtype = task->x->dtype,
+                                .groups = task->params->groups,
+                                .biased = task->bias != NULL,
+                                .setting = setting};
+}
+
 /* max_pool(y, source?; x): `source` is int32 with y's shape, and gets the input place of each
  * window's first maximum. A NaN is the greatest element. No window lies wholly in the padding.
  * max_pool_grad(dx; dy, source) overwrites dx.
@@ -81,8 +93,6 @@ typedef struct {
  * and of g * normal, which are zeros if there are no values. g and y are given together.
  * batch_norm_grad(dx; x, mean, variance, weight, bias, dy, sums, count):
  * dx = (g - (sums[0] + normal * sums[1]) / count) * weight / sqrt(variance + epsilon). */
-enum { LK_MOMENT_COUNT, LK_MOMENT_MEAN, LK_MOMENT_SQUARED_DEVIATIONS, LK_MOMENTS };
-enum { LK_BATCH_COUNT, LK_BATCH_MEAN, LK_BATCH_VARIANCE, LK_BATCH_UNBIASED, LK_BATCH_STATISTICS };
 typedef struct {
     double epsilon;
     bool relu;

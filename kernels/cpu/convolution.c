@@ -3,22 +3,6 @@
 
 #include <string.h>
 
-/* The input place that tap `tap` of output place `place` reads; -1 in the padding. */
-static int64_t tap_source(const lk_window *window, int64_t place, int64_t tap) {
-    int64_t source = 0, step = 1;
-    for (int axis = LK_SPATIAL_AXES - 1; axis >= 0; axis--) {
-        int64_t at = place % window->out[axis] * window->stride[axis] - window->padding[axis] +
-                     tap % window->size[axis] * window->dilation[axis];
-        if (at < 0 || at >= window->in[axis])
-            return -1;
-        source += at * step;
-        step *= window->in[axis];
-        place /= window->out[axis];
-        tap /= window->size[axis];
-    }
-    return source;
-}
-
 #define LK_TEMPLATE "kernels/cpu/convolution.inc"
 #include "kernels/cpu/each_type.h"
 

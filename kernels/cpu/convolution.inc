@@ -30,7 +30,7 @@ static void TYPED(convolve_row)(const lk_convolution_task *task, int64_t row, in
         for (int64_t o = first; task->pass == LK_CONVOLVE_FORWARD && o < end; o++)
             y[o] = bias ? bias[o] : 0;
         for (int64_t tap = 0; tap < task->weight->shape[2]; tap++) {
-            int64_t source = tap_source(&task->params->window, place, tap);
+            int64_t source = lk_tap_source(task->params->window, (int)place, (int)tap);
             if (source >= 0)
                 TYPED(apply_tap)(task, x + source * task->inputs, weight + tap, y, first, end);
         }

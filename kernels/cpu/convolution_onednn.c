@@ -18,13 +18,7 @@
 enum { X, WEIGHT, Y, BIAS, PACKED, SCRATCH, OPERANDS };
 
 typedef struct {
-    int64_t rows, inputs, outputs;
-    lk_window window;
-    int32_t pass, dtype, groups, biased, threads, unused; /* leaves no padding for memcmp */
-} plan_key;
-
-typedef struct {
-    plan_key key;
+    lk_convolution_key key;
     dnnl_primitive_t convolution, reorder; /* NULL if oneDNN cannot do it */
     dnnl_memory_t memory[OPERANDS];
     size_t packed_bytes, scratch_bytes;
@@ -216,15 +210,7 @@ static plan_cache *own_cache(void) {
 
 /* NULL if memory ran out. */
 static plan *find_plan(plan_cache *cache, const lk_convolution_task *task) {
-    plan_key key = {.rows = task->rows,
-                    .inputs = task->inputs,
-                    .outputs = task->outputs,
-                    .window = task->params->window,
-                    .pass = task->pass,
-                    .dtype = task->x->dtype,
-                    .groups = task->params->groups,
-                    .biased = task->bias != NULL,
-                    .threads = lk_cpu_threads()};
+    lk_convolution_key key = lk_convolution_key_of(task, lk_cpu_threads());
     for (uint64_t i = 0; i < cache->made && i < MOST_PLANS; i++)
         if (memcmp(&cache->plan[i].key, &key, sizeof key) == 0)
             return &cache->plan[i];

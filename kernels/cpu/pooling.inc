@@ -5,7 +5,7 @@ static void TYPED(gather_maxima)(void *context, int64_t begin, int64_t end) {
     const lk_view *arg = job->call->arg;
     int64_t channels = arg[0].shape[2];
     for (int64_t at = begin; at < end; at++) {
-        box b = box_for(job, at);
+        lk_box b = box_for(job, at);
         real *y = (real *)lk_address(&arg[0]) + at * channels;
         int32_t *source = arg[1].buffer ? (int32_t *)lk_address(&arg[1]) + at * channels : NULL;
         bool first = true;
@@ -28,7 +28,7 @@ static void TYPED(gather_chosen)(void *context, int64_t begin, int64_t end) {
     const lk_view *arg = job->call->arg;
     int64_t channels = arg[0].shape[2];
     for (int64_t at = begin; at < end; at++) {
-        box b = box_for(job, at);
+        lk_box b = box_for(job, at);
         int32_t own_place = (int32_t)(at % arg[0].shape[1]);
         real *dx = (real *)lk_address(&arg[0]) + at * channels;
         for (int64_t c = 0; c < channels; c++)
@@ -51,7 +51,7 @@ static void TYPED(gather_sums)(void *context, int64_t begin, int64_t end) {
     double scale = ((const lk_pool_params *)job->call->params)->scale;
     int64_t channels = arg[0].shape[2];
     for (int64_t at = begin; at < end; at++) {
-        box b = box_for(job, at);
+        lk_box b = box_for(job, at);
         for (int64_t first = 0; first < channels; first += BLOCK) {
             int64_t count = lk_least(BLOCK, channels - first);
             wide sum[BLOCK] = {0};
