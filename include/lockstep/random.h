@@ -21,6 +21,8 @@ lk_tensor *lk_normal(lk_shape shape, lk_dtype dtype, double mean, double deviati
 lk_tensor *lk_glorot(lk_shape shape, lk_dtype dtype);
 /* Normal, with variance 2 / fan in. */
 lk_tensor *lk_kaiming(lk_shape shape, lk_dtype dtype);
+/* 0 to count - 1 in random order, as int64 and alike on all ranks. To shuffle rows, lk_take it. */
+lk_tensor *lk_permutation(int64_t count);
 
 LK_END_API
 #endif

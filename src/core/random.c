@@ -3,6 +3,8 @@
 #include "kernels/math/philox.h"
 #include "src/core/program.h"
 
+#include <stdlib.h>
+
 static _Thread_local lk_random_key position;
 static _Thread_local int64_t batch_rows; /* 0 if not told */
 
@@ -124,4 +126,25 @@ lk_tensor *lk_glorot(lk_shape shape, lk_dtype dtype) {
 
 lk_tensor *lk_kaiming(lk_shape shape, lk_dtype dtype) {
     return lk_normal(shape, dtype, 0, sqrt(2 / fan(shape, 0)));
+}
+
+/* Fisher and Yates: each number takes a random place among those so far. */
+lk_tensor *lk_permutation(int64_t count) {
+    if (count < 0)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "lk_permutation: the count %lld is negative",
+                            (long long)count);
+    int64_t *order = lk_allocate((size_t)count, sizeof *order);
+    if (!order)
+        return NULL;
+    lk_program_note_host_access();
+    distribution d = {.key = lk_random_take(1)};
+    for (int64_t i = 0; i < count; i++) {
+        philox4x32_ctr_t words = block_at(&d, (uint64_t)i);
+        uint64_t place = ((uint64_t)words.v[0] << 32 | words.v[1]) % (uint64_t)(i + 1);
+        order[i] = order[place];
+        order[place] = i;
+    }
+    lk_tensor *tensor = lk_from_data(LK_SHAPE(count), LK_I64, order);
+    free(order);
+    return tensor;
 }
