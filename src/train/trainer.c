@@ -183,6 +183,8 @@ static lk_status open_data(lk_trainer *t, int64_t context) {
     const lk_dataset_info *info = lk_dataset_describe(t->dataset);
     t->info = *info;
     t->knows_shapes = true;
+    if (info->warning && t->rank == 0)
+        lk_warn("%s", info->warning);
     char targets[256];
     if (info->targets == LK_TARGETS_CLASSES)
         snprintf(targets, sizeof targets, "%" PRId64 " classes", info->classes);
