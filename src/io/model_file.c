@@ -83,7 +83,7 @@ static json_t *describe_leaf(const subject *s, lk_tensor *leaf) {
     }
     if (computed || leaf->requires_grad)
         return LK_FAIL_NULL(LK_UNSUPPORTED,
-                            "it uses a tensor of %s that was detached, or is learnt outside it",
+                            "it uses a tensor of %s that is computed or learnt outside it",
                             lk_shape_text(leaf->shape).text);
     return describe_constant(leaf);
 }
@@ -138,7 +138,9 @@ static lk_status record_in_pool(subject *s, int64_t rows, lk_program *program, j
     lk_set_precision(precision);
     lk_record_into(outer);
     if (lk_program_touched_host(program))
-        return lk_fail(LK_UNSUPPORTED, "its forward pass reads or writes the values of a tensor");
+        return lk_fail(
+            LK_UNSUPPORTED,
+            "its forward pass reads or writes the values of a tensor, or draws random ones");
     if (!output || output == LK_NONE)
         return lk_null_argument();
     if (output->shape.ndim == 0 || output->shape.size[0] % rows != 0)
