@@ -1,8 +1,8 @@
 /* Reads a dataset as a trainer does, each rank its part of every batch.
  *
  * Usage: read_dataset PATH [NAME=VALUE]...
- * The names are those of lk_dataset_options, and epochs, batch and out. Rank 0 prints a JSON object
- * of facts. With out=PREFIX, the rows go to PREFIX.train.x, PREFIX.test.y and so on, raw. */
+ * The names are those of lk_dataset_options, and epochs, batch, start and out. Rank 0 prints a JSON
+ * object of facts. With out=PREFIX, the rows go to PREFIX.train.x, PREFIX.test.y and so on, raw. */
 #include "comm/comm.h"
 #include "src/data/dataset.h"
 
@@ -68,9 +68,10 @@ static lk_status read_epoch(lk_comm *comm, lk_dataset *dataset, lk_split split, 
     void *x = calloc((size_t)batch, x_bytes), *y = calloc((size_t)batch, y_bytes);
     float *weights = calloc((size_t)batch, y_bytes);
     lk_status status = LK_OK;
-    for (int64_t start = 0, first, count; status == LK_OK && start < rows; start += batch) {
+    int64_t skipped = (int64_t)number_of("start", 0);
+    for (int64_t start = skipped, first, count; status == LK_OK && start < rows; start += batch) {
         lk_comm_split_rows(comm, lk_min64(batch, rows - start), &first, &count);
-        int64_t at = epoch * rows + start + first;
+        int64_t at = epoch * (rows - skipped) + start - skipped + first;
         bool failed = lk_dataset_read(dataset, split, epoch, start + first, count, x, y, weights) ||
                       save(split, 'x', x, x_bytes, at, count) ||
                       save(split, 'y', y, y_bytes, at, count) ||
