@@ -1,0 +1,84 @@
+/* Element-wise formulas. The formula and the dtypes are chosen at run time: all threads branch
+ * alike, and one kernel compiles in a fraction of the time that one for each would take. */
+
+/* Only float32 is worth four copies of every formula and conversion. */
+#if REAL_IS(f32)
+#define FOR_MAP_LANES(lane) FOR_LANES (lane)
+#else
+#define FOR_MAP_LANES(lane) _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK; lane++)
+#endif
+
+LK_FUNCTION pack fetch(array x, int64_t at, int64_t step, int64_t left) {
+    pack values = {{0, 0, 0, 0}};
+    if (!given(x))
+        return values;
+    if (step == 1 && left >= LK_PACK && is_vector(x, at))
+        return load_vector(x, at);
+    /* Shifting the lanes along keeps them in registers with one copy of load_any. */
+    _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK; lane++) {
+        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+        if (lane == 0 || (lane < left && step != 0))
+            values.v[3] = load_any(x, at + lane * step);
+    }
+    return values;
+}
+
+LK_FUNCTION void put(array x, int64_t at, int64_t step, int64_t left, pack values) {
+    if (step == 1 && left >= LK_PACK && is_vector(x, at)) {
+        store_vector(x, at, values);
+        return;
+    }
+    _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK && lane < left; lane++) {
+        store_any(x, at + lane * step, values.v[0]);
+        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+    }
+}
+
+LK_FUNCTION pack apply(int formula, pack xs, pack ys, pack gs, real p, real q) {
+    pack results = xs;
+    switch (formula) {
+#define LK_FORMULA(name, value)                                                                    \
+    case LK_FORMULA_##name:                                                                        \
+        FOR_MAP_LANES (lane) {                                                                     \
+            real x = xs.v[lane], y = ys.v[lane], g = gs.v[lane];                                   \
+            results.v[lane] = (value);                                                             \
+        }                                                                                          \
+        break;
+#if REAL_IS_FLOAT
+#include "kernels/math/formulas.def"
+#else
+#include "kernels/math/integer_formulas.def"
+#endif
+    }
+    return results;
+}
+
+KERNEL(map, lk_map_args) {
+    ARRAYS(out, x, y, g);
+    FOR_EACH (item, p.items) {
+        int64_t rest = p.axes > 0 ? item / p.row_packs : 0;
+        int64_t column = (item - rest * p.row_packs) * LK_PACK, left = p.row_length - column;
+        int64_t at[LK_MAP_ARRAYS];
+        UNROLL for (int v = 0; v < LK_MAP_ARRAYS; v++) at[v] = column * p.step[v];
+        _Pragma("unroll 1") for (int axis = 0; axis < p.axes; axis++) {
+            int64_t above = axis + 1 < p.axes ? rest / p.axis[axis].size : 0;
+            int64_t index = rest - above * p.axis[axis].size;
+            UNROLL for (int v = 0; v < LK_MAP_ARRAYS; v++) at[v] += index * p.axis[axis].stride[v];
+            rest = above;
+        }
+        pack results =
+            apply(p.formula, fetch(x, at[1], p.step[1], left), fetch(y, at[2], p.step[2], left),
+                  fetch(g, at[3], p.step[3], left), real_of(p.p), real_of(p.q));
+        put(out, at[0], p.step[0], left, results);
+    }
+}
+
+#if REAL_IS(f32)
+KERNEL(store_bytes, lk_store_args) {
+    ARRAYS(out);
+    if (THREAD < p.count)
+        AS(uint8_t, out)[THREAD] = p.byte[THREAD];
+}
+#endif
+
+#undef FOR_MAP_LANES
