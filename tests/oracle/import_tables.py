@@ -213,6 +213,9 @@ def test_random_tables_from_pythons_writer():
     for _ in range(12):
         delimiter, rows = chance.choice(",;\t|"), chance.choice([1, 5, 3000])
         numbers = [chance.uniform(-1, 1) * 10 ** chance.randint(-30, 30) for _ in range(rows)]
+        numbers[::2] = [
+            round(chance.uniform(-999, 999), chance.choice([1, 2, 9])) for _ in numbers[::2]
+        ]
         labels = chance.choices(words, k=rows)
         mark = chance.choice(".,")
         text = io.StringIO()

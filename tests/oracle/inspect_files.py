@@ -1,6 +1,7 @@
 """Writes files with h5py, whole and damaged, and checks what lockstep inspect says of them."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -101,6 +102,24 @@ def test_dataset_that_a_trainer_would_refuse():
         with h5py.File("a.h5", "w") as file:
             file["train/x"], file["train/y"] = x, y
         faulty(pattern, "a.h5")
+
+
+def test_checkpoint():
+    imported(write("t.csv", "a,b,y\n1,2,0\n3,4,1\n"), "--label", "y")
+    train = f"train_mlp --data {OUTPUT} --out run --steps 3 --hidden 50 --threads 1"
+    subprocess.run(train.split(), check=True, capture_output=True, timeout=120)
+    parameters = (2 + 1) * 50 + (50 + 1) * 2
+    expect(f"checkpoint of step 3 with {parameters} values", lockstep("inspect", "run/latest.h5"))
+    whole = Path("run/latest.h5").read_bytes()
+    with h5py.File(write("a.h5", whole), "r+") as file:
+        offset = file["model/layers.0.weight"].id.get_chunk_info(0).byte_offset
+        file["model/layers.1.bias"][0] += 1
+    faulty("does not match its checksum", "a.h5")
+    flip_byte(write("a.h5", whole), offset)
+    faulty("/model/layers.0.weight: it cannot be read", "a.h5")
+    with h5py.File(write("a.h5", whole), "r+") as file:
+        del file.attrs["checksum"]
+    faulty("lacks format_version or checksum", "a.h5")
 
 
 run_tests(globals())

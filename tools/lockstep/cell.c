@@ -131,7 +131,33 @@ static double read_date(const char *text) {
     return NAN;
 }
 
+/* Nearly all numbers are like -12.5. With at most 15 digits, both they and a power of ten are
+ * exact, so one division rounds as strtod does. False for all else, and for 1.234. */
+static bool read_plain_number(const char *text, cell_readings *readings) {
+    const char *first = text + (*text == '-'), *mark = NULL, *c = first;
+    int64_t digits = 0, power = 1;
+    for (; *c && c - first < 15; c++) {
+        if (*c >= '0' && *c <= '9') {
+            digits = 10 * digits + (*c - '0');
+            power *= mark ? 10 : 1;
+        } else if (!mark && (*c == '.' || *c == ',')) {
+            mark = c;
+        } else {
+            return false;
+        }
+    }
+    if (*c || c - first <= (mark != NULL) || (power == 1000 && *first != '0'))
+        return false;
+    double value = (*text == '-' ? -1.0 : 1.0) * (double)digits / (double)power;
+    *readings =
+        (cell_readings){mark && *mark == ',' ? NAN : value, mark && *mark == '.' ? NAN : value};
+    return true;
+}
+
 cell_readings cell_read(const char *text) {
+    cell_readings plain;
+    if (read_plain_number(text, &plain))
+        return plain;
     if (strnlen(text, MAX_NUMBER_BYTES) == MAX_NUMBER_BYTES)
         return (cell_readings){NAN, NAN};
     double by_point = read_number(text, '.');
@@ -148,7 +174,9 @@ bool cell_is_number(const char *text) {
 
 bool cell_is_missing(const char *text) {
     static const char *const words[] = {"", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"};
-    for (size_t i = 0; !isdigit((unsigned char)*text) && i < LK_LENGTH(words); i++)
+    if (isdigit((unsigned char)text[*text == '-']))
+        return false;
+    for (size_t i = 0; i < LK_LENGTH(words); i++)
         if (strcasecmp(text, words[i]) == 0)
             return true;
     return false;

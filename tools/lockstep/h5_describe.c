@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHOWN_NUMBERS = 8 };
+enum { SHOWN_NUMBERS = 8, SHOWN_BYTES = 2000, LINE_WIDTH = 84 };
 
 static void append(lk_text *text, const char *first, const char *second) {
     size_t length = strlen(text->text);
@@ -71,14 +71,31 @@ static void print_columns(const char *title, const json_t *columns) {
     json_decref(names);
 }
 
-static void print_text(const char *name, const char *text) {
+/* Short lines, such as a checkpoint's settings, share a line of the output. */
+static void print_lines(char *text) {
+    size_t column = 0, shown = 0;
+    for (char *line; shown < SHOWN_BYTES && (line = strsep(&text, "\n"));) {
+        lk_text printable = command_printable(line);
+        size_t length = strlen(printable.text) + 1;
+        if (shown > 0 && column + length > LINE_WIDTH) {
+            fputs("\n     ", stdout);
+            column = 0;
+        }
+        printf("%s%s", *line ? " " : "", printable.text);
+        column += length;
+        shown += length;
+    }
+    fputs(text ? " ..." : "", stdout);
+}
+
+static void print_text(const char *name, char *text) {
     json_t *schema = strcmp(name, "schema") == 0 ? json_loads(text, 0, NULL) : NULL;
     if (json_object_get(schema, "inputs") || json_object_get(schema, "classes")) {
         print_columns("inputs", json_object_get(schema, "inputs"));
         print_columns("targets", json_object_get(schema, "targets"));
         print_columns("classes", json_object_get(schema, "classes"));
     } else {
-        printf(" %s", command_printable(text).text);
+        print_lines(text);
     }
     json_decref(schema);
 }

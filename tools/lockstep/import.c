@@ -80,7 +80,7 @@ static lk_status file_kind(const import_job *job, const char *path, input_kind *
     bool utf16 = length >= 2 && start[0] >= 0xFE && start[1] >= 0xFE;
     if (array_file_recognize(start, length) || path_has_extension(path, "npy npz"))
         *kind = ARRAYS;
-    else if (table_recognize(path))
+    else if (table_recognize(path) && !path_has_extension(path, "txt"))
         *kind = TABLE;
     else if (!utf16 && !job->format.encoding && memchr(start, 0, length))
         *kind = UNKNOWN;
@@ -118,8 +118,7 @@ static lk_status add_entries(import_job *job, const path_list *entries, input_ki
             input_kind found = UNKNOWN;
             if (!path_is_folder(path))
                 LK_TRY(file_kind(job, path, &found));
-            bool named_so =
-                found == ARRAYS || table_recognize(path) || path_has_extension(path, "txt");
+            bool named_so = found == ARRAYS || table_recognize(path);
             if (found == wanted && named_so) {
                 *kind = wanted;
                 LK_TRY(add_file(job, path, kind));

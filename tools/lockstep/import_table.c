@@ -91,7 +91,7 @@ static void print_contents(const column_survey *column, bool is_classes) {
 }
 
 static void print_report(const table_survey *survey, bool is_classes) {
-    static const char *const roles[] = {"input", "target", "left out", "left out"};
+    static const char *const roles[] = {"input   ", "target  ", "left out", "left out"};
     size_t unlisted = 0;
     for (size_t i = 0; i < survey->count; i++) {
         const column_survey *column = &survey->columns[i];
@@ -99,13 +99,13 @@ static void print_report(const table_survey *survey, bool is_classes) {
             unlisted++;
             continue;
         }
-        printf("  %-20s %-9s", command_printable(column->name).text, roles[column->role]);
+        printf("  %-20s %s", command_printable(column->name).text, roles[column->role]);
         if (column->role <= COLUMN_TARGET)
             print_contents(column, is_classes);
         else if (column->role == COLUMN_IDENTIFIER)
-            printf("its text never repeats, like a name (see --categories)");
+            printf(": its text never repeats, like a name (see --categories)");
         else if (!*column->name)
-            printf("column %zu has no name", i + 1);
+            printf(": column %zu has no name", i + 1);
         putchar('\n');
     }
     if (unlisted)

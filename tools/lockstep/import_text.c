@@ -73,8 +73,7 @@ static lk_status add_text(text_pass *pass, text_input *input, lk_split split) {
             return lk_fail(lk_error_status(), "%s: %s", input->file.path, lk_error());
         LK_TRY(add_tokens(pass, split, tokens, count));
         if (!pass->writer)
-            command_progress_update(&pass->progress,
-                                    pass->bytes_before + input_position(&input->file));
+            command_progress_update(&pass->progress, pass->bytes_before + input->file.position);
     }
     return LK_OK;
 }

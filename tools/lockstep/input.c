@@ -36,6 +36,7 @@ lk_status input_open(input_file *file, const char *path) {
 
 lk_status input_read(input_file *file, void *bytes, size_t capacity, size_t *length) {
     *length = gzfread(bytes, 1, capacity, file->stream);
+    file->position = gzoffset(file->stream);
     int code;
     gzerror(file->stream, &code);
     if (code == Z_OK)
@@ -57,10 +58,6 @@ lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *len
     lk_status status = input_read(&file, bytes, capacity, length);
     input_close(&file);
     return status;
-}
-
-int64_t input_position(const input_file *file) {
-    return gzoffset(file->stream);
 }
 
 int64_t input_size(const char *path) {

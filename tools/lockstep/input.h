@@ -10,6 +10,7 @@ typedef struct {
     const char *path;
     gzFile stream;
     int descriptor;
+    int64_t position; /* bytes read from the disk, for progress */
 } input_file;
 
 /* Refuses all but regular files, since inputs are read more than once. */
@@ -20,8 +21,7 @@ lk_status input_read(input_file *file, void *bytes, size_t capacity, size_t *len
 void input_close(input_file *file);
 /* The first bytes of a file. */
 lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *length);
-/* Bytes on disk, for progress: those read so far, and those of a whole file (0 if it is absent). */
-int64_t input_position(const input_file *file);
+/* Bytes on disk; 0 if the file is absent. */
 int64_t input_size(const char *path);
 
 bool path_is_folder(const char *path);

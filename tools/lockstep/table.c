@@ -27,7 +27,7 @@ struct table_file {
 };
 
 bool table_recognize(const char *path) {
-    return path_has_extension(path, "csv tsv tab xlsx xls ods");
+    return path_has_extension(path, "csv tsv tab txt xlsx xls ods");
 }
 
 static lk_status refuse_workbook(const char *path) {
@@ -178,7 +178,7 @@ lk_status table_next(table_file *table, bool *found) {
     bool is_first = table->facts.line == 0;
     LK_TRY(record_read(&table->reader, &table->ahead));
     table->facts.line = table->row.line;
-    table->facts.position = input_position(&table->reader.input.file);
+    table->facts.position = table->reader.input.file.position;
     if (!table->totals_are_data && begins_like_totals(&table->row)) {
         table->totals_are_data = is_first || table->ahead.cells > 0;
         if (!table->totals_are_data) {
