@@ -1,0 +1,114 @@
+"""Launches one training run of either framework, and measures it."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from workloads import Workload, dataset
+
+HERE = Path(__file__).resolve().parent
+INTERVALS = 10  # a run is timed in this many parts
+WARM_UP_INTERVALS = 2
+# PyTorch is much faster when malloc keeps freed memory.
+TUNED_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    is_pytorch: bool
+    ranks: int = 1
+    threads: int = 1
+    flags: str = ""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    step_ms: float  # the median part, after warming up
+    launch_to_exit: float
+    peak_mb: float  # resident, of the largest process
+    losses: dict[int, float]  # by step
+
+
+class RunFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Runner:
+    build: Path
+    device: str
+    folder: Path
+    time_limit: int
+
+    def program(self, workload: Workload, contender: Contender) -> list[str]:
+        launcher = ["mpirun", "-np", str(contender.ranks)] if contender.ranks > 1 else []
+        trainer = [str(self.build / "bin" / f"train_{workload.kind}")]
+        if contender.is_pytorch:
+            trainer = [sys.executable, str(HERE / "torch_trainer.py"), workload.kind]
+        return [
+            *launcher, *trainer, *workload.flags.split(), *contender.flags.split(),
+            "--data", str(dataset(workload.data, self.folder)), "--device", self.device,
+            "--threads", str(contender.threads), "--no-shuffle", "--no-eval",
+        ]  # fmt: skip
+
+    def launch(self, command: list[str], environment: dict[str, str]) -> tuple[float, float]:
+        """Seconds and peak megabytes. GNU time measures: a child of ours would count our memory."""
+        with tempfile.NamedTemporaryFile("r") as usage:
+            limited = ["timeout", str(self.time_limit), "time", "-f", "%M", "-o", usage.name]
+            start = time.perf_counter()
+            result = subprocess.run(
+                [*limited, *command],
+                env=os.environ | AS_ROOT | environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            seconds = time.perf_counter() - start
+            if result.returncode != 0:
+                raise RunFailed(
+                    f"{' '.join(command)}: {result.returncode}\n{result.stdout[-2000:]}"
+                )
+            return seconds, int(usage.read()) / 1024
+
+    def first_weights(self, workload: Workload) -> Path:
+        out = self.folder / f"init {workload.title}"
+        if not out.exists():
+            program = self.program(workload, Contender("", is_pytorch=False))
+            self.launch([*program, "--out", str(out), "--steps", "0"], {})
+        return out / "latest.h5"
+
+    def run(self, workload: Workload, contender: Contender, one_step: bool = False) -> Measurement:
+        out = self.folder / "run"
+        shutil.rmtree(out, ignore_errors=True)
+        shorter = workload.pytorch_steps or workload.steps
+        steps = 1 if one_step else shorter if contender.is_pytorch else workload.steps
+        command = [*self.program(workload, contender), "--out", str(out), "--steps", str(steps)]
+        command += ["--log-every", str(1 if one_step else shorter // INTERVALS)]
+        if not one_step:
+            command += ["--init", str(self.first_weights(workload))]
+        seconds, peak_mb = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})
+        lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+        timed = lines[WARM_UP_INTERVALS - 1 :]
+        parts = [
+            (after["seconds"] - before["seconds"]) / (after["step"] - before["step"])
+            for before, after in zip(timed, timed[1:])
+        ]
+        step_ms = 1000 * statistics.median(parts or [lines[0]["seconds"]])
+        return Measurement(step_ms, seconds, peak_mb, {n["step"]: n["loss"] for n in lines})
+
+
+def fma_peak_gflops(threads: int, folder: Path) -> float:
+    program = folder / "fma_peak"
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+    subprocess.run(["cc", *flags, HERE / "fma_peak.c", "-o", program], check=True)
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OMP_PLACES": "cores"}
+    return float(subprocess.check_output([program], env=environment))

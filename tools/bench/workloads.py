@@ -1,0 +1,99 @@
+"""What is benchmarked: models, their seeded data, and the arithmetic in a step."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    kind: str  # train_KIND
+    data: str  # a key of IMAGES or TEXTS
+    flags: str  # for both frameworks
+    steps: int
+    flops: float  # of a step's products; 0 where the share of peak means nothing
+    pytorch_steps: int = 0  # fewer, where it would take much longer
+
+
+def mlp_flops(widths: list[int], batch: int) -> float:
+    """Forward and two gradients for each layer, but no gradient for the first one's input."""
+    products = [a * b for a, b in zip(widths, widths[1:])]
+    return 2.0 * batch * (3 * sum(products) - products[0])
+
+
+def resnet20_flops(side: int, batch: int) -> float:
+    stem, total = side * side * 9 * 16, 64 * 10
+    for stage, channels in enumerate((16, 32, 64)):
+        pixels = (side >> stage) ** 2
+        total += 6 * pixels * 9 * channels * channels
+        if stage > 0:  # the first convolution takes half the channels, as does the shortcut
+            total -= pixels * (9 - 1) * channels * channels // 2
+    return 2.0 * batch * (3 * total + 2 * stem)
+
+
+def gpt_flops(vocab: int, context: int, layers: int, width: int, batch: int) -> float:
+    """Causal attention counts as half of the full square."""
+    per_token = layers * (12 * width * width + context * width) + vocab * width
+    return 6.0 * batch * context * per_token
+
+
+ADAM = "--optimizer adam --clip-norm 1"
+SGD = "--optimizer sgd --lr 0.02 --momentum 0.9 --weight-decay 0.0005"
+ADAMW = "--optimizer adamw --lr 0.0003 --weight-decay 0.1 --clip-norm 1"
+GPT2 = "--context 1024 --layers 12 --width 768 --heads 12 --batch 16 --precision bf16"
+
+# fmt: off
+CPU_WORKLOADS = {
+    "mlp64": Workload("MLP 64,64, batch 32", "mlp", "images", f"--hidden 64,64 --batch 32 {ADAM}",
+                      10000, mlp_flops([784, 64, 64, 10], 32), pytorch_steps=1000),
+    "mlp512": Workload("MLP 512,512, batch 128", "mlp", "images", f"--batch 128 {ADAM}",
+                       1000, mlp_flops([784, 512, 512, 10], 128), pytorch_steps=400),
+    "resnet": Workload("ResNet-20, batch 128", "resnet", "images", f"--batch 128 {SGD}",
+                       30, resnet20_flops(28, 128)),
+    "gpt": Workload("GPT, batch 16", "gpt", "bytes", f"--batch 16 {ADAMW}",
+                    20, gpt_flops(256, 128, 4, 256, 16)),
+    "gpt-bf16": Workload("GPT, batch 16, bf16", "gpt", "bytes",
+                         f"--batch 16 --precision bf16 {ADAMW}", 20, 0),
+}
+GPU_WORKLOADS = {
+    "mlp512": Workload("MLP 512,512, batch 128", "mlp", "images", f"--batch 128 {ADAM}", 400, 0),
+    "resnet18": Workload("ResNet-18, 224x224, batch 128, bf16", "resnet", "photos",
+                         f"--model resnet18 --batch 128 --precision bf16 {SGD}", 40, 0),
+    "gpt2": Workload("GPT-2 124M, batch 16, bf16", "gpt", "tokens", f"{GPT2} {ADAMW}", 20, 0),
+}
+# fmt: on
+
+
+def write_images(file: h5py.File, rows: int, shape: tuple[int, ...], classes: int) -> None:
+    """Each class is a faint pattern under noise, so that there is something to learn."""
+    random = np.random.default_rng(0)
+    labels = (random.permutation(rows) % classes).astype("u2")
+    patterns = random.integers(0, 24, (classes, *shape), "u1")
+    file["train/x"] = patterns[labels] + random.integers(0, 232, (rows, *shape), "u1")
+    file["train/x"].attrs["scale_factor"] = 1 / 255
+    file["train/y"] = labels
+
+
+def write_tokens(file: h5py.File, count: int, vocab: int) -> None:
+    """A random walk over the vocabulary."""
+    strides = np.random.default_rng(0).integers(1, 9, count + 1)
+    file["train/tokens"] = (strides.cumsum() % vocab).astype("u2")
+    file["train/tokens"].attrs["vocab_size"] = vocab
+
+
+IMAGES = {"images": (60032, (28, 28), 10), "photos": (1024, (3, 224, 224), 1000)}
+TEXTS = {"bytes": (1 << 20, 256), "tokens": (1 << 20, 50257)}
+
+
+def dataset(name: str, folder: Path) -> Path:
+    path = folder / f"{name}.h5"
+    if not path.exists():
+        with h5py.File(path, "w") as file:
+            if name in IMAGES:
+                write_images(file, *IMAGES[name])
+            else:
+                write_tokens(file, *TEXTS[name])
+    return path
