@@ -13,10 +13,20 @@ LK_VECTOR_MATH(expf);
 LK_VECTOR_MATH(logf);
 LK_VECTOR_MATH(sinf);
 LK_VECTOR_MATH(cosf);
+__attribute__((simd("notinbranch"))) float powf(float, float);
 #if __GLIBC_PREREQ(2, 35)
 LK_VECTOR_MATH(tanhf);
 LK_VECTOR_MATH(expm1f);
 LK_VECTOR_MATH(log1pf);
+LK_VECTOR_MATH(tanf);
+LK_VECTOR_MATH(sinhf);
+LK_VECTOR_MATH(coshf);
+LK_VECTOR_MATH(asinf);
+LK_VECTOR_MATH(acosf);
+LK_VECTOR_MATH(atanf);
+LK_VECTOR_MATH(asinhf);
+LK_VECTOR_MATH(acoshf);
+LK_VECTOR_MATH(atanhf);
 #endif
 #endif
 

@@ -41,14 +41,33 @@ static void *address_at(const lk_view *view, const cursor *at) {
 #define LK_TEMPLATE "kernels/cpu/map.inc"
 #include "kernels/cpu/each_type.h"
 
-LK_EXPORT lk_fault lk_kernel_map(const lk_call *call) {
-    const lk_map_params *params = call->params;
-    const lk_view *out = &call->arg[0];
+/* Rows of a few elements would cost more to find than to compute: work down the columns instead. */
+static void prefer_long_rows(lk_view *views, int count) {
+    enum { SHORT = 16 };
+    int last = views[0].ndim - 1;
+    if (last == 0 || views[0].shape[last] >= SHORT || views[0].shape[last - 1] < 4 * SHORT)
+        return;
+    for (lk_view *view = views; view < views + count; view++) {
+        int64_t size = view->shape[last], stride = view->stride[last];
+        view->shape[last] = view->shape[last - 1];
+        view->stride[last] = view->stride[last - 1];
+        view->shape[last - 1] = size;
+        view->stride[last - 1] = stride;
+    }
+}
+
+LK_EXPORT lk_fault lk_kernel_map(const lk_call *given) {
+    const lk_map_params *params = given->params;
+    lk_view views[4];
+    lk_call call = *given;
+    call.arg = memcpy(views, given->arg, sizeof views);
+    prefer_long_rows(views, 4);
+    const lk_view *out = &views[0];
     if (!LK_FOR_TYPE(params->compute, knows)(params->formula))
         return "the formula has no meaning for integers";
     int64_t row = out->shape[out->ndim - 1];
     lk_cpu_parallel(lk_view_count(out) / row * blocks_per_row(out), lk_least(row, BLOCK),
-                    LK_FOR_TYPE(params->compute, map_blocks), (void *)call);
+                    LK_FOR_TYPE(params->compute, map_blocks), &call);
     return NULL;
 }
 

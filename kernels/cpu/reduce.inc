@@ -56,12 +56,22 @@ static inline bool TYPED(beats)(real value, real best, bool greatest) {
     return greatest ? value > best : value < best;
 }
 
+/* False if none beats `best`: a vector test that spares most blocks of a long line the search. */
+static bool TYPED(may_beat)(const real *values, int64_t count, real best, bool greatest) {
+    int64_t beaten = 0;
+    for (int64_t i = 0; i < count; i++)
+        beaten |= greatest ? !(values[i] <= best) : !(values[i] >= best);
+    return beaten;
+}
+
 static void TYPED(extreme)(const lk_view *x, tile at, bool greatest, real *best, int64_t *where) {
     int64_t n = x->shape[1], inner = x->shape[2], rows_at_once = inner == 1 ? BLOCK : 1;
     real block[BLOCK];
     for (int64_t first = 0; first < n; first += rows_at_once) {
         int64_t rows = lk_least(rows_at_once, n - first);
         const real *values = TYPED(fetch)(x, at.input + first * inner, rows * at.columns, block);
+        if (inner == 1 && first > 0 && !TYPED(may_beat)(values, rows, best[0], greatest))
+            continue;
         for (int64_t row = first; row < first + rows; row++)
             for (int64_t i = 0; i < at.columns; i++, values++)
                 if (row == 0 || TYPED(beats)(*values, best[i], greatest)) {

@@ -4,6 +4,10 @@
 
 enum { BLOCK = 2048 };
 
+/* Exponents below which float32 turns subnormal, and slow: at once, or when scaled to a gradient.
+ */
+enum { NORMAL_FLOOR = -87, GRADIENT_FLOOR = -60 };
+
 typedef struct {
     int64_t first, stride, length;
 } line;

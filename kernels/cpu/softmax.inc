@@ -19,11 +19,14 @@ static void TYPED(put)(const lk_view *view, line l, int64_t at, int64_t count, c
         TYPED(lk_store)(to, values, view->dtype, l.stride, count);
 }
 
-/* Results too small for a normal float32 are 0, which keeps the vector exp off its slow path. */
-static inline real TYPED(vanishing_exp)(real x) {
-    bool vanishes = REAL_DTYPE == LK_F32 && x < -87;
-    real value = exp(vanishes ? 0 : x);
-    return vanishes ? 0 : value;
+/* In float32, 0 below `least`, which keeps the vector exp off its slow path. The mask is applied to
+ * bits, because the compiler would see through a condition and drop the first use. */
+static inline real TYPED(exp_above)(real least, real x) {
+    if (REAL_DTYPE != LK_F32)
+        return exp(x);
+    uint32_t mask = (uint32_t)(x < least) - 1;
+    float value = expf(lk_bits_float(lk_float_bits((float)x) & mask));
+    return lk_bits_float(lk_float_bits(value) & mask);
 }
 
 /* sum(exp(x - *greatest)) over the line, in one pass. */
@@ -40,7 +43,7 @@ static wide TYPED(sum_of_exps)(const lk_view *x, line l, real *greatest) {
         real shift = most == -INFINITY ? 0 : most;
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < count; i++)
-            sum += TYPED(vanishing_exp)(values[i] - shift);
+            sum += TYPED(exp_above)(NORMAL_FLOOR, values[i] - shift);
         total = (at > 0 && most > earlier ? total * exp((wide)earlier - most) : total) + sum;
     }
     *greatest = most;
@@ -67,7 +70,7 @@ static void TYPED(softmax_lines)(void *context, int64_t begin, int64_t end) {
             } else {
 #pragma omp simd
                 for (int64_t i = 0; i < count; i++)
-                    ys[i] = TYPED(vanishing_exp)(xs[i] - greatest) / total;
+                    ys[i] = TYPED(exp_above)(NORMAL_FLOOR, xs[i] - greatest) / total;
             }
             TYPED(put)(y, l, at, count, ys);
         }
@@ -101,7 +104,7 @@ static void TYPED(softmax_grad_lines)(void *context, int64_t begin, int64_t end)
             if (logarithm) {
 #pragma omp simd
                 for (int64_t i = 0; i < count; i++)
-                    out[i] = gs[i] - TYPED(vanishing_exp)(ys[i]) * sum;
+                    out[i] = gs[i] - TYPED(exp_above)(NORMAL_FLOOR, ys[i]) * sum;
             } else {
 #pragma omp simd
                 for (int64_t i = 0; i < count; i++)
@@ -149,7 +152,7 @@ static void TYPED(cross_entropy_grad_rows)(void *context, int64_t begin, int64_t
             real *out = TYPED(place)(dlogits, l, at, block);
 #pragma omp simd
             for (int64_t i = 0; i < count; i++)
-                out[i] = scale * TYPED(vanishing_exp)(xs[i] - log_sum);
+                out[i] = scale * TYPED(exp_above)(GRADIENT_FLOOR, xs[i] - log_sum);
             if (label >= at && label < at + count)
                 out[label - at] -= scale;
             TYPED(put)(dlogits, l, at, count, out);

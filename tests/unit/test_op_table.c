@@ -275,6 +275,7 @@ START_TEST(long_axes) {
     check_everywhere((sizes){1, 2, 2053, 3}, LK_F32, ROW_MAJOR);
     check_everywhere((sizes){1, 2, 2051, 2}, LK_BF16, ROW_MAJOR);
     check_everywhere((sizes){9, 67, 31, 5}, LK_F32, ROW_MAJOR);
+    check_everywhere((sizes){2, 1031, 3, 2}, LK_F32, ROW_MAJOR);
 }
 END_TEST
 
