@@ -62,7 +62,7 @@ static json_t *implemented_settings(int64_t width) {
     return json_pack("{s:[sss], s:[f], s:[nI], s:[b], s:[b], s:[b], s:[b], s:[{}]}",
                      "activation_function", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", //
                      "layer_norm_epsilon", 1e-5,                                          //
-                     "n_inner", (json_int_t)(4 * width),                                  //
+                     "n_inner", 4 * (json_int_t)width,                                    //
                      "scale_attn_weights", true,                                          //
                      "scale_attn_by_inverse_layer_idx", false,                            //
                      "add_cross_attention", false,                                        //

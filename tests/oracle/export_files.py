@@ -1,4 +1,4 @@
-"""For lockstep export: `write` makes checkpoints, and the other commands check what came of them."""
+"""For lockstep export: `write` makes checkpoints, and the other commands check the results."""
 
 import json
 import pathlib
