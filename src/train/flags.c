@@ -1,7 +1,7 @@
 #include "src/train/flags.h"
 
+#include "src/core/c_locale.h"
 #include "src/core/error.h"
-#include "src/train/c_locale.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "src/train/metrics.h"
 
+#include "src/core/c_locale.h"
 #include "src/core/error.h"
-#include "src/train/c_locale.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "src/train/profile.h"
 
 #include "comm/comm.h"
+#include "src/core/c_locale.h"
 #include "src/core/launch.h"
-#include "src/train/c_locale.h"
 
 #include <errno.h>
 #include <inttypes.h>
