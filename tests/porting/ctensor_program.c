@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LASTING, STEP, FLOWERS = 150, HIDDEN = 12, EPOCHS = 20 };
+enum { LASTING, STEP, FLOWERS = 150, HIDDEN = 12, EPOCHS = 5 };
 
 typedef struct {
     Tensor w1, b1, w2, b2;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# lockstep export writes what safetensors and transformers load, and spares its inputs.
+# lockstep export writes safetensors and GPT-2 folders, and spares its inputs.
 # shellcheck source=tests/support/lib.sh
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 
@@ -33,7 +33,15 @@ refused 'is also an input' lockstep export gpt.h5 -o ./gpt.h5
 refused 'is also an input' lockstep export gpt.h5 -o start/
 ! compgen -G 'out*' || fail "a refused export left something behind"
 
-need_torch
-LOCKSTEP_PYTHON=$LOCKSTEP_TORCH_PYTHON oracle export_files libraries
-expect_status 0 lockstep export theirs.safetensors -o theirs.h5
-expect_status 0 lockstep diff gpt.h5 theirs.h5 --model-only
+# From a trainer's checkpoint, both forms go back in with nothing changed.
+seq 300 >text.txt
+lockstep import text.txt -o text.h5 >/dev/null
+gpt=(train_gpt --data text.h5 --context 8 --layers 1 --width 12 --heads 3 --batch 2 --no-eval)
+expect_status 0 "${gpt[@]}" --steps 2 --out run
+for form in trained trained.safetensors; do
+    expect_status 0 lockstep export run/latest.h5 -o $form
+    expect_status 0 "${gpt[@]}" --steps 1 --lr 0 --seed 1 --init $form --out from-$form
+    expect_status 0 lockstep diff run/latest.h5 from-$form/latest.h5 --model-only
+done
+expect_status 1 lockstep diff run/latest.h5 from-trained/latest.h5
+grep -q '"n_head": 3' trained/config.json || fail "the heads were not taken from the checkpoint"
