@@ -9,18 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#pragma weak import_command
-#pragma weak inspect_command
-#pragma weak plot_command
-#pragma weak doctor_command
-#pragma weak predict_command
-#pragma weak export_command
-#pragma weak diff_command
-#pragma weak lk_comm_world
-#pragma weak lk_comm_rank
-#pragma weak lk_comm_agree
-#pragma weak lk_comm_free
-
 static const struct {
     const char *name;
     lk_status (*run)(int argc, char **argv);
@@ -103,7 +91,7 @@ static lk_status run(int argc, char **argv) {
         return LK_OK;
     }
     for (size_t i = 0; i < LK_LENGTH(subcommands); i++)
-        if (!strcmp(argv[0], subcommands[i].name) && subcommands[i].run)
+        if (!strcmp(argv[0], subcommands[i].name))
             return subcommands[i].run(argc, argv);
     return lk_fail(LK_BAD_INPUT, "there is no command '%s'; 'lockstep --help' lists them",
                    command_printable(argv[0]).text);
