@@ -80,6 +80,7 @@ def test_refusals():
         ("a/metrics.jsonl, line 2: not JSON", run("a", [1], "oops\n")),
         ("line 1: there is no number for loss", run("b", ["low"])),
         ("line 2: .*limit of 64 KiB", run("c", [1], " " * 70_000 + "\n")),
+        ("line 2: split is neither", run("d", [1], '{"split": "Test", "step": 1}\n')),
         ("no metrics yet", "empty"),
         ("missing: No such file", "missing"),
     ]:

@@ -34,8 +34,8 @@ static lk_status refuse(const run_reader *reader, const char *cause, const char 
 
 static lk_status add_record(run_reader *reader, const json_t *record) {
     const char *split = json_string_value(json_object_get(record, "split"));
-    if (!split)
-        return refuse(reader, "there is no text for ", "split");
+    if (!split || (strcmp(split, "train") != 0 && strcmp(split, "test") != 0))
+        return refuse(reader, "split is neither train nor test: ", split ? split : "it is no text");
     const char *key = reader->by_time ? "seconds" : "step";
     const json_t *position = json_object_get(record, key);
     double x = json_number_value(position);

@@ -135,10 +135,12 @@ lk_status table_find(const table_file *table, const char *name, size_t *column) 
     *column = (size_t)index;
     if (index >= 0)
         return LK_OK;
-    return lk_fail(LK_BAD_INPUT, "%s, line %" PRId64 ": %s '%s'; the columns are: %s", facts->path,
-                   lk_max64(facts->header_line, 1),
+    return lk_fail(LK_BAD_INPUT,
+                   "%s, line %" PRId64 ": %s '%s'; the columns are: %s (if not, see --%s)",
+                   facts->path, lk_max64(facts->header_line, 1),
                    index == NAME_ABSENT ? "there is no column" : "several columns are called",
-                   command_printable(name).text, names_text(table->names.names).text);
+                   command_printable(name).text, names_text(table->names.names).text,
+                   facts->columns == 1 ? "delimiter" : "header-line");
 }
 
 static bool begins_like_totals(const record *row) {
