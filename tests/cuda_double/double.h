@@ -1,0 +1,47 @@
+/* A stand-in for the CUDA driver and runtime, cuBLASLt and NCCL that runs on the CPU. It is as
+ * unhelpful as their manuals allow: new memory holds NaNs, and streams run late and in any order
+ * that events permit. It encodes our reading of the manuals, and says nothing about hardware.
+ *
+ * CUDA_DOUBLE_SEED       0: work runs only when the host needs it; otherwise at seeded moments
+ * CUDA_DOUBLE_GPUS       GPUs of the host (2), of which CUDA_VISIBLE_DEVICES picks
+ * CUDA_DOUBLE_MEMORY     MiB that each has (1024)
+ * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
+ *                        numbered as they are created
+ * CUDA_DOUBLE_NCCL       what goes wrong on rank 1: "connect"; or later, "error" or "hang" */
+#ifndef LK_TESTS_CUDA_DOUBLE_H
+#define LK_TESTS_CUDA_DOUBLE_H
+
+#pragma GCC visibility push(default)
+#include <cublasLt.h>
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+#pragma GCC visibility pop
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Ends the process: the caller has broken a rule of the API. */
+#define DEMAND(condition) ((condition) ? (void)0 : double_violation(__func__, #condition))
+_Noreturn void double_violation(const char *call, const char *rule);
+
+long double_setting(const char *name, long otherwise);
+unsigned double_random(unsigned below);
+void *double_allocate(size_t bytes); /* zeroed */
+
+/* Returns false if it cannot finish yet, and is then called again. */
+typedef bool double_work(void *arguments);
+/* Copies the arguments. The stream must be on the current device. */
+void double_enqueue(cudaStream_t stream, double_work *work, const void *arguments, size_t bytes);
+/* Runs the stream's next piece of work and what that waits for, if it can. */
+void double_nudge(cudaStream_t stream);
+/* Blocks until all streams are idle. */
+void double_finish_all(void);
+bool double_capturing(void);
+
+int double_current_device(void);
+/* Whether the bytes lie within one allocation of the current device. */
+bool double_on_device(const void *start, size_t bytes);
+
+#endif
