@@ -5,34 +5,8 @@
 #if REAL_IS(f32)
 #define FOR_MAP_LANES(lane) FOR_LANES (lane)
 #else
-#define FOR_MAP_LANES(lane) _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK; lane++)
+#define FOR_MAP_LANES(lane) NO_UNROLL for (int lane = 0; lane < LK_PACK; lane++)
 #endif
-
-LK_FUNCTION pack fetch(array x, int64_t at, int64_t step, int64_t left) {
-    pack values = {{0, 0, 0, 0}};
-    if (!given(x))
-        return values;
-    if (step == 1 && left >= LK_PACK && is_vector(x, at))
-        return load_vector(x, at);
-    /* Shifting the lanes along keeps them in registers with one copy of load_any. */
-    _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK; lane++) {
-        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
-        if (lane == 0 || (lane < left && step != 0))
-            values.v[3] = load_any(x, at + lane * step);
-    }
-    return values;
-}
-
-LK_FUNCTION void put(array x, int64_t at, int64_t step, int64_t left, pack values) {
-    if (step == 1 && left >= LK_PACK && is_vector(x, at)) {
-        store_vector(x, at, values);
-        return;
-    }
-    _Pragma("unroll 1") for (int lane = 0; lane < LK_PACK && lane < left; lane++) {
-        store_any(x, at + lane * step, values.v[0]);
-        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
-    }
-}
 
 LK_FUNCTION pack apply(int formula, pack xs, pack ys, pack gs, real p, real q) {
     pack results = xs;
@@ -60,16 +34,16 @@ KERNEL(map, lk_map_args) {
         int64_t column = (item - rest * p.row_packs) * LK_PACK, left = p.row_length - column;
         int64_t at[LK_MAP_ARRAYS];
         UNROLL for (int v = 0; v < LK_MAP_ARRAYS; v++) at[v] = column * p.step[v];
-        _Pragma("unroll 1") for (int axis = 0; axis < p.axes; axis++) {
+        NO_UNROLL for (int axis = 0; axis < p.axes; axis++) {
             int64_t above = axis + 1 < p.axes ? rest / p.axis[axis].size : 0;
             int64_t index = rest - above * p.axis[axis].size;
             UNROLL for (int v = 0; v < LK_MAP_ARRAYS; v++) at[v] += index * p.axis[axis].stride[v];
             rest = above;
         }
-        pack results =
-            apply(p.formula, fetch(x, at[1], p.step[1], left), fetch(y, at[2], p.step[2], left),
-                  fetch(g, at[3], p.step[3], left), real_of(p.p), real_of(p.q));
-        put(out, at[0], p.step[0], left, results);
+        pack results = apply(p.formula, load_any_pack(x, at[1], p.step[1], left),
+                             load_any_pack(y, at[2], p.step[2], left),
+                             load_any_pack(g, at[3], p.step[3], left), real_of(p.p), real_of(p.q));
+        store_any_pack(out, at[0], p.step[0], left, results);
     }
 }
 

@@ -42,6 +42,7 @@ typedef struct {
 #define LK_ARRAYS_12(a, b, c, d, e, f, g, h, i, j, k, l)                                           \
     LK_ARRAYS_11(a, b, c, d, e, f, g, h, i, j, k), LK_ARRAY(l, 11)
 
+#define NO_UNROLL _Pragma("unroll 1")
 #define AS(type, x) ((GLOBAL type *)(x).data)
 
 /* Shares [0, count) among all threads of the grid; neighbours get neighbouring numbers. */

@@ -41,18 +41,20 @@ LK_FUNCTION float lk_bits_float(uint32_t bits) {
 /* Shuffles within a warp, and shared memory between warps. The barriers are there for small teams
  * too, so that a kernel with no race on OpenCL has none here. */
 #define LK_TEAM_REDUCE(shared, value, team, combine)                                               \
-    for (int step = 1; step < 32 && step < (team); step *= 2)                                      \
-        value = combine(value, __shfl_xor_sync(0xffffffffu, value, step));                         \
-    if (THREAD % 32 == 0)                                                                          \
-        (shared)[THREAD / 32] = value;                                                             \
-    BARRIER();                                                                                     \
-    if ((team) > 32) {                                                                             \
-        int first = (THREAD & -(team)) / 32;                                                       \
-        value = (shared)[first];                                                                   \
-        for (int warp = 1; warp < (team) / 32; warp++)                                             \
-            value = combine(value, (shared)[first + warp]);                                        \
-    }                                                                                              \
-    BARRIER()
+    do {                                                                                           \
+        for (int step_ = 1; step_ < 32 && step_ < (team); step_ *= 2)                              \
+            value = combine(value, __shfl_xor_sync(0xffffffffu, value, step_));                    \
+        if (THREAD % 32 == 0)                                                                      \
+            (shared)[THREAD / 32] = value;                                                         \
+        BARRIER();                                                                                 \
+        if ((team) > 32) {                                                                         \
+            int first_ = (THREAD & -(team)) / 32;                                                  \
+            value = (shared)[first_];                                                              \
+            for (int warp_ = 1; warp_ < (team) / 32; warp_++)                                      \
+                value = combine(value, (shared)[first_ + warp_]);                                  \
+        }                                                                                          \
+        BARRIER();                                                                                 \
+    } while (0)
 
 #include "kernels/gpu/prelude/common.h"
 

@@ -48,19 +48,21 @@ LK_FUNCTION float lk_bits_float(uint32_t bits) {
 
 /* Two levels of at most 16 values each: a barrier inside a loop is slow to compile. */
 #define LK_TEAM_REDUCE(shared, value, team, combine)                                               \
-    int run = (team) < 16 ? (team) : 16, first = THREAD & -(team);                                 \
-    (shared)[THREAD] = value;                                                                      \
-    BARRIER();                                                                                     \
-    if ((THREAD & (run - 1)) == 0) {                                                               \
-        for (int other = 1; other < run; other++)                                                  \
-            value = combine(value, (shared)[THREAD + other]);                                      \
+    do {                                                                                           \
+        int run_ = (team) < 16 ? (team) : 16, first_ = THREAD & -(team);                           \
         (shared)[THREAD] = value;                                                                  \
-    }                                                                                              \
-    BARRIER();                                                                                     \
-    value = (shared)[first];                                                                       \
-    for (int other = run; other < (team); other += run)                                            \
-        value = combine(value, (shared)[first + other]);                                           \
-    BARRIER()
+        BARRIER();                                                                                 \
+        if ((THREAD & (run_ - 1)) == 0) {                                                          \
+            for (int other_ = 1; other_ < run_; other_++)                                          \
+                value = combine(value, (shared)[THREAD + other_]);                                 \
+            (shared)[THREAD] = value;                                                              \
+        }                                                                                          \
+        BARRIER();                                                                                 \
+        value = (shared)[first_];                                                                  \
+        for (int other_ = run_; other_ < (team); other_ += run_)                                   \
+            value = combine(value, (shared)[first_ + other_]);                                     \
+        BARRIER();                                                                                 \
+    } while (0)
 
 #include "kernels/gpu/prelude/common.h"
 

@@ -163,6 +163,35 @@ LK_FUNCTION void store_pack(array x, int64_t i, int64_t left, pack values) {
             store(x, i + lane, values.v[lane]);
 }
 
+/* The same for any dtype, with elements `step` apart. An array that is left out reads as 0. */
+LK_FUNCTION pack load_any_pack(array x, int64_t at, int64_t step, int64_t left) {
+    pack values = {{0, 0, 0, 0}};
+    if (!given(x))
+        return values;
+    if (step == 1 && left >= LK_PACK && is_vector(x, at))
+        return load_vector(x, at);
+    /* Shifting the lanes along keeps them in registers with one copy of load_any. */
+    NO_UNROLL for (int lane = 0; lane < LK_PACK; lane++) {
+        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+        if (lane >= left)
+            values.v[3] = 0;
+        else if (lane == 0 || step != 0)
+            values.v[3] = load_any(x, at + lane * step);
+    }
+    return values;
+}
+
+LK_FUNCTION void store_any_pack(array x, int64_t at, int64_t step, int64_t left, pack values) {
+    if (step == 1 && left >= LK_PACK && is_vector(x, at)) {
+        store_vector(x, at, values);
+        return;
+    }
+    NO_UNROLL for (int lane = 0; lane < LK_PACK && lane < left; lane++) {
+        store_any(x, at + lane * step, values.v[0]);
+        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+    }
+}
+
 /* A NaN wins. */
 LK_FUNCTION real greater_of(real a, real b) {
     return a > b || a != a ? a : b;

@@ -1,0 +1,102 @@
+/* The optimizer's two passes over the flat buffers. No pack straddles two segments. */
+
+#define FOR_CHUNK_PACKS(i)                                                                         \
+    for (int64_t i = BLOCK_INDEX * LK_OPTIMIZER_CHUNK + THREAD * LK_PACK;                          \
+         i < LK_LEAST((BLOCK_INDEX + 1) * LK_OPTIMIZER_CHUNK, p.length); i += LK_BLOCK * LK_PACK)
+
+/* The last segment that starts at or before `place`, or -1 in the header. It is not before `low`,
+ * and mostly is `low`. */
+LK_FUNCTION int64_t segment_at(array table, int64_t count, int64_t place, int64_t low) {
+    for (int64_t high = count, probe = low + 1; high - low > 1; probe = (low + high) / 2) {
+        if (AS(lk_segment, table)[probe].offset <= place)
+            low = probe;
+        else
+            high = probe;
+    }
+    return low;
+}
+
+/* squares [chunks, 2]: of parameters, and of statistics. */
+KERNEL(sum_squares, lk_optimizer_args) {
+    ARRAYS(squares, gradients, segments);
+    SHARED real shared[LK_BLOCK];
+    real parameters = 0, statistics = 0;
+    int64_t s = -1;
+    FOR_CHUNK_PACKS (i) {
+        s = segment_at(segments, p.segments, i, s);
+        if (s < 0)
+            continue;
+        pack values = load_pack(gradients, i, p.length - i);
+        real sum = 0;
+        FOR_LANES (lane)
+            sum += values.v[lane] * values.v[lane];
+        if (AS(lk_segment, segments)[s].is_statistic)
+            statistics += sum;
+        else
+            parameters += sum;
+    }
+    parameters = team_sum(shared, parameters, LK_BLOCK);
+    statistics = team_sum(shared, statistics, LK_BLOCK);
+    if (THREAD < 2)
+        AS(real, squares)[2 * BLOCK_INDEX + THREAD] = THREAD ? statistics : parameters;
+}
+
+/* One block. */
+KERNEL(plan_update, lk_optimizer_args) {
+    ARRAYS(report, plans, steps, gradients, segments, squares);
+    SHARED real shared[LK_BLOCK];
+    real parameters = 0, statistics = 0;
+    FOR_EACH (chunk, p.chunks) {
+        parameters += AS(real, squares)[2 * chunk];
+        statistics += AS(real, squares)[2 * chunk + 1];
+    }
+    parameters = team_sum(shared, parameters, LK_BLOCK);
+    statistics = team_sum(shared, statistics, LK_BLOCK);
+
+    GLOBAL real *flat = AS(real, gradients);
+    lk_step_report step = lk_report_step(p.rule, parameters, statistics, flat[LK_HEADER_LOSS],
+                                         flat[LK_HEADER_TARGETS], flat[LK_HEADER_FAILED]);
+    if (THREAD < LK_HEADER_SLOTS)
+        AS(real, report)[THREAD] = flat[THREAD];
+    if (THREAD == 0) {
+        AS(real, report)[LK_REPORT_NORM] = step.norm;
+        AS(real, report)[LK_REPORT_SCALE] = step.scale;
+        AS(real, report)[LK_REPORT_APPLIED] = (real)step.applied;
+    }
+    FOR_EACH (s, p.segments) {
+        lk_segment segment = AS(lk_segment, segments)[s];
+        real used =
+            flat[segment.is_statistic ? segment.offset + segment.count : LK_HEADER_SLOTS + s];
+        lk_segment_plan plan = lk_plan_segment(p.rule, step, segment, used, AS(int64_t, steps)[s]);
+        AS(lk_segment_plan, plans)[s] = plan;
+        AS(int64_t, steps)[s] += plan.active;
+    }
+}
+
+KERNEL(update, lk_optimizer_args) {
+    ARRAYS(weights, gradients, first, second, plans, segments);
+    const pack zeros = {{0, 0, 0, 0}};
+    int64_t s = -1;
+    FOR_CHUNK_PACKS (i) {
+        bool own = i >= p.begin && i < p.end;
+        s = own ? segment_at(segments, p.segments, i, s) : s;
+        if (own && s >= 0 && AS(lk_segment_plan, plans)[s].active) {
+            lk_segment_plan plan = AS(lk_segment_plan, plans)[s];
+            int64_t left =
+                AS(lk_segment, segments)[s].offset + AS(lk_segment, segments)[s].count - i;
+            pack g = load_pack(gradients, i, left), w = load_pack(weights, i, left);
+            pack m = given(first) ? load_pack(first, i - p.begin, left) : zeros;
+            pack v = given(second) ? load_pack(second, i - p.begin, left) : zeros;
+            FOR_LANES (lane)
+                lk_update_element(p.rule, plan, g.v[lane], &w.v[lane], &m.v[lane], &v.v[lane]);
+            store_pack(weights, i, left, w);
+            if (given(first))
+                store_pack(first, i - p.begin, left, m);
+            if (given(second))
+                store_pack(second, i - p.begin, left, v);
+        }
+        store_pack(gradients, i, p.length - i, zeros);
+    }
+}
+
+#undef FOR_CHUNK_PACKS
