@@ -14,6 +14,8 @@ lk_status lk_run_kernel(lk_device *device, const char *name, lk_kernel *kernel,
                         const lk_call *call) {
     const lk_launch_hooks *hooks = lk_hooks();
     const lk_backend *backend = device->backend;
+    if (hooks->timed)
+        LK_TRY(lk_device_guard(device));
     double start = hooks->timed ? lk_now() : 0;
     if (backend->mark)
         backend->mark(device->state, name);

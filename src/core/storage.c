@@ -172,6 +172,8 @@ void lk_storage_unpin(lk_storage *storage) {
 }
 
 void lk_storage_trim(lk_device *device) {
+    lk_device_guard(
+        device); /* freeing waits for the device; a failure shows at the next collective */
     for (int bin = 0; bin < LK_SIZE_CLASSES; bin++)
         for (void *buffer; (buffer = take_cached(device, bin));)
             device->backend->release(device->state, buffer);
