@@ -16,8 +16,8 @@ lk_status lk_comm_break(lk_comm *comm, const char *message) {
     if (!comm->failure[0]) {
         snprintf(comm->failure, sizeof comm->failure, "%s", message);
         lk_watchdog_announce(comm);
-        lk_transports_abort(comm);
     }
+    lk_transports_abort(comm);
     return lk_comm_usable(comm);
 }
 

@@ -8,7 +8,7 @@
 #include <mpi.h>
 #include <sched.h>
 
-enum { LK_HOST_NAME = 64, LK_WHAT_NAME = 64 };
+enum { LK_HOST_NAME = 64, LK_WHAT_NAME = 64, LK_FAILURE_BYTES = 768 };
 /* The most that one MPI call carries. Counts then fit an int, and a slow link shows progress. */
 enum { LK_PIECE_BYTES = 16 << 20 };
 
@@ -29,8 +29,8 @@ struct lk_comm {
     struct lk_watchdog *watchdog;
     int64_t started[LK_LANE_COUNT]; /* collectives, ever */
     int64_t meeting[3];
-    bool holds_mpi;          /* see lk_mpi_acquire */
-    char failure[768];       /* once set, every collective fails with it */
+    bool holds_mpi;                 /* see lk_mpi_acquire */
+    char failure[LK_FAILURE_BYTES]; /* once set, every collective fails with it */
     const char *own_failure; /* what this rank brings to lk_comm_agree, while it waits there */
     const char *transport_choice;
     lk_transport *transports;

@@ -27,6 +27,7 @@ typedef struct lk_watchdog {
     double trusted;  /* up to here all was well, or a lower rank was watching */
     double progress; /* some rank last got further */
     double next_roll_call;
+    char failure[LK_FAILURE_BYTES]; /* as sent */
     peer peers[];
 } lk_watchdog;
 
@@ -56,6 +57,11 @@ static double roll_call_period(const lk_watchdog *dog) {
     return fmax(LOOK_SECONDS, fmin(period, LONGEST_ROLL_CALL_SECONDS));
 }
 
+/* For waits that must end even without a time limit. */
+static double patience(const lk_watchdog *dog) {
+    return dog->limit > 0 ? dog->limit : 60;
+}
+
 /* A send to a dead rank may fail; its silence then speaks for it. */
 static void send(const lk_watchdog *dog, const void *message, size_t bytes, int rank, int tag) {
     MPI_Request request;
@@ -71,18 +77,31 @@ static bool has_mail(const lk_watchdog *dog, MPI_Status *envelope) {
     return found;
 }
 
+/* Rank 0 passes it on. Once that has come back, rank 0 is on its way to report it. */
+static bool tell_first_rank(const lk_comm *comm) {
+    const lk_watchdog *dog = comm->watchdog;
+    send(dog, dog->failure, sizeof dog->failure, 0, FAILURE);
+    int heard = 0;
+    for (double end = lk_now() + patience(dog); !heard && lk_now() < end; usleep(1000))
+        MPI_Iprobe(MPI_ANY_SOURCE, FAILURE, dog->mail, &heard, MPI_STATUS_IGNORE);
+    return heard;
+}
+
 void lk_watchdog_announce(lk_comm *comm) {
     lk_watchdog *dog = comm->watchdog;
     int ended;
     MPI_Finalized(&ended);
     if (!dog || ended)
         return;
-    /* Static: the sends may outlive the communicator. */
-    static char failure[sizeof comm->failure];
-    memcpy(failure, comm->failure, sizeof failure);
-    for (int rank = 0; rank < comm->size; rank++)
+    memcpy(dog->failure, comm->failure, sizeof dog->failure);
+    if (comm->rank > 0) {
+        if (tell_first_rank(comm))
+            return;
+        lk_watchdog_end_job(comm);
+    }
+    for (int rank = 1; rank < comm->size; rank++)
         if (rank != comm->rank)
-            send(dog, failure, sizeof failure, rank, FAILURE);
+            send(dog, dog->failure, sizeof dog->failure, rank, FAILURE);
     for (int moment = 0; moment < 20; moment++) { /* time to open connections */
         has_mail(dog, MPI_STATUS_IGNORE);
         usleep(1000);
@@ -175,7 +194,7 @@ static lk_status read_mail(lk_comm *comm, const lk_position *mine) {
     while (has_mail(comm->watchdog, &envelope)) {
         union {
             lk_position position;
-            char failure[sizeof comm->failure];
+            char failure[LK_FAILURE_BYTES];
         } message;
         int rank = envelope.MPI_SOURCE, tag = envelope.MPI_TAG;
         LK_TRY(lk_mpi_check(comm, "the watchdog",
@@ -186,8 +205,9 @@ static lk_status read_mail(lk_comm *comm, const lk_position *mine) {
         } else if (tag == ANSWER) {
             LK_TRY(take_answer(comm, rank, &message.position, mine));
         } else {
-            memcpy(comm->failure, message.failure, sizeof comm->failure);
-            return lk_comm_usable(comm);
+            if (comm->rank > 0) /* it has made its rounds */
+                memcpy(comm->failure, message.failure, sizeof comm->failure);
+            return lk_comm_break(comm, message.failure);
         }
     }
     return LK_OK;
@@ -319,7 +339,7 @@ static bool finish_conversations(lk_comm *comm) {
     lk_watchdog *dog = comm->watchdog;
     MPI_Request barrier = MPI_REQUEST_NULL;
     int answered = 0, all_done = 0;
-    for (double deadline = lk_now() + fmax(dog->limit, 60); !all_done; sched_yield()) {
+    for (double deadline = lk_now() + patience(dog); !all_done; sched_yield()) {
         if (lk_now() > deadline || read_mail(comm, &(lk_position){0}) != LK_OK)
             return false;
         while (answered < comm->size && !dog->peers[answered].asked)

@@ -12,7 +12,8 @@
 lk_status lk_watchdog_start(lk_comm *comm, MPI_Comm parent);
 /* Collective, unless the communicator has failed. Says whether all ranks came. */
 bool lk_watchdog_stop(lk_comm *comm);
-/* Sends the communicator's failure to the other ranks, whose waits then fail with it. */
+/* Sends the communicator's failure to the other ranks, whose waits then fail with it. It goes
+ * by way of rank 0, which reports failures, so that no rank exits before rank 0 knows why. */
 void lk_watchdog_announce(lk_comm *comm);
 /* Prints the communicator's failure and ends every rank, if a time limit has asked for that. */
 void lk_watchdog_end_job(lk_comm *comm);

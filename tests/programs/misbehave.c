@@ -1,5 +1,6 @@
 /* Ranks sum gradients in a loop, until one of them goes wrong in the way that is named.
  * Usage: misbehave FAULT RANK TIMEOUT [DEVICE [TRANSPORT]]. Each rank writes its id to pid.RANK. */
+#include "comm/group.h"
 #include "lockstep/lockstep.h"
 #include "src/parallel/parallel.h"
 #include "tests/support/ranks.h"
@@ -52,6 +53,8 @@ static lk_status commit_fault(const char *fault, double timeout) {
         return step(8);
     if (strcmp(fault, "error") == 0)
         return lk_comm_agree(comm, lk_fail(LK_FAILED, "its disk is on fire"));
+    if (strcmp(fault, "break") == 0)
+        return lk_comm_break(comm, "its GPU fell off the bus");
     if (strcmp(fault, "slow") == 0)
         work_with_heartbeats(2.5 * timeout);
     if (strcmp(fault, "slow-then-freeze") == 0) {
@@ -70,6 +73,8 @@ static lk_status run(const char *fault, int culprit, double timeout) {
         }
         if (number == FAULTY_STEP + 1 && lk_comm_rank(comm) == culprit)
             LK_TRY(commit_fault(fault, timeout));
+        if (number == FAULTY_STEP + 1 && lk_comm_rank(comm) == 0 && strcmp(fault, "break") == 0)
+            sleep(2); /* the rank that reports hears of it late */
         LK_TRY(step(0));
         if (endless)
             usleep(10000);

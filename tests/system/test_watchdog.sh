@@ -24,6 +24,7 @@ ends_job "diverged: rank 0 on $host is in 'saving', but rank [12] on $host is in
 ends_job "rank 1 on $host is in 'lk_comm_free'" mpirun -np 2 misbehave free 1 2
 ends_job "rank 0 on $host is in 'lk_comm_free'" mpirun -np 2 misbehave free 0 2
 ends_job "rank 1 had failed: its disk is on fire" mpirun -np 2 misbehave error 1 2
+ends_job "its GPU fell off the bus" mpirun -np 3 misbehave break 2 30
 ends_job "rank 0 on $host sums 4000 bytes of float32, but rank 1 on $host sums 3992" \
     mpirun -np 2 misbehave size 1 2
 
