@@ -42,9 +42,12 @@ int double_register(const char *program, const char *symbol, double_kernel *kern
     return kernel_count++;
 }
 
-__attribute__((noinline)) static void jump(void **to) {
-    __builtin_longjmp(to, 1);
+static void jump_to(void **target) {
+    __builtin_longjmp(target, 1);
 }
+
+/* Opaque, or the compiler would count on registers that other coroutines use. */
+static void (*volatile const jump)(void **target) = jump_to;
 
 static void pause_thread(stop reason) {
     DEMAND(in_coroutine); /* thread 0 got through without waiting, so all must */
