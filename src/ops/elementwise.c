@@ -104,35 +104,8 @@ lk_status lk_binary_backward(lk_node *node, lk_tensor *grad) {
                            .inputs = 1,                                                            \
                            .data = &formula##_formulas}
 
-/* Each of these defines an op and its public call. */
-#define UNARY(formula)                                                                             \
-    UNARY_OP(formula, unary_forward);                                                              \
-    lk_tensor *lk_##formula(lk_tensor *x) {                                                        \
-        return LK_APPLY(&formula##_op, NULL, x);                                                   \
-    }
-#define WITH_SCALAR(formula)                                                                       \
-    UNARY_OP(formula, unary_forward);                                                              \
-    lk_tensor *lk_##formula(lk_tensor *x, double scalar) {                                         \
-        return LK_APPLY(&formula##_op, &(lk_attributes){.number = {scalar}}, x);                   \
-    }
-#define BINARY(formula)                                                                            \
-    LK_BINARY_OP(formula, false);                                                                  \
-    lk_tensor *lk_##formula(lk_tensor *a, lk_tensor *b) {                                          \
-        return LK_APPLY(&formula##_op, NULL, a, b);                                                \
-    }
-
-// clang-format off
-BINARY(add) BINARY(sub) BINARY(mul) BINARY(div) BINARY(pow) BINARY(maximum) BINARY(minimum)
-WITH_SCALAR(add_scalar) WITH_SCALAR(sub_scalar) WITH_SCALAR(mul_scalar) WITH_SCALAR(div_scalar)
-WITH_SCALAR(pow_scalar) WITH_SCALAR(leaky_relu) WITH_SCALAR(elu)
-UNARY(neg) UNARY(abs) UNARY(square) UNARY(sqrt) UNARY(reciprocal) UNARY(exp) UNARY(log)
-UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
-UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-UNARY(relu) UNARY(selu) UNARY(gelu) UNARY(sigmoid)
-
 /* number: the two bounds. */
 static lk_tensor *clamp_forward(lk_node *node) {
-    // clang-format on
     lk_dtype dtype = node->input[0]->dtype;
     double low = node->attributes.number[0], high = node->attributes.number[1];
     if (!islessequal(low, high))
@@ -208,3 +181,29 @@ LK_OP(where_op) = {
 lk_tensor *lk_where(lk_tensor *condition, lk_tensor *a, lk_tensor *b) {
     return LK_APPLY(&where_op, NULL, condition, a, b);
 }
+
+/* Each of these defines an op and its public call. */
+#define UNARY(formula)                                                                             \
+    UNARY_OP(formula, unary_forward);                                                              \
+    lk_tensor *lk_##formula(lk_tensor *x) {                                                        \
+        return LK_APPLY(&formula##_op, NULL, x);                                                   \
+    }
+#define WITH_SCALAR(formula)                                                                       \
+    UNARY_OP(formula, unary_forward);                                                              \
+    lk_tensor *lk_##formula(lk_tensor *x, double scalar) {                                         \
+        return LK_APPLY(&formula##_op, &(lk_attributes){.number = {scalar}}, x);                   \
+    }
+#define BINARY(formula)                                                                            \
+    LK_BINARY_OP(formula, false);                                                                  \
+    lk_tensor *lk_##formula(lk_tensor *a, lk_tensor *b) {                                          \
+        return LK_APPLY(&formula##_op, NULL, a, b);                                                \
+    }
+
+// clang-format off
+BINARY(add) BINARY(sub) BINARY(mul) BINARY(div) BINARY(pow) BINARY(maximum) BINARY(minimum)
+WITH_SCALAR(add_scalar) WITH_SCALAR(sub_scalar) WITH_SCALAR(mul_scalar) WITH_SCALAR(div_scalar)
+WITH_SCALAR(pow_scalar) WITH_SCALAR(leaky_relu) WITH_SCALAR(elu)
+UNARY(neg) UNARY(abs) UNARY(square) UNARY(sqrt) UNARY(reciprocal) UNARY(exp) UNARY(log)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+UNARY(relu) UNARY(selu) UNARY(gelu) UNARY(sigmoid)

@@ -1,7 +1,7 @@
 /* Runs op_cases.def on every device. Values are compared with the table's definitions. Gradients
  * are compared with the CPU's in float64, and those with finite differences. */
 #include "kernels/math/philox.h"
-#include "src/core/tensor.h"
+#include "src/graph/op.h"
 #include "tests/support/unit.h"
 
 #include <stdio.h>
@@ -292,6 +292,34 @@ START_TEST(finite_differences_on_random_shapes) {
 }
 END_TEST
 
+static lk_tensor *rebuilt(lk_tensor *tensor) {
+    const lk_node *node = tensor->node;
+    if (!node)
+        return tensor;
+    lk_tensor *inputs[8];
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = rebuilt(node->input[i]);
+    const lk_op *op = lk_find_op(node->op->name);
+    ck_assert_msg(op == node->op && !node->context, "%s cannot be found by name", node->op->name);
+    return lk_apply(op, &node->attributes, NULL, node->input_count, inputs);
+}
+
+/* They are all that a model file holds. */
+START_TEST(names_and_attributes_describe_every_op) {
+    EACH_CASE(op) {
+        trial t = {.op = op, .n = {2, 3, 4, 2}, .dtype = LK_F32};
+        make_inputs(&t, lk_cpu());
+        lk_graph_begin();
+        lk_graph *graph = lk_graph_end(call_on(&t, t.tensor), 0);
+        ck_assert_msg(graph, "%s: %s", t.label, lk_error());
+        lk_random_position(1, 0, 0);
+        assert_close(t.label, 0, rebuilt(lk_graph_output(graph)), expected_values(&t, LK_F32),
+                     1e-5);
+        lk_graph_free(graph);
+    }
+}
+END_TEST
+
 /* The tiny tests reach every general kernel, and are quick enough for a GPU simulator. */
 static void check_tiny(const char *const *names) {
     for (int d = 0; test_device(d); d++)
@@ -337,5 +365,5 @@ START_TEST(tiny_dropout_and_store) {
 END_TEST
 
 TEST_MAIN(every_dtype, every_layout, empty_tensors, long_axes, finite_differences_on_random_shapes,
-          tiny_map_and_reduce, tiny_softmax_and_cross_entropy, tiny_gather_and_matmul,
-          tiny_dropout_and_store)
+          names_and_attributes_describe_every_op, tiny_map_and_reduce,
+          tiny_softmax_and_cross_entropy, tiny_gather_and_matmul, tiny_dropout_and_store)
