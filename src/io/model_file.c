@@ -4,6 +4,7 @@
 
 #include "src/core/program.h"
 #include "src/graph/walk.h"
+#include "src/ops/custom.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -91,7 +92,7 @@ static json_t *describe_leaf(const subject *s, lk_tensor *leaf) {
 /* Each input's `users_left` is its index among the nodes. */
 static json_t *describe_op(const lk_node *node) {
     if (node->context || lk_find_op(node->op->name) != node->op)
-        return LK_FAIL_NULL(LK_UNSUPPORTED, "it uses the custom op %s", node->op->name);
+        return LK_FAIL_NULL(LK_UNSUPPORTED, "it uses the custom op %s", lk_node_name(node));
     json_t *inputs = json_array();
     for (int i = 0; i < node->input_count; i++)
         json_array_append_new(inputs, node->input[i] == LK_NONE
