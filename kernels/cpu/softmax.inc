@@ -22,7 +22,7 @@ static void TYPED(put)(const lk_view *view, line l, int64_t at, int64_t count, c
 /* In float32, 0 below `least`, which keeps the vector exp off its slow path. The mask is applied to
  * bits, because the compiler would see through a condition and drop the first use. */
 static inline real TYPED(exp_above)(real least, real x) {
-    if (REAL_DTYPE != LK_F32)
+    if (sizeof x > sizeof(float))
         return exp(x);
     uint32_t mask = (uint32_t)(x < least) - 1;
     float value = expf(lk_bits_float(lk_float_bits((float)x) & mask));

@@ -6,6 +6,10 @@
 
 #include <stdio.h>
 
+/* Plain functions of doubles: loops inside the <tgmath.h> macros mislead clang-tidy. */
+#undef log
+#undef fmax
+
 enum { MOST_INPUTS = 3, INTEGERS = 1, NO_GRADIENT = 2 };
 
 typedef struct {
