@@ -120,9 +120,11 @@ static void check_here(scenario *s, const array a[ARRAYS], lk_dtype dtype) {
     assert_values(__FILE__, __LINE__, y, tolerance, a[Y].count, a[Y].value);
     ck_assert(lk_shape_equal(lk_shape_of(y), a[Y].shape) && lk_dtype_of(y) == dtype);
     ASSERT_OK(lk_backward_from(y, tensor_of(a[Y].shape, dtype, a[Y].count, a[Y].grad), 0));
+    bool rounds_sums = strcmp(lk_device_kind(lk_current_device()), "cuda") == 0; /* cuDNN does */
     for (int i = 0; i <= (s->operation != CONVOLUTION ? X : s->biased ? BIAS : WEIGHT); i++)
         assert_values(__FILE__, __LINE__, lk_grad(inputs[i]),
-                      dtype == LK_BF16 && i != X ? 1e-5 : tolerance, a[i].count, a[i].grad);
+                      dtype == LK_BF16 && i != X && !rounds_sums ? 1e-5 : tolerance, a[i].count,
+                      a[i].grad);
 }
 
 static void check(scenario s, lk_dtype dtype) {

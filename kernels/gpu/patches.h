@@ -1,0 +1,13 @@
+#ifndef LK_GPU_PATCHES_H
+#define LK_GPU_PATCHES_H
+
+#include "kernels/gpu/shared.h"
+#include "kernels/math/vision.h"
+
+typedef struct {
+    int64_t rows, channels;
+    int32_t in_places, out_places, taps;
+    lk_window window;
+} lk_patches_args;
+
+#endif
