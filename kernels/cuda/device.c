@@ -62,9 +62,16 @@ static lk_fault allocate(void *state, size_t bytes, void **buffer) {
     return error == cudaErrorMemoryAllocation ? NULL : fault;
 }
 
-/* cudaFree waits for the work that is queued. */
+/* Before freeing memory that queued work may use: CUDA does not promise to wait for it. */
+static void drain(lk_cuda *cuda) {
+    cudaSetDevice(cuda->index);
+    for (int stream = 0; stream < LK_STREAM_COUNT; stream++)
+        if (cuda->streams[stream])
+            cudaStreamSynchronize(cuda->streams[stream]);
+}
+
 static void release(void *state, void *buffer) {
-    cudaSetDevice(((lk_cuda *)state)->index);
+    drain(state);
     cudaFree(buffer);
 }
 
@@ -76,7 +83,7 @@ static lk_fault allocate_pinned(void *state, size_t bytes, void **host) {
 }
 
 static void release_pinned(void *state, void *host) {
-    cudaSetDevice(((lk_cuda *)state)->index);
+    drain(state);
     cudaFreeHost(host);
 }
 
@@ -94,17 +101,14 @@ static void unload_programs(lk_gpu *gpu) {
 /* The context stays: the host program may have memory of its own in it. */
 static void close_device(void *state) {
     lk_cuda *cuda = state;
-    cudaSetDevice(cuda->index);
-    for (int stream = 0; stream < LK_STREAM_COUNT; stream++)
-        if (cuda->streams[stream])
-            cudaStreamSynchronize(cuda->streams[stream]);
+    drain(cuda);
     lk_gpu_close(&cuda->gpu);
     unload_programs(&cuda->gpu);
+    if (cuda->gpu.faults)
+        release_pinned(cuda, cuda->gpu.faults);
     for (int stream = 0; stream < LK_STREAM_COUNT; stream++)
         if (cuda->streams[stream])
             cudaStreamDestroy(cuda->streams[stream]);
-    if (cuda->gpu.faults)
-        release_pinned(cuda, cuda->gpu.faults);
     free(cuda);
 }
 

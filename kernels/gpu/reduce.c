@@ -20,7 +20,7 @@ static lk_reduce_args pass_over(const lk_view *x, int64_t n, lk_reduction kind) 
         args.team = lk_gpu_team(n);
     } else if (kind == LK_REDUCE_SUM) {
         int across = power_of_two(lk_gpu_ceil(args.inner, LK_PACK), WARP);
-        args.team = power_of_two(n / 4, LK_BLOCK / across);
+        args.team = power_of_two(n / 4, LK_BLOCK / across < STEPS ? LK_BLOCK / across : STEPS);
     }
     args.chunk = args.team * STEPS;
     args.parts = n > 0 ? lk_gpu_ceil(n, args.chunk) : 1;
