@@ -69,9 +69,10 @@ static int64_t choose_block_rows(const lk_catalog *catalog, const lk_part *part,
     int64_t most = lk_min64((limit - bytes_of(catalog, part, 1)) / row_bytes + 1, part->rows);
     int64_t chunk = chunk_steps(&part->array[column_with_largest_chunks(catalog, part)]);
     int64_t unit = lk_divide_up(chunk, catalog->stride);
-    int64_t rows = lk_max64(wanted / row_bytes / unit, 1) * unit;
+    int64_t rows = lk_max64(wanted / row_bytes, 1);
+    rows = rows < unit ? rows : rows / unit * unit;
     while (rows < most && 4 * waste_of(catalog, part, rows) > rows * row_bytes)
-        rows *= 2;
+        rows = rows < unit ? lk_min64(2 * rows, unit) : 2 * rows;
     if (rows <= most || most == part->rows)
         return lk_min64(rows, most);
     return unit <= most ? most / unit * unit : most;

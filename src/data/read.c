@@ -115,7 +115,7 @@ static void warm_row(const lk_dataset *dataset, location at) {
         const char *stored = lk_block_field(catalog, at.block, steps, field, at.index);
         int64_t bytes = field->length * (int64_t)at.block->part->array[field->column].step_bytes;
         for (int64_t offset = 0; offset < lk_min64(bytes, BYTES_AHEAD); offset += CACHE_LINE)
-            __builtin_prefetch(stored + offset);
+            __builtin_prefetch(stored + offset, 0, 2); /* into L2, which queues more */
     }
 }
 

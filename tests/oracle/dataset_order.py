@@ -84,6 +84,10 @@ def test_chunks_are_inflated_once_an_epoch_or_a_warning_says_why_not():
     result = read("t.h5", True, memory_budget=400_000, **NAMED)
     assert "h5repack -l /a:CHUNK=1024x16" in result.warning, result.warning
     same(np.sort(result.x[:, 0]), np.arange(20000))
+    labels = {"b": {"compression": "gzip", "chunks": (2000,)}}  # cheap to inflate many times
+    write("t.h5", storage=labels, a=np.ones((4000, 256), "f4"), b=np.zeros(4000, "u1"))
+    result = facts("t.h5", memory_budget=2e6, **NAMED)
+    assert result.slots > 32 and not result.warning
 
 
 def test_windows_stay_within_a_simulation():

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from dataset_tool import facts, read, refused, run_tests, same
 
-BUDGET = 32 << 20
+BUDGET = 16 << 20
 WIDTH = 256
 
 
@@ -38,8 +38,8 @@ def test_ten_times_the_rows():
     print(f"  the trainer without data: {floor:.0f} MiB; the budget: {BUDGET >> 20} MiB")
     for name, storage in (
         ("contiguous", {}),
-        ("gzip, 256 rows", {"compression": "gzip", "compression_opts": 1, "chunks": (256, WIDTH)}),
-        ("gzip, automatic", {"compression": "gzip", "compression_opts": 1}),
+        ("gzip, 256 x 256", {"compression": "gzip", "compression_opts": 1, "chunks": (256, WIDTH)}),
+        ("gzip, 1024 x 16", {"compression": "gzip", "compression_opts": 1, "chunks": (1024, 16)}),
     ):
         seconds = []
         for rows in (50_000, 500_000):
@@ -61,7 +61,7 @@ def test_ten_times_the_rows():
             assert peak <= floor + (BUDGET >> 20)
             assert not storage or shuffled <= 2 * ordered
             seconds.append(time)
-        assert seconds[1] <= 12 * seconds[0] or name == "gzip, automatic" and seconds[1] < 30
+        assert seconds[1] <= 12 * seconds[0]
     os.remove("t.h5")
 
 
