@@ -17,7 +17,8 @@ export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
 export OMPI_MCA_plm=isolated OMPI_MCA_odls_base_sigkill_timeout=0
 export HWLOC_COMPONENTS=-opencl OMP_WAIT_POLICY=passive
 export POCL_CACHE_DIR=${POCL_CACHE_DIR:-$LOCKSTEP_BUILD/pocl-cache}
-export ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+# With libraries loaded at run time, GCC 12's leak checker crashes on what it intercepts of their TLS.
+export ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
 
 folder=$(mktemp -d -t lockstep-test.XXXXXX)
 (cd "$folder" && "$@")
