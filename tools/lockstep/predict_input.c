@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Rows are read once and in order, so a larger cache would gain nothing. */
+/* Rows are read once and in order, so the cache grows only if eight float64 rows would not fit. */
 enum { MEMORY_BUDGET = 1 << 30 };
 
 /* For a model that knows no column names: all the columns, in their order. */
@@ -79,7 +79,7 @@ static lk_status open_dataset(predict_input *input, const predict_job *job) {
     options.path = job->data;
     options.targets = LK_TARGETS_NONE;
     options.no_shuffle = true;
-    options.memory_budget = MEMORY_BUDGET;
+    options.memory_budget = lk_max64(MEMORY_BUDGET, 8 * lk_shape_count(model->x_shape) * 8);
     options.double_inputs =
         model->x_standardized || model->y_standardized || model->x_dtype != LK_F32;
     if (is_language_model(model)) {
