@@ -44,6 +44,16 @@ two_hosts=(mpirun -np 2 --host "10.9.0.1,10.9.0.2")
 expect_status 0 timeout 120 "${two_hosts[@]}" collectives
 expect_once "right on 2 ranks, over MPI$"
 
+# Each host checks a part of a dataset and then loads the rest, or streams it.
+"${LOCKSTEP_PYTHON:-/usr/bin/python3}" -c "import h5py, numpy
+h5py.File('d.h5', 'w').create_dataset('a', data=numpy.random.rand(4000, 128), compression='gzip')"
+for budget in 0 3e6; do
+    rows=(read_dataset d.h5 x=a y=a standardize=1 "memory_budget=$budget")
+    expect_status 0 "${rows[@]}" out=one
+    expect_status 0 timeout 120 "${two_hosts[@]}" "${rows[@]}" out=two
+    cmp one.train.x two.train.x
+done
+
 cut_once_running() {
     for _ in {1..600}; do [[ -s pid.0 && -s pid.1 ]] || sleep 0.1; done
     for cable in "$@"; do ip link set "$cable" down; done
