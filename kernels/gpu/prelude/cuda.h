@@ -42,8 +42,10 @@ LK_FUNCTION float lk_bits_float(uint32_t bits) {
  * too, so that a kernel with no race on OpenCL has none here. */
 #define LK_TEAM_REDUCE(shared, value, team, combine)                                               \
     do {                                                                                           \
-        for (int step_ = 1; step_ < 32 && step_ < (team); step_ *= 2)                              \
-            value = combine(value, __shfl_xor_sync(0xffffffffu, value, step_));                    \
+        for (int step_ = 1; step_ < 32 && step_ < (team); step_ *= 2) {                            \
+            auto other_ = __shfl_xor_sync(0xffffffffu, value, step_); /* once, on every lane */    \
+            value = combine(value, other_);                                                        \
+        }                                                                                          \
         if (THREAD % 32 == 0)                                                                      \
             (shared)[THREAD / 32] = value;                                                         \
         BARRIER();                                                                                 \
