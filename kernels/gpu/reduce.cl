@@ -58,12 +58,15 @@ KERNEL(sum_columns, lk_reduce_args) {
         FOR_LANES (lane)
             sums.v[lane] = plus(sums.v[lane], values.v[lane]);
     }
-    shared[THREAD] = sums;
-    BARRIER();
-    if (member == 0 && outer < p.outer) {
-        for (int other = THREAD + teams; other < LK_BLOCK; other += teams)
+    for (int span = p.team / 2; span > 0; span /= 2) {
+        if (member >= span && member < 2 * span)
+            shared[THREAD] = sums;
+        BARRIER();
+        if (member < span)
             FOR_LANES (lane)
-                sums.v[lane] = plus(sums.v[lane], shared[other].v[lane]);
+                sums.v[lane] = plus(sums.v[lane], shared[THREAD + span * teams].v[lane]);
+    }
+    if (member == 0 && outer < p.outer) {
         int64_t at = line * p.inner + column;
         pack earlier = load_any_pack(out, at, 1, p.accumulate ? left : 0);
         FOR_LANES (lane)
