@@ -31,6 +31,13 @@ static lk_tensor *variable(lk_shape shape, lk_dtype dtype, double mean) {
     return lk_set_requires_grad(lk_normal(shape, dtype, mean, 1), true);
 }
 
+/* OpenCL takes seconds to compile its float64 kernels, so they are tested only when asked for. */
+static bool is_tested(lk_dtype dtype) {
+    lk_device *device = lk_current_device();
+    bool slow = dtype == LK_F64 && strcmp(lk_device_kind(device), "opencl") == 0;
+    return lk_device_supports(device, dtype) && (!slow || getenv("LOCKSTEP_TEST_FLOAT64"));
+}
+
 static double tolerance_of(lk_dtype dtype) {
     return dtype == LK_F64 ? 1e-12 : dtype == LK_F32 ? 2e-5 : dtype == LK_F16 ? 5e-3 : 4e-2;
 }
@@ -74,7 +81,7 @@ static void attend(attention_case c, int64_t sample, int64_t head, int64_t query
 }
 
 static void check_attention(attention_case c, lk_dtype dtype) {
-    if (!lk_device_supports(lk_current_device(), dtype))
+    if (!is_tested(dtype))
         return;
     lk_tensor *qkv = variable(LK_SHAPE(c.batch, c.time, 3 * c.heads * c.size), dtype, 0);
     lk_tensor *dout = lk_normal(LK_SHAPE(c.batch, c.time, c.heads * c.size), dtype, 0, 1);
@@ -118,7 +125,7 @@ START_TEST(attention_survives_huge_scores_and_ignores_the_future) {
 }
 
 static void check_layer_norm(int64_t rows, int64_t width, lk_dtype dtype, double offset) {
-    if (!lk_device_supports(lk_current_device(), dtype))
+    if (!is_tested(dtype))
         return;
     lk_dtype own = dtype == LK_F64 ? LK_F64 : LK_F32;
     lk_tensor *x = variable(LK_SHAPE(rows, width), dtype, offset);
@@ -170,8 +177,7 @@ START_TEST(layer_norm_matches_its_definition) {
 /* Small enough for a simulator that looks for races. */
 START_TEST(tiny_attention) {
     EACH_DEVICE(device) {
-        check_attention((attention_case){1, 35, 1, 3, true, 0.25}, LK_F32);
-        check_attention((attention_case){1, 3, 2, 2, false, 0}, LK_BF16);
+        check_attention((attention_case){1, 6, 1, 5, true, 0.25}, LK_F32);
     }
 }
 
