@@ -46,18 +46,20 @@ typedef struct {
 
 /* `at` counts places through all rows: of the window's input if `backward`, else of its output. */
 LK_FUNCTION lk_box lk_box_for(lk_window window, bool backward, int64_t at) {
-    const int32_t *own = backward ? window.in : window.out;
-    const int32_t *other = backward ? window.out : window.in;
-    int places = own[0] * own[1] * own[2], place = (int)(at % places);
+    int places = 1, other_places = 1, own[LK_SPATIAL_AXES], other[LK_SPATIAL_AXES];
+    for (int a = 0; a < LK_SPATIAL_AXES; a++) {
+        int in = window.in[a], out = window.out[a];
+        places *= own[a] = backward ? in : out;
+        other_places *= other[a] = backward ? out : in;
+    }
     lk_box box;
     box.height = other[1];
     box.width = other[2];
-    box.image_start = at / places * other[0] * other[1] * other[2];
-    for (int a = LK_SPATIAL_AXES - 1; a >= 0; a--) {
+    box.image_start = at / places * other_places;
+    for (int a = LK_SPATIAL_AXES - 1, place = (int)(at % places); a >= 0; place /= own[a--]) {
         int index = place % own[a], size = window.size[a], stride = window.stride[a];
         box.axis[a] = backward ? lk_outputs_over(index, other[a], size, stride, window.padding[a])
                                : lk_inputs_under(index, other[a], size, stride, window.padding[a]);
-        place /= own[a];
     }
     return box;
 }
