@@ -38,6 +38,12 @@ need_torch() {
     [[ -x ${LOCKSTEP_TORCH_PYTHON:-} ]] || skip "LOCKSTEP_TORCH_PYTHON is not set"
 }
 
+need_opencl() {
+    lockstep doctor --device opencl >last.log 2>&1 && return
+    grep -E "no opencl device|module was not built" last.log || fail "$(cat last.log)"
+    skip "there is no OpenCL device"
+}
+
 # expect_status STATUS COMMAND...: leaves what it printed in last.log.
 expect_status() {
     local expected=$1 status=0

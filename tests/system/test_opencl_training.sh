@@ -3,10 +3,7 @@
 # shellcheck source=tests/support/lib.sh
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 export POCL_DEVICES="pthread pthread" POCL_MAX_PTHREAD_COUNT=1
-lockstep doctor --device opencl >last.log 2>&1 || {
-    grep -E "no opencl device|module was not built" last.log || fail "$(cat last.log)"
-    skip "there is no OpenCL device"
-}
+need_opencl
 oracle mlp make
 
 run() {
