@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool bar_showing;
@@ -21,6 +22,33 @@ static int columns_of(int descriptor) {
     return size.ws_col ? size.ws_col : 80;
 }
 
+static lk_text output_of(long process) {
+    lk_text path;
+    snprintf(path.text, sizeof path.text, "/proc/%ld/fd/1", process);
+    return path;
+}
+
+/* 0 if that cannot be told. */
+static long parent_of(long process) {
+    char path[48], line[512] = "";
+    snprintf(path, sizeof path, "/proc/%ld/stat", process);
+    FILE *file = fopen(path, "re");
+    const char *name_end = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    if (file)
+        fclose(file);
+    return name_end ? strtol(name_end + strlen(") S"), NULL, 10) : 0;
+}
+
+/* Passes over the scripts that wrap this rank: they share its output. */
+static long find_launcher(void) {
+    struct stat own, theirs;
+    long process = getppid();
+    while (fstat(STDOUT_FILENO, &own) == 0 && stat(output_of(process).text, &theirs) == 0 &&
+           theirs.st_dev == own.st_dev && theirs.st_ino == own.st_ino)
+        process = parent_of(process);
+    return process;
+}
+
 /* mpirun gives every rank a terminal, so its own output is what counts. */
 static int terminal_columns(void) {
     const char *type = getenv("TERM");
@@ -28,9 +56,8 @@ static int terminal_columns(void) {
         return 0;
     if (!getenv("OMPI_COMM_WORLD_SIZE"))
         return columns_of(STDOUT_FILENO);
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%d/fd/1", (int)getppid());
-    int output = open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    int output =
+        open(output_of(find_launcher()).text, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
     if (output < 0)
         return 0;
     int columns = columns_of(output);
