@@ -15,37 +15,67 @@ static lk_status fail_to_write(const lk_metrics *metrics) {
     return lk_fail(LK_FAILED, "cannot write %s: %s", metrics->path.text, strerror(errno));
 }
 
-static bool comes_after(const char *line, int64_t step, int64_t evaluated_step) {
-    json_t *object = json_loads(line, 0, NULL);
-    const char *split = json_string_value(json_object_get(object, "split"));
-    bool after = split && json_integer_value(json_object_get(object, "step")) >
-                              (strcmp(split, "test") == 0 ? evaluated_step : step);
-    json_decref(object);
-    return after;
+/* The numbers that TensorBoard gets too, as SPLIT/KEY. */
+static lk_status plot(lk_metrics *metrics, const char *split, const char *key, int64_t step,
+                      double value) {
+    static const char *const plotted[] = {"loss", "accuracy", "lr", "grad_norm",
+                                          "samples_per_second"};
+    for (size_t i = 0; i < LK_LENGTH(plotted); i++) {
+        if (strcmp(key, plotted[i]) != 0)
+            continue;
+        char tag[64];
+        snprintf(tag, sizeof tag, "%s/%s", split, key);
+        return lk_tensorboard_scalar(metrics->board, tag, step, value);
+    }
+    return LK_OK;
 }
 
-/* A kill may leave half a line, and a power cut a run of zeros. */
-static off_t length_to_keep(FILE *file, int64_t step, int64_t evaluated_step) {
-    char *line = NULL;
+static lk_status plot_again(lk_metrics *metrics, const char *split, int64_t step, json_t *line) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(line, key, value) {
+        LK_TRY(plot(metrics, split, key, step,
+                    json_is_number(value) ? json_number_value(value) : NAN));
+    }
+    return LK_OK;
+}
+
+/* Cuts the log after the last whole line that the checkpoint covers: a kill or a full disk may
+ * leave parts of lines, and a power cut a run of zeros. TensorBoard can only drop whole steps, and
+ * the checkpoint's own step may owe an evaluation, so that step is dropped and plotted again. */
+static lk_status cut_back(lk_metrics *metrics, int64_t step, int64_t evaluated_step) {
+    char *text = NULL;
     size_t capacity = 0;
-    off_t kept = 0;
-    for (ssize_t length; (length = getline(&line, &capacity, file)) > 0; kept += length)
-        if (line[length - 1] != '\n' || strlen(line) != (size_t)length ||
-            comes_after(line, step, evaluated_step))
-            break;
-    free(line);
-    return kept;
+    off_t kept = 0, end = 0;
+    lk_status status = LK_OK;
+    bool covered = true;
+    for (ssize_t length; covered && (length = getline(&text, &capacity, metrics->file)) > 0;) {
+        end += length;
+        json_t *line = text[length - 1] == '\n' ? json_loadb(text, (size_t)length, 0, NULL) : NULL;
+        const char *split = json_string_value(json_object_get(line, "split"));
+        int64_t its_step = json_integer_value(json_object_get(line, "step"));
+        covered = !split || its_step <= (strcmp(split, "test") == 0 ? evaluated_step : step);
+        if (split && covered)
+            kept = end;
+        if (split && covered && its_step == step && status == LK_OK)
+            status = plot_again(metrics, split, step, line);
+        json_decref(line);
+    }
+    free(text);
+    if (ferror(metrics->file) || ftruncate(fileno(metrics->file), kept) != 0 ||
+        fseek(metrics->file, 0, SEEK_END) != 0)
+        return fail_to_write(metrics);
+    return status;
 }
 
 lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
                           int64_t evaluated_step) {
     *metrics = (lk_metrics){.path = lk_folder_file(folder, "metrics.jsonl")};
-    FILE *file = metrics->file = fopen(metrics->path.text, "a+e");
-    if (!file || ftruncate(fileno(file), length_to_keep(file, step, evaluated_step)) != 0 ||
-        fseek(file, 0, SEEK_END) != 0)
+    if (!(metrics->file = fopen(metrics->path.text, "a+e")))
         return fail_to_write(metrics);
-    metrics->board = lk_tensorboard_open(lk_folder_file(folder, "tensorboard").text, step + 1);
-    return metrics->board ? LK_OK : lk_error_status();
+    if (!(metrics->board = lk_tensorboard_open(lk_folder_file(folder, "tensorboard").text, step)))
+        return lk_error_status();
+    return cut_back(metrics, step, evaluated_step);
 }
 
 void lk_metrics_close(lk_metrics *metrics) {
@@ -63,21 +93,20 @@ static lk_status flush(lk_metrics *metrics) {
 }
 
 typedef struct {
-    const char *key, *tag; /* `tag` is NULL for a number that TensorBoard does not get */
+    const char *key;
     double value;
 } field;
 
 /* JSON has no NaN, so such a value is null. */
-static lk_status write_fields(lk_metrics *metrics, int64_t step, const field *fields,
-                              size_t count) {
+static lk_status write_fields(lk_metrics *metrics, const char *split, int64_t step,
+                              const field *fields, size_t count) {
     LK_C_LOCALE;
     for (const field *f = fields; f < fields + count; f++) {
         if (isfinite(f->value))
             fprintf(metrics->file, ", \"%s\": %.9g", f->key, f->value);
         else
             fprintf(metrics->file, ", \"%s\": null", f->key);
-        if (f->tag)
-            LK_TRY(lk_tensorboard_scalar(metrics->board, f->tag, step, f->value));
+        LK_TRY(plot(metrics, split, f->key, step, f->value));
     }
     return LK_OK;
 }
@@ -87,15 +116,15 @@ lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *s) {
     if (!metrics->file)
         return LK_OK;
     const field fields[] = {
-        {"loss", "train/loss", s->loss},
-        {"lr", "train/lr", s->lr},
-        {"grad_norm", "train/grad_norm", s->grad_norm},
-        {"seconds", NULL, s->seconds},
-        {"samples_per_second", "train/samples_per_second", s->samples_per_second},
+        {"loss", s->loss},
+        {"lr", s->lr},
+        {"grad_norm", s->grad_norm},
+        {"seconds", s->seconds},
+        {"samples_per_second", s->samples_per_second},
     };
     fprintf(metrics->file, "{\"split\": \"train\", \"step\": %" PRId64 ", \"epoch\": %" PRId64,
             s->step, s->epoch);
-    LK_TRY(write_fields(metrics, s->step, fields, LK_LENGTH(fields)));
+    LK_TRY(write_fields(metrics, "train", s->step, fields, LK_LENGTH(fields)));
     fputs(s->skipped ? ", \"skipped\": true}\n" : "}\n", metrics->file);
     if (ferror(metrics->file))
         return fail_to_write(metrics);
@@ -105,11 +134,10 @@ lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *s) {
 lk_status lk_metrics_evaluation(lk_metrics *metrics, const lk_evaluation *e) {
     if (!metrics->file)
         return LK_OK;
-    const field fields[] = {{"loss", "test/loss", e->loss},
-                            {"accuracy", "test/accuracy", e->accuracy}};
+    const field fields[] = {{"loss", e->loss}, {"accuracy", e->accuracy}};
     fprintf(metrics->file, "{\"split\": \"test\", \"step\": %" PRId64 ", \"count\": %" PRId64,
             e->step, e->count);
-    LK_TRY(write_fields(metrics, e->step, fields, isnan(e->accuracy) ? 1 : 2));
+    LK_TRY(write_fields(metrics, "test", e->step, fields, isnan(e->accuracy) ? 1 : 2));
     fputs("}\n", metrics->file);
     return flush(metrics);
 }
