@@ -28,9 +28,10 @@ void lk_stop_take_signals(lk_stop *stop) {
     stop->owns_signals = true;
 }
 
-/* After a signal the handlers stay, or its repeat would replace the exit status on the way out. */
-void lk_stop_return_signals(lk_stop *stop) {
-    for (size_t i = 0; stop->owns_signals && !signalled && i < LK_LENGTH(signals); i++)
+/* After a signal or near a deadline the handlers stay, or the next signal would replace the exit
+ * status on the way out. */
+void lk_stop_return_signals(lk_stop *stop, bool stopped) {
+    for (size_t i = 0; stop->owns_signals && !signalled && !stopped && i < LK_LENGTH(signals); i++)
         sigaction(signals[i], &earlier[i], NULL);
     stop->owns_signals = false;
 }

@@ -251,7 +251,7 @@ static void free_trainer(lk_trainer *t) {
         lk_dataset_close(t->dataset);
     if (!t->guest)
         lk_comm_free(t->comm);
-    lk_stop_return_signals(&t->stop);
+    lk_stop_return_signals(&t->stop, t->progress.stopped);
     lk_flags_free(&t->settings.table);
     free(t->description);
     free(t->offers);
