@@ -53,7 +53,8 @@ lk_status lk_checkpoint_end(lk_checkpoint_writer *writer) {
     if (status == LK_OK)
         status = lk_h5_set_integer(writer->file, "checksum", (int64_t)writer->checksum);
     status = lk_h5_finish(&writer->replacement, writer->file, status);
-    if (status == LK_OK && lk_checkpoint_verify(writer->replacement.temporary) != LK_OK)
+    if (status == LK_OK &&
+        lk_checkpoint_verify_for(writer->replacement.temporary, writer->waiting) != LK_OK)
         status = lk_fail(LK_FAILED, "%s does not read back as written; is the disk full? (%s)",
                          writer->replacement.path, lk_error());
     return lk_replacement_end(&writer->replacement, status);
@@ -62,6 +63,7 @@ lk_status lk_checkpoint_end(lk_checkpoint_writer *writer) {
 typedef struct {
     uint64_t checksum;
     hsize_t file_bytes;
+    lk_comm *waiting;
     bool explained; /* the visitor has set the error */
 } verifier;
 
@@ -88,6 +90,7 @@ static lk_status hash_dataset(verifier *v, hid_t dataset, const char *name) {
 
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, void *context) {
     verifier *v = context;
+    lk_comm_heartbeat(v->waiting);
     LK_H5_SCOPED object = link->type == H5L_TYPE_HARD ? H5Oopen(group, name, H5P_DEFAULT) : -1;
     if (object < 0)
         v->explained = lk_h5_fail(LK_BAD_INPUT, "/%s cannot be opened", name);
@@ -117,6 +120,10 @@ static herr_t visit_attribute(hid_t file, const char *name, const H5A_info_t *in
 }
 
 lk_status lk_checkpoint_verify(const char *path) {
+    return lk_checkpoint_verify_for(path, NULL);
+}
+
+lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting) {
     LK_H5_QUIET;
     LK_H5_SCOPED file = lk_h5_open(path);
     if (file < 0)
@@ -131,7 +138,7 @@ lk_status lk_checkpoint_verify(const char *path) {
         return lk_fail(LK_UNSUPPORTED,
                        "%s has format version %lld, and this Lockstep reads up to %d", path,
                        (long long)version, LK_CHECKPOINT_VERSION);
-    verifier v = {0};
+    verifier v = {.waiting = waiting};
     H5Fget_filesize(file, &v.file_bytes);
     if (H5Aiterate2(file, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, visit_attribute, &v) < 0 ||
         H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, visit_link, &v) < 0) {

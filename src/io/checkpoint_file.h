@@ -7,6 +7,7 @@
 #ifndef LK_IO_CHECKPOINT_FILE_H
 #define LK_IO_CHECKPOINT_FILE_H
 
+#include "lockstep/comm.h"
 #include "src/io/h5.h"
 
 enum { LK_CHECKPOINT_VERSION = 1 };
@@ -14,6 +15,8 @@ enum { LK_CHECKPOINT_VERSION = 1 };
 /* Reads the whole file. LK_BAD_INPUT if it is damaged or no checkpoint, and LK_UNSUPPORTED if a
  * later version of Lockstep wrote it. */
 lk_status lk_checkpoint_verify(const char *path);
+/* Likewise, while telling the other ranks of `waiting` that this one is getting on. */
+lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting);
 
 /* After a failure, further calls do nothing and lk_checkpoint_end reports it. */
 typedef struct {
@@ -21,6 +24,7 @@ typedef struct {
     hid_t file;
     uint64_t checksum;
     lk_status status;
+    lk_comm *waiting; /* may be set after lk_checkpoint_begin; as in lk_checkpoint_verify_for */
 } lk_checkpoint_writer;
 
 void lk_checkpoint_begin(lk_checkpoint_writer *writer, const char *path);

@@ -125,6 +125,7 @@ lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const 
     lk_checkpoint_writer writer = {.status = LK_OK};
     if (t.has_file) {
         lk_checkpoint_begin(&writer, path);
+        writer.waiting = t.comm;
         for (size_t i = 0; i < LK_LENGTH(integers); i++)
             lk_checkpoint_integer(&writer, integers[i].name,
                                   *(int64_t *)field_of(state, integers[i]));

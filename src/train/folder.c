@@ -64,6 +64,7 @@ static lk_status take_lock(const lk_folder *folder) {
             return lk_fail(LK_BAD_INPUT, "%s is in use by another job (%s); choose another --out",
                            folder->path,
                            pread(folder->lock, holder, sizeof holder - 1, 0) > 0 ? holder : "?");
+        lk_comm_heartbeat(folder->waiting);
         usleep(MICROSECONDS_BETWEEN);
     }
     gethostname(host, sizeof host - 1);
@@ -103,11 +104,11 @@ static lk_status list_checkpoints(lk_folder *folder) {
     return status;
 }
 
-lk_status lk_folder_open(lk_folder *folder, const char *path) {
+lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting) {
     if (!*path || strlen(path) > PATH_MAX - LONGEST_NAME)
         return lk_fail(LK_BAD_INPUT, "--out is %s", *path ? "too long" : "empty");
     LK_TRY(make_folders(path));
-    *folder = (lk_folder){.path = path};
+    *folder = (lk_folder){.path = path, .waiting = waiting};
     folder->lock = open(lk_folder_file(folder, ".lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (folder->lock < 0)
         return fail_on("write in the folder", path);
@@ -125,7 +126,8 @@ void lk_folder_close(lk_folder *folder) {
 lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step) {
     for (size_t i = folder->count; i-- > 0;) {
         *step = folder->steps[i];
-        lk_status status = lk_checkpoint_verify(lk_folder_checkpoint(folder, *step).text);
+        lk_status status =
+            lk_checkpoint_verify_for(lk_folder_checkpoint(folder, *step).text, folder->waiting);
         if (status != LK_BAD_INPUT)
             return status;
         if (i == 0)

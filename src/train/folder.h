@@ -2,12 +2,13 @@
 #ifndef LK_TRAIN_FOLDER_H
 #define LK_TRAIN_FOLDER_H
 
-#include "lockstep/base.h"
+#include "lockstep/comm.h"
 
 #include <limits.h>
 
 typedef struct {
     const char *path; /* NULL until it is opened */
+    lk_comm *waiting; /* the ranks to reassure during long work */
     int lock;
     int64_t *steps; /* of its checkpoints, rising */
     size_t count, capacity;
@@ -18,7 +19,7 @@ typedef struct {
 } lk_path;
 
 /* Makes the folder if need be. Refuses one that another live job has open. */
-lk_status lk_folder_open(lk_folder *folder, const char *path);
+lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting);
 void lk_folder_close(lk_folder *folder);
 
 lk_path lk_folder_file(const lk_folder *folder, const char *name);

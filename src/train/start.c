@@ -76,7 +76,7 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
     int64_t step = -1;
     if (s->out) {
-        LK_TRY(lk_folder_open(&t->folder, s->out));
+        LK_TRY(lk_folder_open(&t->folder, s->out, t->comm));
         LK_TRY(lk_folder_find_checkpoint(&t->folder, &step));
     }
     if (step >= 0)
