@@ -102,7 +102,8 @@ static lk_status load(lk_dataset *dataset) {
                            ? lk_stream_open(&dataset->stream, &dataset->cache, &dataset->holdout,
                                             dataset->options.seed)
                            : load_rest(dataset);
-    return lk_comm_agree(dataset->comm, status);
+    LK_TRY(lk_comm_agree(dataset->comm, status));
+    return lk_dataset_compare_nodes(dataset);
 }
 
 lk_dataset *lk_dataset_open(lk_comm *comm, const lk_dataset_options *options) {

@@ -20,6 +20,8 @@ struct lk_dataset {
 /* scan.c. Collective: one pass over the data, shared between the ranks, that checks every value
  * and fills in the rest of `info`. The result does not depend on the number of ranks. */
 lk_status lk_dataset_scan(lk_dataset *dataset);
+/* Collective. Fails unless all nodes read the same values. Streamed data is only sampled. */
+lk_status lk_dataset_compare_nodes(lk_dataset *dataset);
 
 /* augment.c. */
 lk_status lk_augment_check(const lk_dataset_info *info);

@@ -14,7 +14,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64 };
+enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64, SAMPLED_BLOCKS = 8 };
 
 typedef struct {
     uint64_t hash; /* a sum over rows, so it does not depend on the blocks */
@@ -30,6 +30,7 @@ typedef struct {
     lk_moments moments; /* of x, then of y */
     int64_t row;
     lk_split split;
+    bool only_hash;
 } scanner;
 
 /* Puts the file, the dataset and the index as h5py would take it before the present error. */
@@ -145,7 +146,8 @@ static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory
             const char *stored = lk_block_field(catalog, block, steps, field, index);
             hash =
                 lk_scramble(hash + XXH3_64bits(stored, (size_t)field->length * array->step_bytes));
-            LK_TRY(scan_field(s, field, &array->encoding, stored));
+            if (!s->only_hash)
+                LK_TRY(scan_field(s, field, &array->encoding, stored));
         }
         s->found.hash += hash;
     }
@@ -246,4 +248,35 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
     lk_moments_free(&total);
     free(all);
     return status;
+}
+
+/* This rank's part of its node's hash. */
+static lk_status hash_share(lk_dataset *dataset, uint64_t *hash) {
+    scanner s = {.dataset = dataset, .only_hash = true};
+    int64_t blocks = dataset->blocks.count;
+    int64_t count = dataset->blocks.slots ? lk_min64(blocks, SAMPLED_BLOCKS) : blocks;
+    for (int64_t i = lk_comm_local_rank(dataset->comm); i < count;
+         i += lk_comm_local_size(dataset->comm))
+        LK_TRY(scan_run(&s, i * blocks / count, blocks));
+    *hash = s.found.hash;
+    return LK_OK;
+}
+
+/* In the scan each block is read by one rank, so a node's stale copy of a file would pass. */
+lk_status lk_dataset_compare_nodes(lk_dataset *dataset) {
+    lk_comm *comm = dataset->comm;
+    int ranks = lk_comm_size(comm), node = lk_comm_node(comm, lk_comm_rank(comm));
+    if (lk_comm_local_size(comm) == ranks)
+        return LK_OK;
+    uint64_t own = 0, total = 0, *all = lk_allocate((size_t)ranks, sizeof own);
+    lk_status status = lk_comm_agree(comm, all ? hash_share(dataset, &own) : LK_OUT_OF_MEMORY);
+    if (status == LK_OK)
+        status = lk_comm_gather_all(comm, "comparing the data", &own, sizeof own, all);
+    for (int rank = 0; status == LK_OK && rank < ranks; rank++)
+        total += lk_comm_node(comm, rank) == node ? all[rank] : 0;
+    free(all);
+    LK_TRY(status);
+    char text[64];
+    snprintf(text, sizeof text, "values with the hash %016" PRIx64, total);
+    return lk_comm_same(comm, "the dataset", text);
 }
