@@ -1,0 +1,101 @@
+"""Kills a training at random moments, on changing rank counts, and prints the last saved step.
+
+random_kills.py KILLS SEED RUN COMMAND...
+
+The seed fixes the rank counts, the victims and what each kill waits for. The command must not end
+by itself.
+"""
+
+import contextlib
+import os
+import random
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PATIENCE = 240  # seconds
+
+
+def newest_step(run):
+    return max((int(path.stem.split("-")[1]) for path in run.glob("checkpoint-*.h5")), default=0)
+
+
+def partial_files(run):
+    return set(run.glob(".checkpoint-*.partial"))
+
+
+def wait_until(job, condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert job.poll() is None and time.monotonic() < deadline, Path("job.log").read_text()
+        time.sleep(0.0005)
+
+
+def start(count, command):
+    """Returns the launcher, and a descriptor for each rank's process, whose id cannot go stale."""
+    pid_files = [Path(f"pid.{rank}") for rank in range(count)]
+    for path in pid_files:
+        path.write_text("")
+    launcher = ["mpirun", "-np", str(count)] if count > 1 else []
+    announce = ["sh", "-c", 'echo $$ >"pid.${OMPI_COMM_WORLD_RANK:-0}" && exec "$@"', "sh"]
+    with open("job.log", "w") as log:
+        job = subprocess.Popen([*launcher, *announce, *command], stdout=log, stderr=log)
+    wait_until(job, lambda: all(path.read_text() for path in pid_files))
+    return job, [os.pidfd_open(int(path.read_text())) for path in pid_files]
+
+
+def kill(ranks):
+    for rank in ranks:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(rank, signal.SIGKILL)
+
+
+def wait_for_moment(moment, job, rank_0, run, generator):
+    step, log = newest_step(run), Path("job.log")
+    if moment == "start":  # it is about to read the checkpoint, and to cut the log back
+        wait_until(job, lambda: "training and" in log.read_text())
+    else:
+        wait_until(job, lambda: newest_step(run) > step)
+    time.sleep(generator.random() / 100)
+    while moment == "save":  # holds rank 0 still to look, since a save is over in milliseconds
+        wait_until(job, lambda: partial_files(run))
+        signal.pidfd_send_signal(rank_0, signal.SIGSTOP)
+        time.sleep(0.002)
+        if partial_files(run):
+            return
+        signal.pidfd_send_signal(rank_0, signal.SIGCONT)
+
+
+def kill_once(run, command, generator):
+    """Returns whether a half-written checkpoint was left."""
+    count = generator.choice([1, 1, 2, 2, 3, 5])
+    moment = generator.choice(["start", "any", "any", "save", "save"])
+    victim = generator.choice([slice(0, 1), slice(0, count), slice(count - 1, count)])
+    step, stale = newest_step(run), partial_files(run)
+    job, ranks = start(count, command)
+    try:
+        wait_for_moment(moment, job, ranks[0], run, generator)
+        kill(ranks[:1] if moment == "save" else ranks[victim])
+        assert job.wait(PATIENCE) != 0
+        assert all(select.select([rank], [], [], PATIENCE)[0] for rank in ranks), "a rank lives on"
+    finally:
+        kill(ranks)
+        for rank in ranks:
+            os.close(rank)
+    log = Path("job.log").read_text()
+    assert "warning:" not in log, log  # a kill damages no checkpoint
+    assert newest_step(run) >= step
+    return bool(partial_files(run) - stale)
+
+
+if __name__ == "__main__":
+    kills, seed, run = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    generator = random.Random(seed)
+    command = [*sys.argv[4:], "--out", run]
+    in_mid_save = sum(kill_once(run, command, generator) for _ in range(kills))
+    print(f"{in_mid_save} of {kills} kills fell in mid-save", file=sys.stderr)
+    assert in_mid_save >= kills / 5
+    print(newest_step(run))

@@ -1,0 +1,160 @@
+/* A small network with batch norm and dropout, in which one rank misbehaves on cue:
+ *   --cue NAME --cue-rank R --cue-step S [--cue-steps N]
+ * The trainer's flags apply. Each rank writes its process id to pid.RANK. */
+#include "lockstep/lockstep.h"
+#include "src/io/h5.h"
+#include "src/train/trainer.h"
+#include "tests/support/ranks.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+enum { WIDTH = 12, MOST_ROWS = 64, SLOW_MICROSECONDS = 120000 };
+
+static struct {
+    const char *name;
+    int64_t rank, step, steps;
+} cue = {"", 0, 0, 1};
+static lk_trainer *trainer;
+static int rank;
+
+static bool is_cast_as(const char *name) {
+    return rank == cue.rank && strcmp(cue.name, name) == 0;
+}
+
+/* The step under way, or the one that is being evaluated. */
+static int64_t current_step(void) {
+    return lk_trainer_progress(trainer)->step + !lk_is_eval();
+}
+
+static bool cued(const char *name) {
+    return is_cast_as(name) && current_step() >= cue.step && current_step() < cue.step + cue.steps;
+}
+
+/* These two stand in front of HDF5's, and are a slow disk once the run has started. */
+static void wait_for_disk(void) {
+    if (is_cast_as("slow") && trainer && trainer->started)
+        usleep(SLOW_MICROSECONDS);
+}
+
+herr_t H5Dwrite(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, const void *data) {
+    wait_for_disk();
+    return ((__typeof__(H5Dwrite) *)dlsym(RTLD_NEXT, "H5Dwrite"))(dataset, type, memory, file, list,
+                                                                  data);
+}
+
+herr_t H5Dread(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, void *data) {
+    wait_for_disk();
+    return ((__typeof__(H5Dread) *)dlsym(RTLD_NEXT, "H5Dread"))(dataset, type, memory, file, list,
+                                                                data);
+}
+
+static FILE *open_own(const char *stem, const char *mode) {
+    char name[32];
+    snprintf(name, sizeof name, "%s.%d", stem, rank);
+    FILE *file = fopen(name, mode);
+    REQUIRE(file);
+    return file;
+}
+
+/* Adds a line to seen.RANK for each row: the step, the row's first input, the dropout mask that a
+ * row of ones gets in its place, and the sum of the last layer's weights. */
+static void show(lk_tensor *x) {
+    int64_t rows = lk_size(x, 0);
+    float mask[MOST_ROWS][64];
+    REQUIRE(rows <= MOST_ROWS);
+    REQUIRE_OK(lk_read(lk_dropout(lk_ones(LK_SHAPE(rows, 64), LK_F32), 0.5), LK_F32, mask));
+    double weights = lk_item(lk_sum(lk_model_find(lk_trainer_model(trainer), "head.weight")));
+    FILE *file = open_own("seen", "ae");
+    for (int64_t row = 0; row < rows; row++) {
+        uint64_t bits = 0;
+        for (int i = 0; i < 64; i++)
+            bits = bits << 1 | (mask[row][i] != 0);
+        fprintf(file, "%" PRId64 " %a %" PRIx64 " %a\n", current_step(),
+                lk_get(x, (int64_t[]){row, 0}), bits, weights);
+    }
+    fclose(file);
+}
+
+static lk_tensor *times(lk_tensor *x, double factor) {
+    return lk_mul(x, lk_full(LK_SCALAR, LK_F32, factor));
+}
+
+static lk_tensor *forward(void *context, lk_tensor *x) {
+    lk_layer **layer = context;
+    bool training = !lk_is_eval();
+    if (training && strcmp(cue.name, "show") == 0)
+        show(x);
+    if (!training && cued("USR1-in-evaluation"))
+        raise(SIGUSR1);
+    if (!training && cued("slow"))
+        usleep(SLOW_MICROSECONDS);
+    if (training && cued("nan-input"))
+        x = times(x, NAN);
+    if (training && cued("huge-input")) /* its variance overflows, and nothing else does */
+        x = times(x, 1e25);
+    x = lk_forward_fused(layer[1], lk_forward(layer[0], x), LK_NONE, LK_RELU);
+    x = lk_forward(layer[2], lk_dropout(x, lk_trainer_dropout(trainer)));
+    if (training && cued("infinite-output"))
+        x = times(x, INFINITY);
+    if (training && cued("nan-gradient")) /* adds 0, whose slope is 0 times infinity */
+        x = lk_add(x, lk_sqrt(times(lk_abs(x), 0)));
+    return x;
+}
+
+/* Makes the file waiting.RANK, and waits for the file `go` or for a signal. */
+static void wait_for_test(void) {
+    fclose(open_own("waiting", "we"));
+    while (access("go", F_OK) != 0 && !lk_stop_signalled(&trainer->stop)) {
+        lk_comm_heartbeat(lk_trainer_comm(trainer));
+        usleep(10000);
+    }
+}
+
+static void act_before_step(void) {
+    const int signals[] = {SIGTERM, SIGUSR1, SIGINT, SIGKILL, SIGSTOP};
+    const char *const names[] = {"TERM", "USR1", "INT", "KILL", "STOP"};
+    for (size_t i = 0; i < LK_LENGTH(signals); i++)
+        for (int repeat = 0; repeat < 2 && cued(names[i]); repeat++) /* as launchers do */
+            raise(signals[i]);
+    if (cued("wait"))
+        wait_for_test();
+    if (cued("save"))
+        lk_trainer_save(trainer);
+    if (cued("exit"))
+        exit(0);
+}
+
+int main(int argc, char **argv) {
+    lk_trainer_options options = LK_TRAINER_OPTIONS;
+    options.flags = (const lk_flag[]){{"cue", LK_FLAG_TEXT, &cue.name, "", true},
+                                      {"cue-rank", LK_FLAG_INTEGER, &cue.rank, "", true},
+                                      {"cue-step", LK_FLAG_INTEGER, &cue.step, "", true},
+                                      {"cue-steps", LK_FLAG_INTEGER, &cue.steps, "", true},
+                                      {0}};
+    trainer = lk_trainer_new(argc, argv, &options);
+    const lk_dataset_info *data = lk_trainer_data(trainer, 0);
+    if (!data)
+        return lk_trainer_finish(trainer);
+    rank = lk_comm_rank(lk_trainer_comm(trainer));
+    FILE *pid = open_own("pid", "we");
+    fprintf(pid, "%d\n", (int)getpid());
+    fclose(pid);
+
+    lk_model *model = lk_trainer_model(trainer);
+    int64_t width = WIDTH + is_cast_as("wider");
+    lk_layer *layers[3];
+    layers[0] = lk_linear_layer(model, "body", lk_shape_count(data->x_shape), width);
+    layers[1] = lk_batch_norm_layer(model, "norm", width);
+    layers[2] = lk_linear_layer(model, "head", width, data->classes);
+    /* A bias before batch norm has a gradient of pure rounding noise, which Adam would magnify. */
+    lk_model_freeze(model, "body.bias");
+    bool replay = !cue.name[0]; /* or `forward` would miss its cue */
+    lk_trainer_start(trainer, &(lk_task){sizeof(lk_task), forward, NULL, layers, replay});
+    do
+        act_before_step();
+    while (!cued("finish") && lk_trainer_step(trainer));
+    return lk_trainer_finish(trainer);
+}
