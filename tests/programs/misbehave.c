@@ -36,6 +36,18 @@ static void work_with_heartbeats(double seconds) {
         lk_comm_heartbeat(comm);
 }
 
+/* To rank 0 this is what a suspension of the whole job looks like. */
+static void suspend_first_rank(double seconds) {
+    usleep(200000);
+    FILE *file = fopen("pid.0", "r");
+    char id[32];
+    REQUIRE(file && fgets(id, sizeof id, file) && fclose(file) == 0);
+    REQUIRE(kill((pid_t)strtol(id, NULL, 10), SIGSTOP) == 0);
+    usleep((unsigned)(seconds * 1e6));
+    REQUIRE(kill((pid_t)strtol(id, NULL, 10), SIGCONT) == 0);
+    usleep(100000);
+}
+
 static lk_status commit_fault(const char *fault, double timeout) {
     if (strcmp(fault, "die") == 0)
         raise(SIGKILL);
@@ -55,6 +67,8 @@ static lk_status commit_fault(const char *fault, double timeout) {
         return lk_comm_agree(comm, lk_fail(LK_FAILED, "its disk is on fire"));
     if (strcmp(fault, "break") == 0)
         return lk_comm_break(comm, "its GPU fell off the bus");
+    if (strcmp(fault, "suspend") == 0)
+        suspend_first_rank(1.2 * timeout);
     if (strcmp(fault, "slow") == 0)
         work_with_heartbeats(2.5 * timeout);
     if (strcmp(fault, "slow-then-freeze") == 0) {

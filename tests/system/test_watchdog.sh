@@ -30,3 +30,5 @@ ends_job "rank 0 on $host sums 4000 bytes of float32, but rank 1 on $host sums 3
 
 expect_status 0 ranks 3 misbehave slow 0 1.5
 expect_once finished
+expect_status 0 ranks 2 misbehave suspend 1 2
+expect_once finished
