@@ -8,6 +8,10 @@ doctor=(lockstep doctor --device cpu --megabytes 1)
 refused "started 4 tasks, but MPI does not connect them" \
     env SLURM_STEP_NUM_TASKS=4 SLURM_NTASKS=4 SLURM_PROCID=0 "${doctor[@]}"
 refused "started 4 tasks, but MPI does not connect them" env PMI_SIZE=4 PMI_RANK=0 "${doctor[@]}"
+expect_status 2 env SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=3 "${doctor[@]}"
+[[ ! -s last.log ]] || fail "a second task repeats the message: $(cat last.log)"
+refused "started 4 tasks" env SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 train_mlp --data none.h5 --out run
+[[ ! -e run ]] || fail "a refused launch made its folder"
 # A plain process in a batch script.
 expect_status 0 env SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0 "${doctor[@]}"
 expect_once "^ +[0-9]+ +$(hostname) "
@@ -29,6 +33,7 @@ fi
 # A GPU that was asked for is never replaced, and looking for one loads nothing.
 export CUDA_VISIBLE_DEVICES=
 refused "rank 0 on .*cuda" ranks 2 lockstep doctor --device cuda
+refused "rank 0 on .*cuda" ranks 2 train_mlp --device cuda --data none.h5 --out run
 refused "NCCL connects CUDA devices only" lockstep doctor --transport nccl
 refused "differ in their device" mpirun -np 1 "${doctor[@]}" : -np 1 lockstep doctor --device opencl
 LD_DEBUG=files expect_status 0 lockstep doctor --megabytes 1

@@ -19,13 +19,14 @@ static int64_t pattern(int64_t index) {
 
 static lk_status find_wrong_sum(const lk_comm *comm, const float *sums, int64_t count) {
     int64_t size = lk_comm_size(comm), extra = size / 2; /* each odd rank adds one */
-    for (int64_t i = 0; i < count; i++)
-        if (sums[i] != (float)(pattern(i) * size + extra))
-            return lk_fail(LK_FAILED,
-                           "the all-reduce of %lld values is wrong on rank %d: value %lld is %g, "
-                           "not %lld",
-                           (long long)count, lk_comm_rank(comm), (long long)i, sums[i],
-                           (long long)(pattern(i) * size + extra));
+    for (int64_t i = 0; i < count; i++) {
+        float expected = (float)(pattern(i) * size + extra);
+        if (sums[i] != expected)
+            return lk_fail(
+                LK_FAILED,
+                "the all-reduce of %lld values is wrong on rank %d: value %lld is %g, not %g",
+                (long long)count, lk_comm_rank(comm), (long long)i, sums[i], expected);
+    }
     return LK_OK;
 }
 

@@ -24,16 +24,18 @@ static const struct {
 };
 
 static lk_comm *world;
+static bool launched; /* command_world was called, even if it failed */
 static const char *volatile unfinished_file;
 
 lk_comm *command_world(void) {
+    launched = true;
     if (!world)
         world = lk_comm_world();
     return world;
 }
 
 bool command_is_first_rank(void) {
-    return !world || lk_comm_rank(world) == 0;
+    return !launched || lk_comm_rank(world) == 0;
 }
 
 static void remove_unfinished_file(void) {
