@@ -96,11 +96,11 @@ check_versions() {
 
 check_placement() {
     lockstep doctor --device "$device" --megabytes 1 || return
-    on_two_ranks lockstep doctor --device "$device" --timeout 20 >doctor.log 2>&1 && cat doctor.log && return
+    on_two_ranks lockstep doctor --device "$device" --timeout 20 --megabytes 16 >doctor.log 2>&1 && cat doctor.log && return
     grep -q 'would share one GPU' doctor.log || { cat doctor.log && return 1; }
     echo "There is one GPU, so two ranks share it over sockets. That tests neither NVLink nor scaling."
     touch one-gpu
-    on_two_ranks lockstep doctor --device "$device" --timeout 20
+    on_two_ranks lockstep doctor --device "$device" --timeout 20 --megabytes 16
 }
 
 # Every unit test that runs on each device.
@@ -120,7 +120,7 @@ check_mlp() {
 }
 
 check_resnet() {
-    follows_cpu 1 resnet 1e-2 1e-2
+    follows_cpu 1 resnet 1e-3 1e-3
 }
 
 check_gpt() {
@@ -128,7 +128,7 @@ check_gpt() {
 }
 
 check_low_precision() {
-    all_of "follows_cpu 1 "{mlp,resnet,gpt}" 0.2 0.2 --precision "{bf16,tf32}
+    all_of "follows_cpu 1 "{mlp,resnet,gpt}" 0.05 0.05 --precision "{bf16,tf32}
 }
 
 check_collectives() {
@@ -138,7 +138,7 @@ check_collectives() {
 
 check_two_ranks() {
     all_of "follows_cpu 2 mlp 1e-3 1e-3 --bucket-size 1"{""," --transport mpi"} \
-        "follows_cpu 2 resnet 1e-2 1e-2" "follows_cpu 2 gpt 1e-3 1e-3 --shard-optimizer"
+        "follows_cpu 2 resnet 1e-3 1e-3" "follows_cpu 2 gpt 1e-3 1e-3 --shard-optimizer"
 }
 
 same_bits() {

@@ -26,6 +26,13 @@ oracle same_runs 1e-4 cpu lazy random1 random2 sharded staged0 staged4
 CUDA_DOUBLE_SEED=6 expect_status 0 train_mlp --out alone --device cuda "${flags[@]}" --exact
 oracle same_runs 0 alone exact
 
+# Batch norm's sums come between the buckets, and in the second step one rank has no rows.
+oracle images images.h5 5 1 8 8
+resnet=(train_resnet --data images.h5 --batch 4 --steps 2 --optimizer sgd --no-eval --log-every 1)
+expect_status 0 "${resnet[@]}" --device cpu --out resnet-cpu
+CUDA_DOUBLE_SEED=7 expect_status 0 ranks 2 "${resnet[@]}" --device cuda --out resnet-gpus
+oracle same_runs 1e-3 resnet-cpu resnet-gpus
+
 # The streams are 0 compute, 1 copy and 2 comm; "02" lets comm ignore the events of compute.
 for wait in 02 20 10 01; do
     for seed in 0 1 2 3 4 5; do

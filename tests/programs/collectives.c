@@ -121,6 +121,22 @@ static void sums_in_flight(lk_transport *transport) {
         require_summed(buckets[i]);
 }
 
+/* As with batch norm: a direct sum in forward, and another in backward, which each rank may reach
+ * before or after it starts a bucket. */
+static void sums_out_of_order(lk_transport *transport) {
+    lk_tensor *forward = own_values(5, LK_F32), *backward = own_values(9, LK_F32);
+    lk_tensor *bucket = own_values(70, LK_F32);
+    REQUIRE_OK(lk_all_reduce(comm, forward));
+    for (int turn = 0; turn < 2; turn++)
+        REQUIRE_OK(turn == rank % 2
+                       ? lk_all_reduce(comm, backward)
+                       : lk_transport_sum(transport, "bucket", lk_span_of(bucket), LK_F32));
+    REQUIRE_OK(lk_transport_join(transport));
+    require_summed(forward);
+    require_summed(backward);
+    require_summed(bucket);
+}
+
 /* Seeded sizes and pauses, and terms whose sum depends on their order: all ranks must still get
  * the same bits, within rounding of the true sum. */
 static void random_sums(lk_transport *transport) {
@@ -228,6 +244,7 @@ int main(int argc, char **argv) {
     shared_memory();
     for (int step = 0; step < 2; step++) {
         sums_in_flight(transport);
+        sums_out_of_order(transport);
         ring_exchange(transport);
         uneven_gather(transport);
     }
