@@ -23,7 +23,7 @@ static lk_product product_of(const lk_call *call) {
 
 static lk_fault linear_f32(const lk_call *call) {
     lk_product product = product_of(call);
-    return lk_product_f32(&product);
+    return lk_product_in_tiles(&product);
 }
 
 LK_EXPORT lk_fault lk_kernel_linear(const lk_call *call) {

@@ -42,7 +42,7 @@ static void multiply_batches(void *context, int64_t begin, int64_t end) {
     batch_job *job = context;
     for (int64_t batch = begin; batch < end; batch++) {
         lk_product product = product_of(job->call, batch);
-        if (lk_product_f32(&product))
+        if (lk_product_in_tiles(&product))
             job->failed = true;
     }
 }

@@ -22,11 +22,13 @@ typedef struct {
     void *slope; /* laid out as c, for LK_GELU's derivative; or NULL */
 } lk_product;
 
-/* All in float32. The bits of a result depend on neither the other rows nor the thread count. */
-lk_fault lk_product_f32(const lk_product *product);
+/* For float32. The bits of a result depend on neither the other rows nor the thread count. */
+lk_fault lk_product_in_tiles(const lk_product *product);
+/* Whether that function would take these bfloat16 operands too, on a CPU with the instructions. */
+bool lk_tiles_take_bf16(const lk_product *product);
 
 /* a and b are bfloat16, and c is that or float32. Returns false, having done nothing, if this CPU
- * has no fast way or the product is too small to gain: widen it then. */
+ * has no fast way for them: widen them then. */
 bool lk_product_bf16(const lk_product *product, lk_fault *fault);
 
 /* Applies an activation in place. `slope` may be NULL. */

@@ -1,5 +1,6 @@
-/* The bfloat16 matrix product, through oneDNN, which has kernels for AVX-512's and AMX's bfloat16
- * instructions. It keeps the code it generates, so making a primitive again is a look-up. */
+/* Chooses how to do a bfloat16 product. With AVX-512's bfloat16 instructions our own tiles are the
+ * fastest; oneDNN takes the shapes that they decline, and large products where there is AMX. It
+ * keeps the code it generates, so making a primitive again is a look-up. */
 #include "kernels/cpu/product.h"
 
 #include "kernels/cpu/onednn.h"
@@ -11,11 +12,13 @@ enum { LEAST_WORK = 1 << 22, CHUNK = 1024 };
 enum { A, B, BIAS, C, ARGUMENTS };
 
 static dnnl_engine_t engine; /* NULL if this CPU has no bfloat16 instructions */
+static bool has_amx;
 
-static void make_engine(void) {
-    dnnl_cpu_isa_t wanted = dnnl_cpu_isa_avx512_core_bf16;
-    if ((dnnl_get_effective_cpu_isa() & wanted) == wanted)
+static void inspect_cpu(void) {
+    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    if ((isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16)
         dnnl_engine_create(&engine, dnnl_cpu, 0);
+    has_amx = (isa & dnnl_cpu_isa_avx512_core_amx) == dnnl_cpu_isa_avx512_core_amx;
 }
 
 /* Everything that one product makes, so that one function can free it. */
@@ -122,14 +125,7 @@ static void finish_rows(void *context, int64_t begin, int64_t end) {
     }
 }
 
-bool lk_product_bf16(const lk_product *p, lk_fault *fault) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if ((double)p->m * (double)p->n * (double)p->k < LEAST_WORK || p->m == 1 || p->n == 1 ||
-        p->k == 1)
-        return false;
-    pthread_once(&once, make_engine);
-    if (!engine)
-        return false;
+static bool multiply_with_onednn(const lk_product *p, lk_fault *fault) {
     product_plan plan = {0};
     bool ready = !prepare(&plan, p);
     *fault = ready ? execute(&plan) : NULL;
@@ -137,4 +133,16 @@ bool lk_product_bf16(const lk_product *p, lk_fault *fault) {
     if (ready && !*fault && (p->activation || (p->addend && p->addend != p->c.data)))
         lk_cpu_parallel(p->m, p->n, finish_rows, (void *)p);
     return ready;
+}
+
+bool lk_product_bf16(const lk_product *p, lk_fault *fault) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, inspect_cpu);
+    bool large = (double)p->m * (double)p->n * (double)p->k >= LEAST_WORK && p->m > 1 && p->n > 1 &&
+                 p->k > 1;
+    if (engine && lk_tiles_take_bf16(p) && !(large && has_amx)) {
+        *fault = lk_product_in_tiles(p);
+        return true;
+    }
+    return engine && large && multiply_with_onednn(p, fault);
 }

@@ -24,12 +24,12 @@ enum { LK_LANES = 4, LK_REGISTERS = 16 };
 
 /* May lie at any float's address. */
 typedef float lk_vector __attribute__((vector_size(LK_LANES * 4), aligned(4), may_alias));
+typedef uint32_t lk_words __attribute__((vector_size(LK_LANES * 4)));
 
 #ifdef __clang__
 #define LK_SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
 #else
-typedef int32_t lk_lane_numbers __attribute__((vector_size(LK_LANES * 4)));
-#define LK_SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (lk_lane_numbers){lanes})
+#define LK_SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (lk_words){lanes})
 #endif
 
 /* Transposes a square of LK_LANES rows. */

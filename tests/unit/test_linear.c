@@ -72,7 +72,7 @@ START_TEST(every_edge_of_a_tile_and_a_block) {
         for (int i = 0; i < 3; i++) /* one may span several blocks */
             size[i] = 1 + rand_r(&seed) % (trial % 7 == i ? 1100 : trial % 2 ? 70 : 20);
         linear_case c = {size[0], size[1], size[2], trial % 3, trial % 4 > 0, trial % 5 < 2};
-        check(c, lk_cpu(), trial % 11 == 0 ? LK_PRECISION_BF16 : LK_PRECISION_FP32);
+        check(c, lk_cpu(), trial % 11 < 4 ? LK_PRECISION_BF16 : LK_PRECISION_FP32);
     }
     check((linear_case){0, 3, 4, LK_GELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
     check((linear_case){3, 0, 4, LK_GELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
@@ -82,6 +82,7 @@ START_TEST(products_large_enough_for_threads_and_bfloat16_instructions) {
     lk_set_threads(3);
     check((linear_case){130, 257, 131, LK_GELU, true, false}, lk_cpu(), LK_PRECISION_BF16);
     check((linear_case){256, 128, 128, LK_IDENTITY, true, true}, lk_cpu(), LK_PRECISION_BF16);
+    check((linear_case){50, 2200, 40, LK_RELU, true, false}, lk_cpu(), LK_PRECISION_BF16);
     check((linear_case){5, 300, 730, LK_RELU, true, true}, lk_cpu(), LK_PRECISION_FP32);
 }
 

@@ -1,0 +1,179 @@
+/* One tile of a matrix product, summed in registers. */
+#include "kernels/cpu/product_tile.h"
+
+typedef lk_vector tile_sums[TILE_ROWS][TILE_VECTORS];
+
+/* The bfloat16 instructions are written as assembly so that the rest of the file need not be built
+ * for them. lk_product_bf16 sees to it that only a CPU that has them gets here. */
+LK_INLINE void add_product(lk_vector *sum, float a, lk_vector b, bool pairs) {
+#ifdef __AVX512F__
+    if (pairs) {
+        lk_words pair = (lk_words){0} + lk_float_bits(a);
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(pair), "v"(b));
+        return;
+    }
+#endif
+    (void)pairs;
+    *sum += a * b;
+}
+
+static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t count) {
+#ifdef __AVX512F__
+    if (dtype == LK_BF16 && count == TILE_COLUMNS) {
+        const lk_vector *wide = (const lk_vector *)from;
+        for (int i = 0; i < TILE_VECTORS; i += 2, to = (float *)to + LK_LANES) {
+            lk_vector packed;
+            __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(packed) : "v"(wide[i]), "v"(wide[i + 1]));
+            memcpy(to, &packed, sizeof packed);
+        }
+        return;
+    }
+#endif
+    lk_store_f32(to, from, dtype, 1, count);
+}
+
+LK_INLINE void prefetch_lines(uintptr_t start, int64_t distance, int count) {
+#pragma GCC unroll 6
+    for (int i = 0; i < count; i++)
+        __builtin_prefetch((void *)(start + i * distance));
+}
+
+/* Called before each LINE words of depth, so that the requests are spread out. */
+LK_INLINE void prefetch(const lk_tile *t, int64_t turn) {
+    enum { LINES = (TILE_COLUMNS + LINE - 1) / LINE };
+    if (turn < t->rows) {
+        int64_t offset = turn * t->c_row * (t->dtype == LK_F32 ? 4 : 2);
+        const void *second = t->slope ? t->slope : t->addend != t->c ? t->addend : NULL;
+        prefetch_lines((uintptr_t)t->c + offset, LINE * 4, LINES);
+        if (second)
+            prefetch_lines((uintptr_t)second + offset, LINE * 4, LINES);
+    }
+    if (t->ahead.start)
+        prefetch_lines(t->ahead.start + turn * t->ahead.along, t->ahead.across, TILE_ROWS);
+}
+
+/* Where a tile's sums go. */
+typedef struct {
+    float *c;
+    const float *bias, *addend;
+    int64_t row;
+} destination;
+
+/* The last three are constants, so that the sums are registers. */
+LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int rows,
+                        int vectors) {
+    tile_sums sum;
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; i++) {
+        sum[i / vectors][i % vectors] = (lk_vector){0};
+        if (to->bias)
+            sum[i / vectors][i % vectors] = ((const lk_vector *)to->bias)[i % vectors];
+    }
+    const float *a = t->a, *b = t->b;
+    int64_t a_row = t->a_row, a_step = t->a_step;
+    for (int64_t turn = 0, done = 0; done < t->depth; turn++) {
+        prefetch(t, turn);
+        bool more_to_prefetch = turn + 1 < rows || t->ahead.start;
+        done = more_to_prefetch ? lk_least(done + LINE, t->depth) : t->depth;
+        const float *end = t->b + done * TILE_COLUMNS;
+        for (; b < end; a += a_step, b += TILE_COLUMNS) {
+            lk_vector terms[TILE_VECTORS];
+#pragma GCC unroll 4
+            for (int v = 0; v < vectors; v++)
+                terms[v] = ((const lk_vector *)b)[v];
+#pragma GCC unroll 24
+            for (int i = 0; i < rows * vectors; i++)
+                add_product(&sum[i / vectors][i % vectors], a[i / vectors * a_row],
+                            terms[i % vectors], pairs);
+        }
+    }
+    destination d = *to;
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; i++) {
+        int64_t place = i / vectors * d.row + i % vectors * LK_LANES;
+        if (d.addend)
+            sum[i / vectors][i % vectors] += *(const lk_vector *)(d.addend + place);
+        *(lk_vector *)(d.c + place) = sum[i / vectors][i % vectors];
+    }
+}
+
+LK_INLINE void sum_rows(const lk_tile *t, const destination *to, bool pairs, int vectors) {
+    // clang-format off
+    switch (t->rows) {
+    case 1: sum_tile(t, to, pairs, 1, vectors); break;
+    case 2: sum_tile(t, to, pairs, 2, vectors); break;
+    case 3: sum_tile(t, to, pairs, 3, vectors); break;
+    case 4: sum_tile(t, to, pairs, 4, vectors); break;
+    case 5: sum_tile(t, to, pairs, 5, vectors); break;
+    default: sum_tile(t, to, pairs, TILE_ROWS, vectors);
+    }
+    // clang-format on
+}
+
+/* Float32 tiles are built for one vector, half a panel and a whole one; bfloat16 for a whole one.
+ */
+static int64_t built_width(const lk_tile *t) {
+    if (t->pairs || t->columns > TILE_COLUMNS / 2)
+        return TILE_COLUMNS;
+    return t->columns > LK_LANES ? TILE_COLUMNS / 2 : LK_LANES;
+}
+
+static __attribute__((noinline)) void sum_built_width(const lk_tile *t, const destination *to) {
+    if (LK_LANES == 16 && t->pairs)
+        sum_rows(t, to, true, TILE_VECTORS);
+    else if (built_width(t) == TILE_COLUMNS)
+        sum_rows(t, to, false, TILE_VECTORS);
+    else if (built_width(t) == LK_LANES)
+        sum_rows(t, to, false, 1);
+    else
+        sum_rows(t, to, false, TILE_VECTORS / 2);
+}
+
+void lk_activate(float *restrict values, float *restrict slope, int64_t count,
+                 lk_activation activation) {
+    if (activation == LK_RELU) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            values[i] = values[i] < 0 ? 0 : values[i];
+    } else if (activation == LK_GELU && slope) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            values[i] = lk_gelu_and_slope(values[i], &slope[i]);
+    } else if (activation == LK_GELU) {
+        for (int64_t i = 0; i < count; i++)
+            values[i] = lk_gelu_and_slope(values[i], &(float){0});
+    }
+}
+
+/* A tile of another width or dtype goes by way of the stack. */
+static void multiply_indirectly(const lk_tile *t) {
+    _Alignas(64) float c[TILE_ROWS][TILE_COLUMNS], slope[TILE_ROWS][TILE_COLUMNS],
+        bias[TILE_COLUMNS];
+    destination to = {c[0], t->bias, t->addend ? c[0] : NULL, TILE_COLUMNS};
+    int64_t row_bytes = t->c_row * (int64_t)lk_element_size(t->dtype);
+    if (t->bias && t->columns < TILE_COLUMNS)
+        to.bias = memcpy(memset(bias, 0, sizeof bias), t->bias, t->columns * sizeof(float));
+    for (int64_t row = 0; t->addend && row < t->rows; row++)
+        lk_load_f32(memset(c[row], 0, sizeof c[row]), (const char *)t->addend + row * row_bytes,
+                    t->dtype, 1, t->columns);
+    sum_built_width(t, &to);
+    for (int64_t row = 0; t->activation && row < t->rows; row++)
+        lk_activate(c[row], slope[row], built_width(t), t->activation);
+    for (int64_t row = 0; row < t->rows; row++) {
+        narrow_row((char *)t->c + row * row_bytes, c[row], t->dtype, t->columns);
+        if (t->slope)
+            narrow_row((char *)t->slope + row * row_bytes, slope[row], t->dtype, t->columns);
+    }
+}
+
+void lk_multiply_tile(const lk_tile *t) {
+    if (t->dtype != LK_F32 || t->columns != built_width(t)) {
+        multiply_indirectly(t);
+        return;
+    }
+    sum_built_width(t, &(destination){t->c, t->bias, t->addend, t->c_row});
+    for (int64_t row = 0; t->activation && row < t->rows; row++)
+        lk_activate((float *)t->c + row * t->c_row,
+                    t->slope ? (float *)t->slope + row * t->c_row : NULL, t->columns,
+                    t->activation);
+}

@@ -1,0 +1,58 @@
+/* The pieces that product.c puts together. They work on words of 32 bits: a float32, or a pair of
+ * bfloat16 that are neighbours along the summed index. "Depth" counts words. */
+#ifndef LK_CPU_PRODUCT_TILE_H
+#define LK_CPU_PRODUCT_TILE_H
+
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/vector.h"
+
+enum {
+    TILE_ROWS = 6,
+    TILE_VECTORS = LK_REGISTERS / 8,
+    TILE_COLUMNS = TILE_VECTORS * LK_LANES,
+    LINE = 16,                     /* words in a cache line */
+    GROUP_ROWS = LINE * TILE_ROWS, /* of a column-major a, packed together */
+};
+
+/* What a tile prefetches for later ones: TILE_ROWS lines, `across` bytes apart, and after each LINE
+ * words of depth as many again, `along` bytes further on. It may lie past the matrix, and is
+ * nothing if it starts at 0. */
+typedef struct {
+    uintptr_t start;
+    int64_t across, along;
+} lk_lookahead;
+
+typedef struct {
+    int64_t rows, columns, depth;
+    bool pairs;
+    const float *a, *b; /* b is a panel */
+    int64_t a_row, a_step;
+    /* The rest is as in lk_product, for this tile. */
+    const float *bias;
+    const void *addend;
+    void *c, *slope;
+    int64_t c_row;
+    lk_dtype dtype;
+    lk_activation activation;
+    lk_lookahead ahead;
+} lk_tile;
+
+void lk_multiply_tile(const lk_tile *tile);
+
+/* Some rows, columns or words of depth. */
+typedef struct {
+    int64_t first, count;
+} lk_span;
+
+/* The word of b at a depth and a column; for a, pass its transpose. */
+static inline char *lk_word_at(const lk_matrix *b, int64_t depth, int64_t column) {
+    int64_t size = b->dtype == LK_BF16 ? 2 : 4;
+    return (char *)b->data + depth * b->row * 4 + column * b->column * size;
+}
+
+/* panels is [panels, depth, TILE_COLUMNS], with zeros past the last column. */
+void lk_pack_panels(float *panels, const lk_matrix *b, lk_span depth, lk_span columns);
+/* group is [depth, GROUP_ROWS], from the row-major transpose of a. */
+void lk_pack_group(float *group, const lk_matrix *transpose, lk_span depth, lk_span rows);
+
+#endif
