@@ -52,6 +52,41 @@ static void *head_row(const attention_job *job, const lk_view *view, int part, i
     return (char *)lk_address(view) + offset * lk_element_size(view->dtype);
 }
 
+/* The rows of the head after this one. The products prefetch them, a few at a time. */
+typedef struct {
+    const char *first[8];
+    int64_t stride[8], row_bytes, time;
+    int arrays_left;
+    int64_t position;
+} lookahead;
+
+static lookahead look_at_head(const attention_job *job, int64_t head, int64_t end) {
+    lookahead ahead = {.row_bytes = job->size * (int64_t)lk_element_size(job->qkv->dtype),
+                       .time = job->time};
+    const lk_view *views[] = {job->dqkv, job->dout, job->out, job->qkv};
+    for (size_t i = 0; head < end && i < sizeof views / sizeof *views; i++) {
+        for (int part = 0; views[i] && part < (views[i]->ndim == 5 ? 3 : 1); part++) {
+            ahead.first[ahead.arrays_left] = head_row(job, views[i], part, head, 0);
+            ahead.stride[ahead.arrays_left++] =
+                views[i]->stride[1] * (int64_t)lk_element_size(views[i]->dtype);
+        }
+    }
+    return ahead;
+}
+
+static void prefetch_rows(lookahead *ahead) {
+    for (int i = 0; i < TILE_ROWS && ahead->arrays_left > 0; i++) {
+        int array = ahead->arrays_left - 1;
+        const char *row = ahead->first[array] + ahead->position * ahead->stride[array];
+        for (int64_t byte = 0; byte < ahead->row_bytes; byte += 64)
+            __builtin_prefetch(row + byte, 0, 2);
+        if (++ahead->position == ahead->time) {
+            ahead->position = 0;
+            ahead->arrays_left--;
+        }
+    }
+}
+
 /* The keys to visit for the panel that begins at query `first`; a multiple of PANEL. */
 static int64_t visible_keys(const attention_job *job, int64_t first) {
     return job->params->causal ? first + PANEL : job->padded_time;
@@ -86,7 +121,6 @@ static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t 
         sum[i][0] = accumulate ? ((lk_vector *)(c + i * c_row))[0] : (lk_vector){0};
         sum[i][1] = accumulate ? ((lk_vector *)(c + i * c_row))[1] : (lk_vector){0};
     }
-#pragma GCC unroll 4
     for (int64_t k = 0; k < depth; k++) {
         const lk_vector *terms = (const lk_vector *)(b + k * b_row);
 #pragma GCC unroll 8

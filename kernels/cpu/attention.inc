@@ -9,6 +9,7 @@ typedef struct {
     uint8_t *kept;       /* [time, PANEL] */
 
     real *dkeys, *dvalues, *dqueries, *dout, *dout_columns, *dweights;
+    lookahead ahead;
 } TYPED(workspace);
 
 static bool TYPED(get_workspace)(attention_job *job, TYPED(workspace) * w) {
@@ -37,16 +38,18 @@ static bool TYPED(get_workspace)(attention_job *job, TYPED(workspace) * w) {
 
 /* c [rows, columns] = or += a [rows, depth] times b [depth, columns]. a's strides are given, and
  * the others are row-major. `rows` is a multiple of TILE_ROWS and `columns` of PANEL. */
-static inline __attribute__((always_inline)) void TYPED(product)(real *c, const real *a,
-                                                                 int64_t a_row, int64_t a_step,
-                                                                 const real *b, int64_t rows,
-                                                                 int64_t columns, int64_t depth,
-                                                                 bool accumulate) {
+static inline __attribute__((always_inline)) void TYPED(product)(lookahead *ahead, real *c,
+                                                                 const real *a, int64_t a_row,
+                                                                 int64_t a_step, const real *b,
+                                                                 int64_t rows, int64_t columns,
+                                                                 int64_t depth, bool accumulate) {
     if (REAL_DTYPE == LK_F32) {
-        for (int64_t i = 0; i < rows; i += TILE_ROWS)
+        for (int64_t i = 0; i < rows; i += TILE_ROWS) {
+            prefetch_rows(ahead);
             for (int64_t j = 0; j < columns; j += PANEL)
                 vector_tile((float *)(c + i * columns + j), columns, (const float *)(a + i * a_row),
                             a_row, a_step, (const float *)(b + j), columns, depth, accumulate);
+        }
         return;
     }
     if (!accumulate)
@@ -58,21 +61,22 @@ static inline __attribute__((always_inline)) void TYPED(product)(real *c, const 
 }
 
 /* scores [keys, PANEL] = rows [keys, size] times columns [size, PANEL] */
-static void TYPED(score)(const attention_job *job, real *scores, const real *rows,
+static void TYPED(score)(const attention_job *job, lookahead *ahead, real *scores, const real *rows,
                          const real *columns, int64_t keys) {
-    TYPED(product)(scores, rows, job->padded_size, 1, columns, keys, PANEL, job->size, false);
+    TYPED(product)
+    (ahead, scores, rows, job->padded_size, 1, columns, keys, PANEL, job->size, false);
 }
 
 /* panel [PANEL, size] += the transpose of weights [keys, PANEL] times rows [keys, size] */
-static void TYPED(mix_into_panel)(const attention_job *job, real *panel, const real *weights,
-                                  const real *rows, int64_t keys) {
-    TYPED(product)(panel, weights, 1, PANEL, rows, PANEL, job->padded_size, keys, true);
+static void TYPED(mix_into_panel)(const attention_job *job, lookahead *ahead, real *panel,
+                                  const real *weights, const real *rows, int64_t keys) {
+    TYPED(product)(ahead, panel, weights, 1, PANEL, rows, PANEL, job->padded_size, keys, true);
 }
 
 /* rows [keys, size] += weights [keys, PANEL] times panel [PANEL, size] */
-static void TYPED(mix_into_rows)(const attention_job *job, real *rows, const real *weights,
-                                 const real *panel, int64_t keys) {
-    TYPED(product)(rows, weights, PANEL, 1, panel, keys, job->padded_size, PANEL, true);
+static void TYPED(mix_into_rows)(const attention_job *job, lookahead *ahead, real *rows,
+                                 const real *weights, const real *panel, int64_t keys) {
+    TYPED(product)(ahead, rows, weights, PANEL, 1, panel, keys, job->padded_size, PANEL, true);
 }
 
 /* Copies `count` positions of a head, from `first` on, into rows [count, size]. */
@@ -159,12 +163,12 @@ static void TYPED(drop)(const attention_job *job, real *values, const uint8_t *k
         values[i] *= kept[i] ? factor : 0;
 }
 
-static void TYPED(forward_panel)(const attention_job *job, const TYPED(workspace) * w, int64_t head,
+static void TYPED(forward_panel)(const attention_job *job, TYPED(workspace) * w, int64_t head,
                                  int64_t first) {
     int64_t keys = visible_keys(job, first), size = job->padded_size;
     real greatest[PANEL], sum[PANEL];
     TYPED(gather_queries)(job, w, head, first);
-    TYPED(score)(job, w->weights, w->keys, w->columns, keys);
+    TYPED(score)(job, &w->ahead, w->weights, w->keys, w->columns, keys);
     TYPED(mask)(job, w->weights + (keys - PANEL) * PANEL, first);
     TYPED(exponentiate)(w->weights, keys, greatest, sum);
     if (job->params->dropout.rate > 0) {
@@ -174,7 +178,8 @@ static void TYPED(forward_panel)(const attention_job *job, const TYPED(workspace
     memset(w->out, 0, PANEL * size * sizeof(real));
     for (int64_t key = 0; key < keys; key += KEY_BLOCK) {
         const real *weights = w->weights + key * PANEL, *values = w->values + key * size;
-        TYPED(mix_into_panel)(job, w->out, weights, values, lk_least(KEY_BLOCK, keys - key));
+        TYPED(mix_into_panel)
+        (job, &w->ahead, w->out, weights, values, lk_least(KEY_BLOCK, keys - key));
     }
     real *log_sum = (real *)lk_address(job->log_sum) + head * job->time + first;
     for (int query = 0; query < lk_least(PANEL, job->time - first); query++) {
@@ -190,6 +195,7 @@ static void TYPED(forward_heads)(void *context, int64_t begin, int64_t end) {
     if (!TYPED(get_workspace)(job, &w))
         return;
     for (int64_t head = begin; head < end; head++) {
+        w.ahead = look_at_head(job, head + 1, end);
         TYPED(gather)(job, w.keys, job->qkv, KEY, head, 0, job->padded_time);
         TYPED(gather)(job, w.values, job->qkv, VALUE, head, 0, job->padded_time);
         for (int64_t first = 0; first < job->time; first += PANEL)
@@ -211,8 +217,8 @@ static void TYPED(softmax_backward)(real *restrict weights, real *restrict dweig
     }
 }
 
-static void TYPED(backward_panel)(const attention_job *job, const TYPED(workspace) * w,
-                                  int64_t head, int64_t first) {
+static void TYPED(backward_panel)(const attention_job *job, TYPED(workspace) * w, int64_t head,
+                                  int64_t first) {
     int64_t visible = visible_keys(job, first), size = job->padded_size;
     bool dropout = job->params->dropout.rate > 0;
     TYPED(gather_queries)(job, w, head, first);
@@ -232,10 +238,10 @@ static void TYPED(backward_panel)(const attention_job *job, const TYPED(workspac
     memset(w->dqueries, 0, PANEL * size * sizeof(real));
     for (int64_t key = 0; key < visible; key += KEY_BLOCK) {
         int64_t keys = lk_least(KEY_BLOCK, visible - key), offset = key * size;
-        TYPED(score)(job, w->weights, w->keys + offset, w->columns, keys);
+        TYPED(score)(job, &w->ahead, w->weights, w->keys + offset, w->columns, keys);
         if (key + keys == visible)
             TYPED(mask)(job, w->weights + (keys - PANEL) * PANEL, first);
-        TYPED(score)(job, w->dweights, w->values + offset, w->dout_columns, keys);
+        TYPED(score)(job, &w->ahead, w->dweights, w->values + offset, w->dout_columns, keys);
         if (dropout) {
             draw_dropout(job, head, first, key, keys, w->kept);
             TYPED(drop)(job, w->dweights, w->kept, keys);
@@ -243,9 +249,9 @@ static void TYPED(backward_panel)(const attention_job *job, const TYPED(workspac
         TYPED(softmax_backward)(w->weights, w->dweights, keys, log_sum, mean);
         if (dropout)
             TYPED(drop)(job, w->weights, w->kept, keys);
-        TYPED(mix_into_rows)(job, w->dvalues + offset, w->weights, w->dout, keys);
-        TYPED(mix_into_rows)(job, w->dkeys + offset, w->dweights, w->queries, keys);
-        TYPED(mix_into_panel)(job, w->dqueries, w->dweights, w->keys + offset, keys);
+        TYPED(mix_into_rows)(job, &w->ahead, w->dvalues + offset, w->weights, w->dout, keys);
+        TYPED(mix_into_rows)(job, &w->ahead, w->dkeys + offset, w->dweights, w->queries, keys);
+        TYPED(mix_into_panel)(job, &w->ahead, w->dqueries, w->dweights, w->keys + offset, keys);
     }
     TYPED(multiply)(w->dqueries, PANEL * size, 1 / sqrt((real)job->size));
     TYPED(scatter)(job, w->dqueries, job->dqkv, QUERY, head, first, PANEL);
@@ -257,6 +263,7 @@ static void TYPED(backward_heads)(void *context, int64_t begin, int64_t end) {
     if (!TYPED(get_workspace)(job, &w))
         return;
     for (int64_t head = begin; head < end; head++) {
+        w.ahead = look_at_head(job, head + 1, end);
         TYPED(gather)(job, w.keys, job->qkv, KEY, head, 0, job->padded_time);
         TYPED(gather)(job, w.values, job->qkv, VALUE, head, 0, job->padded_time);
         memset(w.dkeys, 0, job->padded_time * job->padded_size * sizeof(real));
