@@ -91,6 +91,7 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
 
 static lk_status check_plan(const lk_trainer *t) {
     const lk_settings *s = &t->settings;
+    LK_TRY(lk_trainer_check_out(t));
     if (!t->passes.task.forward)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the task has no forward function");
     if (!t->dataset && s->epochs >= 0)

@@ -52,6 +52,12 @@ static bool asks_for_help(int argc, char **argv) {
     return false;
 }
 
+lk_status lk_trainer_check_out(const lk_trainer *t) {
+    if (!t->guest && !t->settings.out)
+        return lk_fail(LK_BAD_INPUT, "--out must name the run's folder; see --help");
+    return LK_OK;
+}
+
 static lk_status read_flags(lk_trainer *t, int argc, char **argv,
                             const lk_trainer_options *options) {
     LK_TRY(lk_settings_init(&t->settings, options->flags));
@@ -66,9 +72,8 @@ static lk_status read_flags(lk_trainer *t, int argc, char **argv,
     if (t->only_help)
         return LK_OK;
     LK_TRY(lk_settings_parse(&t->settings, argc, argv));
-    if (!t->guest && !t->settings.out)
-        return lk_fail(LK_BAD_INPUT, "--out must name the run's folder; see --help");
-    return LK_OK;
+    /* Without data, the program may not mean to train; lk_trainer_start asks again. */
+    return t->settings.data.path ? lk_trainer_check_out(t) : LK_OK;
 }
 
 static lk_status check_same_flags(lk_trainer *t) {

@@ -71,6 +71,8 @@ void lk_trainer_note_own(lk_trainer *trainer, lk_status status);
 lk_status lk_trainer_agree(lk_trainer *trainer, lk_status status);
 /* Collective. Fails if the program has left an error on some rank since the last trainer call. */
 lk_status lk_trainer_check_program(lk_trainer *trainer);
+/* Fails if the run needs a folder and has none. */
+lk_status lk_trainer_check_out(const lk_trainer *t);
 
 /* The rows of one step. With `x` they are the caller's; otherwise the dataset's next. */
 typedef struct {
