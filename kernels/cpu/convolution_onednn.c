@@ -2,7 +2,8 @@
  * Each thread keeps the primitives that it has made. */
 #include "kernels/cpu/convolution.h"
 
-#include <oneapi/dnnl/dnnl.h>
+#include "kernels/cpu/onednn.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,22 +33,6 @@ typedef struct {
     uint64_t made;
     plan plan[MOST_PLANS]; /* the oldest is replaced */
 } plan_cache;
-
-#if DNNL_VERSION_MAJOR >= 3
-typedef dnnl_memory_desc_t layout;
-typedef const_dnnl_memory_desc_t layout_handle;
-#define HANDLE(layout) (layout)
-#define describe_layout dnnl_memory_desc_create_with_tag
-#define free_layout dnnl_memory_desc_destroy
-#define append_sum(steps) dnnl_post_ops_append_sum(steps, 1, 0, dnnl_data_type_undef)
-#else
-typedef dnnl_memory_desc_t layout;
-typedef const dnnl_memory_desc_t *layout_handle;
-#define HANDLE(layout) (&(layout))
-#define describe_layout dnnl_memory_desc_init_by_tag
-#define free_layout(layout) (void)(layout)
-#define append_sum(steps) dnnl_post_ops_append_sum(steps, 1)
-#endif
 
 /* What making a plan needs for a while. */
 typedef struct {
