@@ -6,6 +6,8 @@
  *   lockstep import book.txt -o tokens.h5 --holdout 0.05 --tokenizer gpt2
  *   mpirun -np 2 train_gpt --data tokens.h5 --init gpt2 --out tuned --batch 8 --lr 3e-5
  *
+ *   train_gpt --init gpt2 --prompt "Once upon a time"
+ *
  * Read train_mlp.c first: it shows the trainer, and why no call's result needs a check. */
 #include <lockstep/lockstep.h>
 
@@ -165,13 +167,11 @@ static void generate(const gpt *net, const writer *w) {
     free(history);
 }
 
-/* Opens the data. A Hugging Face folder brings its own sizes, and rows may then be shorter than its
- * context; otherwise the flags give the sizes, and the data the vocabulary. */
-static bool settle_sizes(lk_trainer *trainer, const char *folder, int64_t context,
-                         lk_gpt2_sizes *sizes) {
-    if (folder)
-        lk_gpt2_read_sizes(folder, sizes);
-    else
+/* The data gives the vocabulary and the flags the other sizes, unless a Hugging Face folder has.
+ * Rows may then be shorter than its context. */
+static void open_data(lk_trainer *trainer, const char *folder, int64_t context,
+                      lk_gpt2_sizes *sizes) {
+    if (!folder)
         sizes->context = context;
     if (lk_error_status() == LK_OK && (context < 1 || context > sizes->context))
         lk_fail(LK_BAD_INPUT, "--context %lld does not fit a model of %lld positions",
@@ -184,7 +184,19 @@ static bool settle_sizes(lk_trainer *trainer, const char *folder, int64_t contex
                 "the data has a vocabulary of %lld but %s has %lld; import the text with "
                 "--tokenizer %s",
                 (long long)data->classes, folder, (long long)sizes->vocab_size, folder);
-    return data && lk_error_status() == LK_OK;
+}
+
+/* The targets are the next tokens, so the trainer's own loss is the right one. Returns whether the
+ * run reached its end. */
+static bool train(lk_trainer *trainer, gpt *net) {
+    lk_task task = LK_TASK;
+    task.forward = forward;
+    task.context = net;
+    task.replay = true;
+    lk_trainer_start(trainer, &task);
+    while (lk_trainer_step(trainer)) {
+    }
+    return lk_trainer_progress(trainer)->finished && lk_error_status() == LK_OK;
 }
 
 static bool is_folder(const char *path) {
@@ -215,28 +227,26 @@ int main(int argc, char **argv) {
     lk_trainer *trainer = lk_trainer_new(argc, argv, &options);
 
     const char *init = lk_trainer_flag(trainer, "init"), *folder = is_folder(init) ? init : NULL;
-    if (!settle_sizes(trainer, folder, context, &net.sizes))
+    bool only_writes = folder && w.prompt && !lk_trainer_flag(trainer, "data");
+    lk_model *model = lk_trainer_model(trainer);
+    if (model && folder)
+        lk_gpt2_read_sizes(folder, &net.sizes);
+    if (!only_writes)
+        open_data(trainer, folder, context, &net.sizes);
+    if (!model || lk_error_status() != LK_OK)
         return lk_trainer_finish(trainer);
     if (!w.tokenizer_folder && net.sizes.vocab_size != 256)
         w.tokenizer_folder = folder;
     if (w.prompt)
         read_prompt(&w, net.sizes.vocab_size);
     net.dropout = lk_trainer_dropout(trainer);
-    build(&net, lk_trainer_model(trainer));
+    build(&net, model);
     if (!init)
-        initialize(lk_trainer_model(trainer));
+        initialize(model);
 
-    /* The targets are the next tokens, so the trainer's own loss is the right one. */
-    lk_task task = LK_TASK;
-    task.forward = forward;
-    task.context = &net;
-    task.replay = true;
-    lk_trainer_start(trainer, &task);
-    while (lk_trainer_step(trainer)) {
-    }
-
-    if (w.prompt && lk_trainer_progress(trainer)->finished &&
-        lk_comm_rank(lk_trainer_comm(trainer)) == 0)
+    bool ready = only_writes ? !lk_error_status() && lk_model_load(model, folder) == LK_OK
+                             : train(trainer, &net);
+    if (ready && w.prompt && lk_comm_rank(lk_trainer_comm(trainer)) == 0)
         generate(&net, &w);
     lk_tokenizer_free(w.tokenizer);
     return lk_trainer_finish(trainer);

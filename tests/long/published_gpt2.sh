@@ -16,5 +16,5 @@ huggingface_hub.snapshot_download("openai-community/gpt2", allow_patterns=files,
 
 bible -l100000 gen1:1-gen50:26 >genesis.txt
 LOCKSTEP_PYTHON=$LOCKSTEP_TORCH_PYTHON oracle gpt_transformers text
-gpt2_round_trip "$folder" genesis.txt 0.01 8 --context 128 --batch 4 --lr 5e-5 --clip-norm 1
+gpt2_round_trip "$folder" genesis.txt 0.01 6 --context 64 --batch 4 --lr 5e-5 --clip-norm 1
 tail -n 3 original.txt tuned.txt

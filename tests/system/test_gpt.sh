@@ -61,6 +61,8 @@ refused 'model has 23 tokens' train_gpt --data tokens.h5 --out no --context 9 --
 
 # A folder's sizes replace the defaults, and contradict no flag in silence.
 expect_status 0 lockstep export fox/latest.h5 -o folder
+expect_status 0 train_gpt --init folder --prompt 'brown fo' --generate 6 --temperature 0 --device cpu
+expect_once '^brown fox\. the$'
 expect_status 0 train_gpt --data fox.h5 --init folder --out copy --context 4 --steps 0
 expect_status 0 lockstep export copy/latest.h5 -o second
 cmp folder/model.safetensors second/model.safetensors
