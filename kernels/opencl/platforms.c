@@ -30,9 +30,17 @@ lk_fault lk_opencl_find(int index, cl_device_id *device, int *count) {
     return NULL;
 }
 
+static bool has_extension(cl_device_id device, const char *name) {
+    char listed[16384];
+    return clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS, sizeof listed, listed, NULL) ==
+               CL_SUCCESS &&
+           strstr(listed, name);
+}
+
 static void identify(cl_device_id device, int index, lk_device_facts *facts) {
     cl_uchar uuid[CL_UUID_SIZE_KHR];
-    if (clGetDeviceInfo(device, CL_DEVICE_UUID_KHR, sizeof uuid, uuid, NULL) != CL_SUCCESS) {
+    if (!has_extension(device, "cl_khr_device_uuid") ||
+        clGetDeviceInfo(device, CL_DEVICE_UUID_KHR, sizeof uuid, uuid, NULL) != CL_SUCCESS) {
         snprintf(facts->identity, sizeof facts->identity, "opencl-%d", index);
         return;
     }

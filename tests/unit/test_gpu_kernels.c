@@ -98,6 +98,8 @@ END_TEST
 static lk_tensor *product(lk_device *device, lk_tensor *const *in, lk_matmul_params params,
                           int transposed) {
     lk_tensor *out = lk_to_device(in[0], device), *operand[2];
+    if (!params.accumulate)
+        ASSERT_OK(lk_fill(out, NAN));
     for (int i = 0; i < 2; i++) {
         lk_tensor *x = in[1 + i];
         operand[i] = transposed >> i & 1
