@@ -101,9 +101,9 @@ KERNEL(extreme, lk_reduce_args) {
     if (outer < p.outer && TEAM_MEMBER(p.team) == 0) {
         if (given(out))
             store_any(out, item, p.least ? REVERSED(best) : best);
+        GLOBAL int64_t *places = AS(int64_t, out_index);
         if (given(out_index))
-            AS(int64_t, out_index)
-            [item] = given(origin) ? AS(int64_t, origin)[start + place * p.inner] : place;
+            places[item] = given(origin) ? AS(int64_t, origin)[start + place * p.inner] : place;
     }
 }
 

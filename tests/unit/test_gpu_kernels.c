@@ -139,8 +139,8 @@ START_TEST(products_in_every_order) {
 END_TEST
 
 /* Sizes around a pack, a segment's padding and a block; the last parameter gets no gradient. */
-static lk_model *stepped(lk_device *device, lk_optimizer_options options, int steps) {
-    static const int64_t sizes[] = {1, 64, 4099, 7};
+static lk_model *stepped(lk_device *device, lk_optimizer_options options, int steps, int longest) {
+    const int64_t sizes[] = {1, 64, longest, 7};
     ASSERT_OK(lk_use_device(device));
     lk_seed(1);
     lk_model *model = lk_model_new();
@@ -159,21 +159,21 @@ static lk_model *stepped(lk_device *device, lk_optimizer_options options, int st
         ASSERT_OK(lk_optimizer_result(optimizer, &result));
         ck_assert(result.skipped == (step == 1));
         if (step == 0)
-            ck_assert_double_eq_tol(result.grad_norm, sqrt(64 + 4 * 4099), 1e-4);
+            ck_assert_double_eq_tol(result.grad_norm, sqrt(64 + 4 * longest), 1e-4);
     }
     lk_optimizer_free(optimizer);
     return model;
 }
 
-static void check_optimizer(lk_optimizer_kind kind, int steps) {
+static void check_optimizer(lk_optimizer_kind kind, int steps, int longest) {
     lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(kind);
     options.momentum = kind == LK_RMSPROP ? 0.5 : 0;
     options.weight_decay = 0.1;
     options.clip_norm = 100;
     options.clip_max = 1;
     EACH_GPU (gpu) {
-        lk_model *expected = stepped(lk_cpu(), options, steps),
-                 *model = stepped(gpu, options, steps);
+        lk_model *expected = stepped(lk_cpu(), options, steps, longest),
+                 *model = stepped(gpu, options, steps, longest);
         for (int i = 0; i < lk_model_tensor_count(model); i++)
             ASSERT_CLOSE(lk_model_tensor(model, i), lk_model_tensor(expected, i), 1e-4);
         lk_model_free(model);
@@ -182,13 +182,13 @@ static void check_optimizer(lk_optimizer_kind kind, int steps) {
 }
 
 START_TEST(tiny_optimizer_step) {
-    check_optimizer(LK_ADAMW, 1);
+    check_optimizer(LK_ADAMW, 1, 67);
 }
 END_TEST
 
 START_TEST(every_optimizer_follows_the_cpu) {
     for (lk_optimizer_kind kind = LK_SGD; kind <= LK_ADAMW; kind++)
-        check_optimizer(kind, 4);
+        check_optimizer(kind, 4, 4099);
 }
 END_TEST
 
@@ -279,8 +279,25 @@ START_TEST(a_tensor_moves_between_two_gpus) {
 }
 END_TEST
 
+/* It takes minutes on PoCL, so it runs only if LOCKSTEP_TEST_HUGE is set. */
+START_TEST(places_past_two_to_the_31) {
+    const int64_t count = (1LL << 31) + 6;
+    EACH_GPU (gpu) {
+        if (!getenv("LOCKSTEP_TEST_HUGE"))
+            break;
+        lk_tensor *x = lk_full_on(gpu, LK_SHAPE(count), LK_U8, 1);
+        ASSERT_OK(lk_set(x, (int64_t[]){count - 1}, 7));
+        ASSERT_VALUES(lk_sum(x), 0, (double)count + 6);
+        ASSERT_VALUES(lk_argmax(x, 0), 0, (double)count - 1);
+        lk_tensor *last = lk_to_device(TENSOR(LK_SHAPE(1), LK_I64, (double)count - 1), gpu);
+        ASSERT_VALUES(lk_take(x, 0, last), 0, 7);
+    }
+}
+END_TEST
+
 TEST_MAIN(tiny_reductions_in_two_passes, reductions_in_many_passes, long_sums_are_accurate,
           tiny_scatter_of_long_columns, scatter_adds_in_order, tiny_product_of_several_tiles,
           products_in_every_order, tiny_optimizer_step, every_optimizer_follows_the_cpu,
           tiny_bad_indices_are_reported_at_the_next_wait, events_order_the_streams,
-          listing_and_running_out_of_memory, a_tensor_moves_between_two_gpus)
+          listing_and_running_out_of_memory, a_tensor_moves_between_two_gpus,
+          places_past_two_to_the_31)
