@@ -108,10 +108,10 @@ INLINE void output_to_points(vector *v, int step) {
 /* Applies one to the rows and then the columns of the 4x4 array v. */
 #define BOTH_AXES(transform, v)                                                                    \
     do {                                                                                           \
-        UNROLLED(int line = 0; line < 4; line++)                                                   \
-        transform(v + 4 * line, 1);                                                                \
-        UNROLLED(int line = 0; line < 4; line++)                                                   \
-        transform(v + line, 4);                                                                    \
+        UNROLLED (int line = 0; line < 4; line++)                                                  \
+            transform(v + 4 * line, 1);                                                            \
+        UNROLLED (int line = 0; line < 4; line++)                                                  \
+            transform(v + line, 4);                                                                \
     } while (0)
 
 /* Transforms the 4x4 inputs under `count` tiles, or their 2x2 outputs, and zeroes the rest. */
@@ -124,7 +124,7 @@ INLINE void gather(const job *j, bool inputs, tile t, int64_t count, vector *res
             side.height = 0;
         for (int64_t block = 0; block < side.blocks; block++) {
             vector v[POINTS];
-            UNROLLED(int p = 0; p < POINTS; p++) {
+            UNROLLED (int p = 0; p < POINTS; p++) {
                 const unaligned *source =
                     pixel(side, t.image, t.row - top + p / 4, t.column - left + p % 4);
                 v[p] = p / 4 < size && p % 4 < size && source ? source[block] : (vector){0};
@@ -133,8 +133,8 @@ INLINE void gather(const job *j, bool inputs, tile t, int64_t count, vector *res
                 BOTH_AXES(input_to_points, v);
             else
                 BOTH_AXES(output_to_points, v);
-            UNROLLED(int p = 0; p < POINTS; p++)
-            points[p * pitch + block * BATCH + index] = v[p];
+            UNROLLED (int p = 0; p < POINTS; p++)
+                points[p * pitch + block * BATCH + index] = v[p];
         }
     }
 }
@@ -150,12 +150,12 @@ static void scatter_outputs(const job *j, tile t, int64_t count, const vector *r
     for (int64_t index = 0; index < count; index++, advance(j, &t)) {
         for (int64_t block = 0; block < side.blocks; block++) {
             vector v[POINTS];
-            UNROLLED(int p = 0; p < POINTS; p++)
-            v[p] = points[p * pitch + block * BATCH + index];
+            UNROLLED (int p = 0; p < POINTS; p++)
+                v[p] = points[p * pitch + block * BATCH + index];
             if (bias)
                 v[5] += bias[block]; /* the one point that reaches all four outputs unchanged */
             BOTH_AXES(points_to_output, v);
-            UNROLLED(int p = 0; p < 4; p++) {
+            UNROLLED (int p = 0; p < 4; p++) {
                 unaligned *target = pixel(side, t.image, t.row + p / 2, t.column + p % 2);
                 if (target)
                     target[block] = v[p / 2 * 4 + p % 2];
@@ -167,7 +167,7 @@ static void scatter_outputs(const job *j, tile t, int64_t count, const vector *r
 /* The products work on LANES / wide rows of `wide` vectors, held in registers. */
 INLINE void add_outer_product(vector sums[LANES], int wide, const float *column, int column_step,
                               const vector *row, int64_t row_step) {
-    UNROLLED(int s = 0; s < LANES; s++) {
+    UNROLLED (int s = 0; s < LANES; s++) {
         int rows = LANES / wide;
         sums[s] += column[s % rows * column_step] * row[s / rows * row_step];
     }
@@ -180,14 +180,14 @@ INLINE void multiply(const job *j, int wide, const vector *in, const vector *fil
     for (int64_t o = 0; o < j->to.blocks; o += wide) {
         for (int first = 0; first < BATCH; first += rows) {
             vector sums[LANES];
-            UNROLLED(int s = 0; s < LANES; s++)
-            sums[s] = (vector){0};
+            UNROLLED (int s = 0; s < LANES; s++)
+                sums[s] = (vector){0};
             for (int64_t block = 0; block < blocks; block++)
-                ROLLED(int lane = 0; lane < LANES; lane++)
-            add_outer_product(sums, wide, (const float *)&in[block * BATCH + first] + lane, LANES,
-                              &filters[o * inputs + block * LANES + lane], inputs);
-            UNROLLED(int s = 0; s < LANES; s++)
-            out[(o + s / rows) * BATCH + first + s % rows] = sums[s];
+                ROLLED (int lane = 0; lane < LANES; lane++)
+                    add_outer_product(sums, wide, (const float *)&in[block * BATCH + first] + lane,
+                                      LANES, &filters[o * inputs + block * LANES + lane], inputs);
+            UNROLLED (int s = 0; s < LANES; s++)
+                out[(o + s / rows) * BATCH + first + s % rows] = sums[s];
         }
     }
 }
@@ -201,13 +201,13 @@ INLINE void correlate(const job *j, int wide, const vector *in, vector *filters,
         for (int64_t first = 0; first < inputs; first += rows) {
             const float *column = (const float *)&in[first / LANES * BATCH] + first % LANES;
             vector sums[LANES];
-            UNROLLED(int s = 0; s < LANES; s++)
-            sums[s] = (vector){0};
-            ROLLED(int index = 0; index < BATCH; index++)
-            add_outer_product(sums, wide, column + index * LANES, 1, &out[o * BATCH + index],
-                              BATCH);
-            UNROLLED(int s = 0; s < LANES; s++)
-            filters[(o + s / rows) * inputs + first + s % rows] += sums[s];
+            UNROLLED (int s = 0; s < LANES; s++)
+                sums[s] = (vector){0};
+            ROLLED (int index = 0; index < BATCH; index++)
+                add_outer_product(sums, wide, column + index * LANES, 1, &out[o * BATCH + index],
+                                  BATCH);
+            UNROLLED (int s = 0; s < LANES; s++)
+                filters[(o + s / rows) * inputs + first + s % rows] += sums[s];
         }
     }
 }
@@ -279,11 +279,12 @@ static void transform_filters(void *context, int64_t begin, int64_t end) {
         const float *taps = taps_of(j, index, &step);
         vector v[POINTS] = {0};
         for (int tap = 0; tap < TAPS; tap++)
-            UNROLLED(int lane = 0; lane < LANES; lane++)
-        v[tap / 3 * 4 + tap % 3][lane] = taps[lane * step + (turned ? TAPS - 1 - tap : tap)];
+            UNROLLED (int lane = 0; lane < LANES; lane++)
+                v[tap / 3 * 4 + tap % 3][lane] =
+                    taps[lane * step + (turned ? TAPS - 1 - tap : tap)];
         BOTH_AXES(filter_to_points, v);
-        UNROLLED(int p = 0; p < POINTS; p++)
-        j->filters[p * filter_pitch(j) + index] = v[p];
+        UNROLLED (int p = 0; p < POINTS; p++)
+            j->filters[p * filter_pitch(j) + index] = v[p];
     }
 }
 
@@ -293,12 +294,12 @@ static void add_filter_gradients(void *context, int64_t begin, int64_t end) {
         float *taps = taps_of(j, index, &step);
         vector v[POINTS] = {0};
         for (int64_t part = 0; part < j->parts; part++)
-            UNROLLED(int p = 0; p < POINTS; p++)
-        v[p] += j->filters[(part * POINTS + p) * filter_pitch(j) + index];
+            UNROLLED (int p = 0; p < POINTS; p++)
+                v[p] += j->filters[(part * POINTS + p) * filter_pitch(j) + index];
         BOTH_AXES(points_to_filter, v);
         for (int lane = 0; lane < LANES; lane++)
-            UNROLLED(int tap = 0; tap < TAPS; tap++)
-        taps[lane * step + tap] += v[tap / 3 * 4 + tap % 3][lane];
+            UNROLLED (int tap = 0; tap < TAPS; tap++)
+                taps[lane * step + tap] += v[tap / 3 * 4 + tap % 3][lane];
     }
 }
 

@@ -30,6 +30,9 @@ oracle same_updates 1e-4 0.03 start single threads
 oracle same_updates 0.03 0.6 start single mixed
 expect_status 1 oracle same_runs 1e-5 single mixed
 
+# Ranks with 5, 5 and 4 rows: the last has none for the third pass, but joins its batch norms.
+run 3 uneven --steps 1 --micro-batch 2 --timeout 60
+
 refused "must be resnet20 or resnet18" ranks 2 train_resnet --data colour.h5 --out no --model vgg
 oracle mlp make
 refused "an image is" train_resnet --data classes.h5 --out no

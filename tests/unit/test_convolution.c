@@ -238,8 +238,9 @@ START_TEST(gradients_add_up_over_branches) {
     scenario s = images(LK_SHAPE(2, 2, 3, 4), 2, 3, 1, 1);
     ASSERT_GRADIENTS(branches, &s, random_variable(s.x), random_variable(LK_SHAPE(2, 2, 3, 3)));
 
+    ASSERT_OK(lk_set_threads(1)); /* so that these few rows are enough for Winograd's method */
     lk_tensor *exact[] = {
-        random_variable(LK_SHAPE(2, 16, 5, 4)),
+        random_variable(LK_SHAPE(2, 16, 9, 8)),
         lk_set_requires_grad(lk_normal(LK_SHAPE(16, 16, 3, 3), LK_F64, 0, 0.1), 1)};
     lk_tensor *upstream = lk_normal(lk_shape_of(exact[X]), LK_F32, 0, 1);
     ASSERT_OK(lk_backward_from(branches(exact, &s), upstream, 0));
