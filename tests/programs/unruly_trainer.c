@@ -104,13 +104,15 @@ static lk_tensor *forward(void *context, lk_tensor *x) {
     return x;
 }
 
-/* Makes the file waiting.RANK, and waits for the file `go` or for a signal. */
+/* Makes the file waiting.RANK, and waits for the file `go` or for a signal. After that the step
+ * takes a while, so a launcher that kills its ranks too soon is found out. */
 static void wait_for_test(void) {
     fclose(open_own("waiting", "we"));
     while (access("go", F_OK) != 0 && !lk_stop_signalled(&trainer->stop)) {
         lk_comm_heartbeat(lk_trainer_comm(trainer));
         usleep(10000);
     }
+    sleep(1);
 }
 
 static void act_before_step(void) {
