@@ -18,7 +18,10 @@ expect_once 'step 8 .* perplexity'
 run 2 exact-2 "${exact[@]}" --epochs 2 --eager
 run 3 exact-3 "${exact[@]}" --epochs 2 --shard-optimizer
 run 5 exact-5 "${exact[@]}" --epochs 2
-oracle same_runs 0 exact-{1,2,3,5}
+expect_status 75 ranks 2 train_gpt --out resumed "${model[@]}" "${exact[@]}" --epochs 2 \
+    --shard-optimizer --time-limit 0.001
+run 3 resumed "${exact[@]}" --epochs 2
+oracle same_runs 0 exact-{1,2,3,5} resumed
 
 # Without --exact the masks are still those of the global batch.
 run 3 rounded --data tokens.h5 --batch 13 --dropout 0.2 --lr 0.1 --optimizer sgd

@@ -1,45 +1,10 @@
 #!/usr/bin/env bash
 # Two hosts, made of namespaces and virtual cables, work over TCP. Cutting a cable ends the ranks on
-# both. As on a cluster, one network carries the data and another the launcher's own traffic.
-# shellcheck source=tests/support/lib.sh
-source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
-PATH=$PATH:/usr/sbin:/sbin
-
-if [[ ${1:-} != inside ]]; then
-    # Whatever is started inside ends with this script.
-    isolate=(unshare --net --uts --pid --mount-proc --kill-child)
-    ((EUID == 0)) || isolate+=(--map-root-user)
-    "${isolate[@]}" ip link add type veth 2>/dev/null || skip "cannot make network namespaces"
-    exec "${isolate[@]}" bash "$0" inside
-fi
-
-export TMPDIR=$PWD
-hostname near
-unshare --net --uts sh -c 'hostname far && touch far.ready && exec sleep 600' &
-far=$!
-until [[ -e far.ready ]]; do sleep 0.02; done
-
-# lay_cable NAME NETWORK
-lay_cable() {
-    local plug_in="ip link set lo up && ip link set $1 up && ip address add dev $1"
-    ip link add "$1" type veth peer name "$1" netns $far
-    sh -c "$plug_in $2.1/24"
-    nsenter -t $far --net sh -c "$plug_in $2.2/24"
-}
-lay_cable control 10.9.0
-lay_cable data 10.9.1
-
-cat >ssh <<END
-#!/bin/sh
-while [ "\$1" != 10.9.0.2 ]; do shift; done
-shift
-exec nsenter -t $far --net --uts sh -c "\$*"
-END
-chmod +x ssh
-unset OMPI_MCA_plm
-export OMPI_MCA_plm_rsh_agent=$PWD/ssh OMPI_MCA_btl=self,tcp
-export OMPI_MCA_oob_tcp_if_include=control OMPI_MCA_btl_tcp_if_include=data
-two_hosts=(mpirun -np 2 --host "10.9.0.1,10.9.0.2")
+# both.
+# shellcheck source=tests/support/two_hosts.sh
+source "$LOCKSTEP_SOURCE/tests/support/two_hosts.sh"
+# shellcheck source=tests/support/survival.sh
+source "$LOCKSTEP_SOURCE/tests/support/survival.sh"
 
 expect_status 0 timeout 120 "${two_hosts[@]}" collectives
 expect_once "right on 2 ranks, over MPI$"
@@ -53,6 +18,23 @@ for budget in 0 3e6; do
     expect_status 0 timeout 120 "${two_hosts[@]}" "${rows[@]}" out=two
     cmp one.train.x two.train.x
 done
+
+# A host has its own copy of the data, in which one value differs.
+refused 'differ in the dataset' timeout 120 mpirun -np 1 --host 10.9.0.1 "${unruly[@]}" --out never \
+    : -np 1 --host 10.9.0.2 "${unruly[@]}" --out never --data edited.h5
+
+# A trainer loses its link before step 8. Started again, it ends in the bits of one process.
+unruly+=(--exact --epochs 3 --checkpoint-every 3)
+{ wait_until test -e waiting.1 && ip link set data down && touch go; } &
+ends_job "rank (1 on far has kept rank 0|0 on near has kept rank 1) waiting in '.*' for 3 s" \
+    "${two_hosts[@]}" "${unruly[@]}" --out cut --timeout 3 --cue wait --cue-rank 1 --cue-step 8
+ip link set data up
+expect_status 0 timeout 120 "${two_hosts[@]}" "${unruly[@]}" --out cut
+expect_once '^rank 1 of 2 on far'
+expect_once '^Continuing from cut/checkpoint-6.h5'
+train 0 1 whole
+oracle same_runs 0 whole cut
+rm pid.*
 
 cut_once_running() {
     for _ in {1..600}; do [[ -s pid.0 && -s pid.1 ]] || sleep 0.1; done
