@@ -116,20 +116,20 @@ static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t 
                                                               int64_t b_row, int64_t depth,
                                                               bool accumulate) {
     lk_vector sum[TILE_ROWS][2];
-#pragma GCC unroll 8
+    LK_UNROLLED
     for (int i = 0; i < TILE_ROWS; i++) {
         sum[i][0] = accumulate ? ((lk_vector *)(c + i * c_row))[0] : (lk_vector){0};
         sum[i][1] = accumulate ? ((lk_vector *)(c + i * c_row))[1] : (lk_vector){0};
     }
     for (int64_t k = 0; k < depth; k++) {
         const lk_vector *terms = (const lk_vector *)(b + k * b_row);
-#pragma GCC unroll 8
+        LK_UNROLLED
         for (int i = 0; i < TILE_ROWS; i++) {
             sum[i][0] += a[i * a_row + k * a_step] * terms[0];
             sum[i][1] += a[i * a_row + k * a_step] * terms[1];
         }
     }
-#pragma GCC unroll 8
+    LK_UNROLLED
     for (int i = 0; i < TILE_ROWS; i++) {
         ((lk_vector *)(c + i * c_row))[0] = sum[i][0];
         ((lk_vector *)(c + i * c_row))[1] = sum[i][1];

@@ -43,7 +43,7 @@ static inline __attribute__((always_inline)) void TYPED(product)(lookahead *ahea
                                                                  int64_t a_step, const real *b,
                                                                  int64_t rows, int64_t columns,
                                                                  int64_t depth, bool accumulate) {
-    if (REAL_DTYPE == LK_F32) {
+    if (sizeof(real) == 4) {
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
             prefetch_rows(ahead);
             for (int64_t j = 0; j < columns; j += PANEL)
@@ -132,7 +132,7 @@ static void TYPED(mask)(const attention_job *job, real *scores, int64_t first) {
 }
 
 static inline real TYPED(exponential)(real x) {
-    return REAL_DTYPE == LK_F32 ? lk_bounded_exp(x) : exp(x);
+    return sizeof(real) == 4 ? lk_bounded_exp(x) : exp(x);
 }
 
 /* Replaces scores by exp(score - greatest), and gives each query's greatest score and its sum. */

@@ -33,7 +33,7 @@ static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t coun
 }
 
 LK_INLINE void prefetch_lines(uintptr_t start, int64_t distance, int count) {
-#pragma GCC unroll 6
+    LK_UNROLLED
     for (int i = 0; i < count; i++)
         __builtin_prefetch((void *)(start + i * distance));
 }
@@ -63,7 +63,7 @@ typedef struct {
 LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int rows,
                         int vectors) {
     tile_sums sum;
-#pragma GCC unroll 24
+    LK_UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
         sum[i / vectors][i % vectors] = (lk_vector){0};
         if (to->bias)
@@ -78,17 +78,17 @@ LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int
         const float *end = t->b + done * TILE_COLUMNS;
         for (; b < end; a += a_step, b += TILE_COLUMNS) {
             lk_vector terms[TILE_VECTORS];
-#pragma GCC unroll 4
+            LK_UNROLLED
             for (int v = 0; v < vectors; v++)
                 terms[v] = ((const lk_vector *)b)[v];
-#pragma GCC unroll 24
+            LK_UNROLLED
             for (int i = 0; i < rows * vectors; i++)
                 add_product(&sum[i / vectors][i % vectors], a[i / vectors * a_row],
                             terms[i % vectors], pairs);
         }
     }
     destination d = *to;
-#pragma GCC unroll 24
+    LK_UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
         int64_t place = i / vectors * d.row + i % vectors * LK_LANES;
         if (d.addend)
@@ -110,8 +110,7 @@ LK_INLINE void sum_rows(const lk_tile *t, const destination *to, bool pairs, int
     // clang-format on
 }
 
-/* Float32 tiles are built for one vector, half a panel and a whole one; bfloat16 for a whole one.
- */
+/* Tiles are built for a whole panel, and in float32 also for half of one and for one vector. */
 static int64_t built_width(const lk_tile *t) {
     if (t->pairs || t->columns > TILE_COLUMNS / 2)
         return TILE_COLUMNS;

@@ -4,7 +4,15 @@
 
 #include "kernels/cpu/cpu.h"
 
+/* These keep a loop's vectors in registers. Under the sanitizers that would gain nothing, and take
+ * ten times as long to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define LK_INLINE static inline __attribute__((unused))
+#define LK_UNROLLED
+#else
 #define LK_INLINE static inline __attribute__((always_inline, unused))
+#define LK_UNROLLED _Pragma("GCC unroll 24")
+#endif
 
 /* LK_ZIP(first) lists the lanes that interleave one half of two vectors. */
 #define LK_ZIP_2(i) (i), (i) + LK_LANES, (i) + 1, (i) + 1 + LK_LANES
@@ -36,21 +44,21 @@ typedef uint32_t lk_words __attribute__((vector_size(LK_LANES * 4)));
 LK_INLINE void lk_transpose_square(float *to, int64_t to_row, const float *from, int64_t from_row) {
     enum { HALF = LK_LANES / 2 };
     lk_vector row[LK_LANES], zipped[LK_LANES];
-#pragma GCC unroll 16
+    LK_UNROLLED
     for (int i = 0; i < LK_LANES; i++)
         row[i] = *(const lk_vector *)(from + i * from_row);
-#pragma GCC unroll 4
+    LK_UNROLLED
     for (int round = 1; round < LK_LANES; round *= 2) {
-#pragma GCC unroll 8
+        LK_UNROLLED
         for (int i = 0; i < HALF; i++) {
             zipped[2 * i] = LK_SHUFFLE(row[i], row[i + HALF], LK_ZIP(0));
             zipped[2 * i + 1] = LK_SHUFFLE(row[i], row[i + HALF], LK_ZIP(HALF));
         }
-#pragma GCC unroll 16
+        LK_UNROLLED
         for (int i = 0; i < LK_LANES; i++)
             row[i] = zipped[i];
     }
-#pragma GCC unroll 16
+    LK_UNROLLED
     for (int i = 0; i < LK_LANES; i++)
         *(lk_vector *)(to + i * to_row) = row[i];
 }

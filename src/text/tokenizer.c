@@ -102,7 +102,7 @@ static int64_t count_lines(const char *text, size_t length) {
 /* `place` is within the pending text. */
 static lk_status fail_at(const lk_tokenizer *t, size_t place, const char *cause) {
     return lk_fail(LK_BAD_INPUT, "line %lld, byte %lld of the text: %s",
-                   (long long)(t->lines_done + count_lines(t->pending, place) + 1),
+                   (long long)t->lines_done + count_lines(t->pending, place) + 1,
                    (long long)t->bytes_done + (long long)place, cause);
 }
 
