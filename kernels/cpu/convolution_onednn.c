@@ -223,6 +223,7 @@ static dnnl_status_t execute(const plan *p, dnnl_stream_t stream, void *const da
                                    {role[Y], p->memory[Y]},
                                    {DNNL_ARG_SCRATCHPAD, p->memory[SCRATCH]},
                                    {DNNL_ARG_BIAS, p->memory[BIAS]}};
+    lk_cpu_prepare_team();
     if (!weight_grad)
         TRY(dnnl_primitive_execute(p->reorder, stream, 2, reorder));
     TRY(dnnl_primitive_execute(p->convolution, stream, p->key.biased ? 5 : 4, arguments));

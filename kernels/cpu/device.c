@@ -52,25 +52,55 @@ static void release(void *state, void *buffer) {
     free(buffer);
 }
 
-typedef struct {
-    bool trapped;
-    fenv_t environment;
-} exception_mode;
-
 /* A host program may trap floating-point exceptions, and vector code raises them in lanes that it
  * throws away. Saving the whole environment is slow, so only such a program pays for it. */
-static void mask_exceptions(exception_mode *old) {
-    old->trapped = fegetexcept() > 0;
+static _Thread_local struct {
+    bool masked, team_masked;
+    fenv_t hosts;
+} traps;
+
+static bool traps_exceptions(void) {
 #ifdef __x86_64__
-    old->trapped |= (_mm_getcsr() & _MM_MASK_MASK) != _MM_MASK_MASK;
+    if ((_mm_getcsr() & _MM_MASK_MASK) != _MM_MASK_MASK)
+        return true;
 #endif
-    if (old->trapped)
-        feholdexcept(&old->environment);
+    return fegetexcept() > 0;
 }
 
-static void restore_exceptions(const exception_mode *old) {
-    if (old->trapped)
-        fesetenv(&old->environment);
+/* Whether this call masked them. */
+static bool mask_own_traps(void) {
+    if (traps.masked || !traps_exceptions())
+        return false;
+    feholdexcept(&traps.hosts);
+    return traps.masked = true;
+}
+
+void lk_cpu_prepare_team(void) {
+    if (!traps.masked || traps.team_masked || omp_in_parallel())
+        return;
+    traps.team_masked = true;
+    fesetenv(&traps.hosts); /* for threads that start now to inherit: the host will use them next */
+#pragma omp parallel
+    {
+        feholdexcept(&traps.hosts);
+        traps.masked = true;
+    }
+}
+
+/* A thread that oneDNN restarted has no modes of its own to return to, and takes `otherwise`. */
+static void restore_own_traps(const fenv_t *otherwise) {
+    fesetenv(traps.masked ? &traps.hosts : otherwise);
+    traps.masked = traps.team_masked = false;
+}
+
+static void restore_traps(void) {
+    const fenv_t *callers = &traps.hosts;
+    if (traps.team_masked) {
+#pragma omp parallel
+        restore_own_traps(callers);
+    } else {
+        restore_own_traps(callers);
+    }
 }
 
 static lk_fault run(lk_kernel *kernel, const lk_call *call) {
@@ -78,10 +108,10 @@ static lk_fault run(lk_kernel *kernel, const lk_call *call) {
     bool other_threads = chosen_threads && chosen_threads != callers_threads;
     if (other_threads)
         omp_set_num_threads(chosen_threads);
-    exception_mode mode;
-    mask_exceptions(&mode);
+    bool masked = mask_own_traps();
     lk_fault fault = kernel(call);
-    restore_exceptions(&mode);
+    if (masked)
+        restore_traps();
     if (other_threads)
         omp_set_num_threads(callers_threads);
     return fault;
@@ -112,16 +142,17 @@ void lk_cpu_parallel(int64_t count, int64_t work_per_item, lk_cpu_body *body, vo
             body(context, 0, count);
         return;
     }
+    lk_cpu_prepare_team();
     /* Always the whole team: libgomp ends and restarts threads when the size changes. */
 #pragma omp parallel
     {
         int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
         int64_t begin = count * thread / threads, end = count * (thread + 1) / threads;
-        exception_mode mode;
-        mask_exceptions(&mode);
+        bool masked = mask_own_traps(); /* a host may trap on this thread alone */
         if (begin < end)
             body(context, begin, end);
-        restore_exceptions(&mode);
+        if (masked)
+            restore_own_traps(&traps.hosts);
     }
 }
 

@@ -95,6 +95,7 @@ static lk_fault execute(product_plan *plan) {
     void *scratch = lk_cpu_scratch(LK_SCRATCH_PRODUCT, dnnl_memory_desc_get_size(needs));
     if (!scratch)
         return LK_NO_SCRATCH;
+    lk_cpu_prepare_team();
     bool failed =
         add_memory(plan, DNNL_ARG_SCRATCHPAD, needs, scratch) ||
         dnnl_primitive_execute(plan->primitive, plan->stream, plan->count, plan->argument) ||
