@@ -75,7 +75,9 @@ lk_status lk_fed_batch(lk_trainer *t, lk_tensor *x, lk_tensor *y, lk_batch *batc
     *batch = (lk_batch){.x = x, .y = y};
     if (!t->offers) {
         t->offers = lk_allocate((size_t)t->ranks, sizeof(offer));
-        LK_TRY(lk_trainer_note(t, lk_comm_agree(t->comm, t->offers ? LK_OK : LK_OUT_OF_MEMORY)));
+        lk_status agreed = lk_comm_agree(t->comm, t->offers ? LK_OK : LK_OUT_OF_MEMORY);
+        if (agreed != LK_OK) /* noting a success would clear the reason for a NULL x or y */
+            return lk_trainer_note(t, agreed);
     }
     offer mine, *all = t->offers;
     lk_status status = make_offer(t, x, y, &mine);
