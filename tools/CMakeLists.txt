@@ -2,6 +2,7 @@
 # need nothing more than that.
 find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+find_package(Iconv REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
 set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
@@ -12,4 +13,4 @@ add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_command SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lockstep_command PRIVATE lockstep::lockstep HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB
-    PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH ${CSV_LIBRARY} m)
+    PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CSV_LIBRARY} m)
