@@ -17,4 +17,4 @@ foreach(variant IN LISTS LOCKSTEP_CPU_VARIANTS)
 endforeach()
 add_feature_info(CPU TRUE "kernels for ${LOCKSTEP_CPU_VARIANTS}")
 
-include(gpu/modules.cmake OPTIONAL)
+include(gpu/modules.cmake)

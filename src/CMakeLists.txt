@@ -21,4 +21,4 @@ set_target_properties(lockstep PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 get_property(modules GLOBAL PROPERTY LOCKSTEP_MODULES)
 add_dependencies(lockstep ${modules})
 
-include(compat/compat.cmake OPTIONAL)
+include(compat/compat.cmake)

@@ -1,0 +1,11 @@
+if(NOT TARGET train_fortran)
+    return()
+endif()
+add_executable(fortran_calls calls.f90)
+add_executable(fortran_long_run long_run.f90 long_run_in_c.c)
+foreach(program fortran_calls fortran_long_run)
+    target_link_libraries(${program} PRIVATE lockstep::fortran lockstep::lockstep MPI::MPI_Fortran)
+    target_compile_options(${program} PRIVATE
+        $<$<COMPILE_LANG_AND_ID:Fortran,GNU>:-ffpe-trap=invalid$<COMMA>zero$<COMMA>overflow>)
+endforeach()
+lockstep_add_test(system.fortran bash ${CMAKE_CURRENT_SOURCE_DIR}/test_fortran.sh)

@@ -1,0 +1,111 @@
+! Every call of the module, on 2 ranks and with floating-point traps.
+program calls
+    use, intrinsic :: iso_fortran_env, only: real32, real64
+    use mpi_f08
+    use lockstep
+    implicit none
+    type(lk_trainer) :: trainer
+    type(lk_predictor) :: model
+    character(200) :: message
+    integer :: rank, stat
+
+    call MPI_Init()
+    call MPI_Comm_rank(MPI_COMM_WORLD, rank)
+    call bad_calls()
+    call classes()
+    call fields()
+    call MPI_Finalize()
+
+contains
+
+    subroutine require(holds, what)
+        logical, intent(in) :: holds
+        character(*), intent(in) :: what
+        if (.not. holds) error stop "failed: "//what
+    end subroutine
+
+    subroutine refused(text)
+        character(*), intent(in) :: text
+        call require(stat == 2 .and. index(message, text) > 0, text//" in: "//trim(message))
+    end subroutine
+
+    subroutine bad_calls()
+        real(real32) :: x(2, 3) = 1, y(1, 3) = 1, wide(2, 3), flipped(3, 1)
+        call trainer%feed(x, y, stat, message); call refused("init")
+        call trainer%start(stat, message); call refused("init")
+        call trainer%add_linear(2, 1, stat=stat, errmsg=message); call refused("init")
+        call model%predict(x, y, stat, message); call refused("load")
+        call model%load("absent", stat, message); call refused("absent")
+        call trainer%init(comm=MPI_COMM_NULL%MPI_VAL, stat=stat, errmsg=message)
+        call refused("communicator")
+        call trainer%init("--lr fast", stat=stat, errmsg=message); call refused("--lr needs")
+        call trainer%finish(stat, message); call refused("--lr needs")
+
+        call trainer%init("--quiet")
+        call trainer%init(stat=stat, errmsg=message); call refused("in use")
+        call trainer%add_linear(2, 1, "relu6", stat, message); call refused("'relu6'")
+        call trainer%add_linear(-2, 1, stat=stat, errmsg=message); call refused("-2")
+        call trainer%add_convolution(1, 1, [2], stat=stat, errmsg=message); call refused("odd")
+        call trainer%add_linear(2, 1)
+        call trainer%start()
+        call trainer%add_linear(1, 1, stat=stat, errmsg=message); call refused("after start")
+        call trainer%feed(x, y(:, 1:2), stat, message); call refused("must match")
+        call trainer%feed(1.0, 1.0, stat, message); call refused("1 to 8 dimensions")
+        call trainer%predict(x, wide, stat, message); call refused("(2, 3), but the model gives (1, 3)")
+        call trainer%predict(x, flipped, stat, message); call refused("(3, 1)")
+        call trainer%save(stat, message); call refused("no --out")
+        call trainer%feed(x, y)
+        call require(trainer%step() == 1 .and. trainer%loss() > 0, "it is still usable")
+        call trainer%finish()
+        call trainer%finish()
+    end subroutine
+
+    ! Sample i is unit vector i, of class 4 - i. Rank 1 has no samples.
+    subroutine classes()
+        real(real32) :: x(3, 3), scores(3, 3), saved(3, 3)
+        integer :: labels(3) = [3, 2, 1], mine
+        x = reshape([1, 0, 0, 0, 1, 0, 0, 0, 1], [3, 3])
+        mine = merge(3, 0, rank == 0)
+        call trainer%init("--quiet  --out 'a folder' --steps=40 --lr 0.05 --dropout 0.1", &
+                          MPI_COMM_WORLD%MPI_VAL)
+        call trainer%add_linear(3, 16, "gelu")
+        call trainer%add_linear(16, 3)
+        call trainer%start()
+        call trainer%feed(x, labels - rank, stat, message)
+        call refused("y(3) is 0, but the classes are 1 to 3")
+        call trainer%feed(real(x, real64), labels)
+        do while (.not. trainer%done())
+            call trainer%feed(x(:, :mine), labels(:mine))
+        end do
+        call trainer%predict(x, scores)
+        call trainer%finish()
+        call model%load("a folder   ")
+        call model%predict(x, saved)
+        call model%predict(x(:, :0), saved(:, :0))
+        call model%free()
+        call require(all(maxloc(scores, dim=1) == labels), "the classes")
+        call require(maxval(abs(saved - scores)) < 1e-4, "the saved model")
+    end subroutine
+
+    ! A kernel of 3 by 1 can learn a shift along the first dimension only. The arrays are sections.
+    subroutine fields()
+        real(real64) :: u(0:7, 5, 1, 8), shifted(6, 5, 1, 8), predicted(0:7, 5, 1, 8)
+        call trainer%init("--quiet --out fields --optimizer sgd --lr 0.5", MPI_COMM_WORLD%MPI_VAL)
+        call trainer%add_convolution(1, 1, [3, 1])
+        call trainer%start()
+        do while (trainer%step() < 60)
+            call random_number(u)
+            u = 2*u - 1
+            shifted = eoshift(u(1:6, :, :, :), 1, dim=1)
+            call trainer%feed(u(1:6, :, :, :), shifted)
+        end do
+        call trainer%save()
+        call model%load("fields")
+        predicted = 9
+        call model%predict(u(1:6, :, :, :), predicted(1:6, :, :, :))
+        call require(maxval(abs(predicted(1:6, :, :, :) - shifted)) < 1e-4, "the shift")
+        call require(all(predicted(0:7:7, :, :, :) == 9), "the cells around the section")
+        call model%free()
+        call trainer%finish()
+    end subroutine
+end program

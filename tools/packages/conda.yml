@@ -1,0 +1,24 @@
+# The build without root; see docs/install.md. tools/conda-extras.sh adds three small libraries.
+name: lockstep
+channels:
+  - conda-forge
+dependencies:
+  - c-compiler
+  - fortran-compiler
+  - cmake
+  - ninja
+  - pkg-config
+  - openmpi
+  - hdf5
+  - onednn=*=*omp*
+  - zlib
+  - jansson
+  - pcre2
+  - xxhash
+  - libutf8proc
+  - dlpack
+  # For the tests.
+  - check
+  - h5py
+  - jq
+  - numpy
