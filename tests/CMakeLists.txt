@@ -27,6 +27,7 @@ foreach(source IN LISTS sources)
         lockstep_add_test(${test} $<TARGET_FILE:${name}>)
     endif()
 endforeach()
+target_link_libraries(guest PRIVATE OpenMP::OpenMP_C)
 
 file(GLOB scripts CONFIGURE_DEPENDS system/test_*.sh)
 foreach(script IN LISTS scripts)
