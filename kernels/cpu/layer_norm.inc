@@ -33,15 +33,19 @@ static void TYPED(normalize_rows)(void *context, int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; row++) {
         const real *x = TYPED(open_row)(&arg[X], row, spare, true);
         real *y = TYPED(open_row)(&arg[Y], row, spare, false);
-        real sum = 0, squares = 0;
+        real sum = 0, error = 0, squares = 0;
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < width; i++)
             sum += x[i];
         real mean = sum / width;
-#pragma omp simd reduction(+ : squares)
-        for (int64_t i = 0; i < width; i++)
+#pragma omp simd reduction(+ : error, squares)
+        for (int64_t i = 0; i < width; i++) {
+            error += x[i] - mean;
             squares += (x[i] - mean) * (x[i] - mean);
-        real scale = 1 / sqrt(squares / width + (real)params->epsilon);
+        }
+        mean += error / width; /* the first sum's rounding, which matters if the mean is large */
+        real variance = fabs(squares - error * error / width) / width;
+        real scale = 1 / sqrt(variance + (real)params->epsilon);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++)
             y[i] = (x[i] - mean) * scale * weight[i] + bias[i];
