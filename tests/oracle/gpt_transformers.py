@@ -70,7 +70,7 @@ def check_run(run, folder):
         logits, tokens = ours["prediction"][()], data["test/tokens"][()].astype(np.int64)
     rows, context, _ = logits.shape
     windows = torch.from_numpy(tokens).unfold(0, context + 1, context)
-    expected = model(windows[:, :-1]).logits
+    expected = model(windows[:, :-1]).logits.double()
     error = np.abs(logits[: len(windows)] - expected.numpy()).max()
     loss = torch.nn.functional.cross_entropy(expected.transpose(1, 2), windows[:, 1:]).item()
     reported = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
