@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { CAUSE_SIZE = 400, CHUNK_BYTES = 4 << 20 };
 
@@ -76,6 +78,7 @@ hid_t lk_h5_create(lk_replacement *replacement, const char *path) {
     if (lk_replacement_begin(replacement, path) != LK_OK)
         return H5I_INVALID_HID;
     LK_H5_SCOPED access = access_without_locks();
+    H5Pset_fapl_sec2(access); /* `abandon` needs its descriptor */
     H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110);
     hid_t file = H5Fcreate(replacement->temporary, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     if (file < 0)
@@ -83,9 +86,26 @@ hid_t lk_h5_create(lk_replacement *replacement, const char *path) {
     return file;
 }
 
+/* A close that fails leaves a freed handle in HDF5, and the program then crashes at exit. So the
+ * rest of a file that cannot be written goes to memory instead. */
+static void abandon(hid_t object) {
+    LK_H5_SCOPED file = H5Iget_file_id(object);
+    void *descriptor;
+    int sink = memfd_create("abandoned", MFD_CLOEXEC);
+    if (sink < 0)
+        return;
+    if (H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor) >= 0)
+        dup2(sink, *(int *)descriptor);
+    close(sink);
+}
+
 lk_status lk_h5_finish(const lk_replacement *replacement, hid_t file, lk_status status) {
     if (status != LK_OK && file >= 0 && status != LK_BAD_INPUT)
         status = lk_fail(status, "%s: %s", replacement->path, lk_error());
+    if (file >= 0 && status == LK_OK && H5Fflush(file, H5F_SCOPE_LOCAL) < 0)
+        status = lk_h5_fail(LK_FAILED, "cannot write %s", replacement->path);
+    if (file >= 0 && status != LK_OK)
+        abandon(file);
     if (file >= 0 && H5Fclose(file) < 0 && status == LK_OK)
         status = lk_h5_fail(LK_FAILED, "cannot write %s", replacement->path);
     return status;
@@ -125,8 +145,11 @@ lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk
     hid_t type = lk_h5_type(dtype);
     hid_t dataset = H5Dcreate2(location, path, type, space, links, creation, H5P_DEFAULT);
     lk_status status = LK_OK;
-    if (dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
+    if (dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0 ||
+        H5Dflush(dataset) < 0) {
         status = lk_h5_fail(LK_FAILED, "cannot write %s", path);
+        abandon(location);
+    }
     if (dataset >= 0 && H5Dclose(dataset) < 0 && status == LK_OK)
         status = lk_h5_fail(LK_FAILED, "cannot write %s", path);
     return status;

@@ -1,6 +1,7 @@
 /* A small network with batch norm and dropout, in which one rank misbehaves on cue:
  *   --cue NAME --cue-rank R --cue-step S [--cue-steps N]
- * The trainer's flags apply. Each rank writes its process id to pid.RANK. */
+ * The trainer's flags apply. Each rank writes its process id to pid.RANK. With AS_GUEST set, the
+ * trainer leaves the process alone, as inside a simulation. */
 #include "lockstep/lockstep.h"
 #include "src/io/h5.h"
 #include "src/train/trainer.h"
@@ -136,6 +137,7 @@ int main(int argc, char **argv) {
                                       {"cue-step", LK_FLAG_INTEGER, &cue.step, "", true},
                                       {"cue-steps", LK_FLAG_INTEGER, &cue.steps, "", true},
                                       {0}};
+    options.comm = getenv("AS_GUEST") ? lk_comm_self() : NULL;
     trainer = lk_trainer_new(argc, argv, &options);
     const lk_dataset_info *data = lk_trainer_data(trainer, 0);
     if (!data)

@@ -79,6 +79,7 @@ if "${private[@]}" mount -t tmpfs tmpfs disk 2>/dev/null; then
         cat /dev/zero >"$out.filler" 2>/dev/null || true
         truncate -s "-$((pages * 4096))" "$out.filler"
         fails_to_save env
+        AS_GUEST=1 train 1 1 "$out" # which goes on to HDF5's clean-up at exit
     done
     rm "$out.filler"
     train 0 3 "$out"
