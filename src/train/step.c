@@ -126,6 +126,13 @@ static lk_status check_finite(lk_trainer *t, int64_t step, lk_step_result result
     return LK_OK;
 }
 
+/* With --patience, that depends on an evaluation which is yet to come. */
+static bool may_be_last(const lk_trainer *t, int64_t step) {
+    bool ends_epoch = step == t->state.step && t->state.row == 0;
+    return step == t->state.total_steps ||
+           (ends_epoch && t->state.evaluations_since_best + 1 == t->settings.patience);
+}
+
 static lk_status settle_next(lk_trainer *t) {
     const lk_pending_step *pending = &t->pending[++t->settled_step % 2];
     LK_TRY(lk_transport_await(t->optimizer->transport, "the gradient all-reduce", pending->event));
@@ -144,7 +151,7 @@ static lk_status settle_next(lk_trainer *t) {
                                .grad_norm = result.grad_norm,
                                .skipped = result.skipped};
     bool logged = pending->step % t->settings.log_every == 0 || result.skipped ||
-                  pending->step == t->state.total_steps;
+                  may_be_last(t, pending->step);
     lk_console_step(&t->console, &metrics, pending->rows, t->state.total_steps, logged);
     if (logged)
         lk_trainer_note_own(t, lk_metrics_step(&t->metrics, &metrics));

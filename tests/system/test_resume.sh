@@ -73,3 +73,6 @@ for _ in finishes 'stays finished'; do
     expect_link impatient/best.h5 5
 done
 oracle same_runs 0 patient impatient
+train 0 1 seldom "${worsening[@]}" --log-every 1000
+jq -se 'map(select(.split == "train").step) == [20]' seldom/metrics.jsonl >/dev/null ||
+    fail "the last step is not logged: $(cat seldom/metrics.jsonl)"
