@@ -11,6 +11,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 include_directories(SYSTEM ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 
 get_property(kernels GLOBAL PROPERTY LOCKSTEP_CUDA_KERNEL_SOURCES)
+set(programs "")
 foreach(source IN LISTS kernels)
     get_filename_component(program ${source} NAME_WE)
     file(CONFIGURE OUTPUT ${program}.cpp CONTENT "#define DOUBLE_PROGRAM \"${program}\"
