@@ -12,7 +12,7 @@ NAMED = {"x": "a", "y": "b"}
 
 def numbered(path, rows, width=16, chunk=None, start=0):
     """Every value of a row is its number."""
-    numbers = start + np.arange(rows, dtype="f4")
+    numbers = np.arange(start, start + rows, dtype="f4")
     storage = {"a": {"compression": "gzip", "chunks": (min(chunk, rows), width)}} if chunk else {}
     return write(path, storage=storage, a=np.repeat(numbers[:, None], width, 1), b=numbers)
 

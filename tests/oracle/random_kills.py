@@ -7,6 +7,7 @@ by itself.
 """
 
 import contextlib
+import ctypes
 import os
 import random
 import select
@@ -17,6 +18,22 @@ import time
 from pathlib import Path
 
 PATIENCE = 240  # seconds
+
+
+def syscall(*arguments):
+    """conda-forge's Python is built without the two calls below."""
+    result = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def pidfd_open(pid):
+    return syscall(434, pid, 0)
+
+
+def pidfd_send_signal(pidfd, number):
+    syscall(424, pidfd, number, 0, 0)
 
 
 def newest_step(run):
@@ -44,13 +61,13 @@ def start(count, command):
     with open("job.log", "w") as log:
         job = subprocess.Popen([*launcher, *announce, *command], stdout=log, stderr=log)
     wait_until(job, lambda: all(path.read_text() for path in pid_files))
-    return job, [os.pidfd_open(int(path.read_text())) for path in pid_files]
+    return job, [pidfd_open(int(path.read_text())) for path in pid_files]
 
 
 def kill(ranks):
     for rank in ranks:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(rank, signal.SIGKILL)
+            pidfd_send_signal(rank, signal.SIGKILL)
 
 
 def wait_for_moment(moment, job, rank_0, run, generator):
@@ -62,11 +79,11 @@ def wait_for_moment(moment, job, rank_0, run, generator):
     time.sleep(generator.random() / 100)
     while moment == "save":  # holds rank 0 still to look, since a save is over in milliseconds
         wait_until(job, lambda: partial_files(run))
-        signal.pidfd_send_signal(rank_0, signal.SIGSTOP)
+        pidfd_send_signal(rank_0, signal.SIGSTOP)
         time.sleep(0.002)
         if partial_files(run):
             return
-        signal.pidfd_send_signal(rank_0, signal.SIGCONT)
+        pidfd_send_signal(rank_0, signal.SIGCONT)
 
 
 def kill_once(run, command, generator):

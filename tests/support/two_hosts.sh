@@ -40,5 +40,7 @@ chmod +x ssh
 unset OMPI_MCA_plm
 export OMPI_MCA_plm_rsh_agent=$PWD/ssh OMPI_MCA_btl=self,tcp
 export OMPI_MCA_oob_tcp_if_include=control OMPI_MCA_btl_tcp_if_include=data
+export PRTE_MCA_plm_ssh_agent=$PWD/ssh PRTE_MCA_prte_if_include=control # Open MPI 5
+unset PRTE_MCA_rmaps_default_mapping_policy
 # shellcheck disable=SC2034
 two_hosts=(mpirun -np 2 --host "10.9.0.1,10.9.0.2")

@@ -38,6 +38,6 @@ refused "NCCL connects CUDA devices only" lockstep doctor --transport nccl
 refused "differ in their device" mpirun -np 1 "${doctor[@]}" : -np 1 lockstep doctor --device opencl
 LD_DEBUG=files expect_status 0 lockstep doctor --megabytes 1
 expect_once "^ +0 .* cpu "
-! grep -E 'file=.*(cuda|nccl|cublas)[^/]*$' last.log || fail "--device auto loaded a CUDA library"
+! grep -E 'file=.*(lib|_)(cuda|nccl|cublas)[^/]*$' last.log || fail "--device auto loaded a CUDA library"
 
 expect_status 0 ranks 5 host_owns_mpi

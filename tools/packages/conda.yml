@@ -22,3 +22,4 @@ dependencies:
   - h5py
   - jq
   - numpy
+  - pillow
