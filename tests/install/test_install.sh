@@ -13,7 +13,7 @@ paths=$(cat "$libdir"/{cmake/lockstep,pkgconfig}/* && readelf -d moved/bin/* "$l
 ! grep -F -e "$PWD/first" -e "$LOCKSTEP_BUILD/" -e "$LOCKSTEP_SOURCE/include" <<<"$paths" ||
     fail "the installation remembers where it was made"
 for script in "$LOCKSTEP_SOURCE"/slurm/*; do
-    [[ ! -e $script ]] || cmp "$script" "moved/share/lockstep/slurm/${script##*/}"
+    cmp "$script" "moved/share/lockstep/slurm/${script##*/}"
 done
 trains_on_iris moved
 

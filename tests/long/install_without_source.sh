@@ -19,10 +19,10 @@ cmake --build fetched -j "$(nproc)"
 fits_line fetched/fit_line
 cmake --install fetched >install.log
 
-cmake -S source -B build -DLOCKSTEP_TESTS=OFF "$@"
-cmake --build build -j "$(nproc)"
-cpack --config build/CPackConfig.cmake -B .
-rm -rf source build fetched _CPack_Packages
+cmake -S source -B source/build -DLOCKSTEP_TESTS=OFF "$@"
+cmake --build source/build -j "$(nproc)"
+cpack --config source/build/CPackConfig.cmake -B .
+rm -rf source fetched _CPack_Packages
 
 fits_line prefix/bin/fit_line
 
