@@ -115,6 +115,9 @@ static lk_status check_finite(lk_trainer *t, int64_t step, lk_step_result result
     if (!not_finite)
         return LK_OK;
     const char *what = isfinite(result.loss) ? "a gradient or a statistic" : "the loss";
+    /* A GPU turns a label that is out of range into NaN, and names it only when waited for. */
+    if (runs_ahead(t))
+        LK_TRY(lk_trainer_agree(t, lk_device_wait(t->device)));
     if (t->state.skipped_in_a_row > t->settings.skip_nonfinite)
         return lk_fail(LK_FAILED,
                        "step %" PRId64 ": %s is NaN or infinite, so all ranks stopped before the "
