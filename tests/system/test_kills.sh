@@ -8,7 +8,7 @@ export TMPDIR=$PWD # for what killed ranks leave behind
 unruly+=(--exact --clip-norm 1 --warmup 100000 --lr 10)
 
 saved=$(oracle random_kills "${1:-20}" "${2:-1}" killed "${unruly[@]}" --steps 1000000000 \
-    --checkpoint-every 3 --keep 2 --shard-optimizer)
+    --checkpoint-every 3 --keep 2 --shard-optimizer --time-limit 10m) # in case the killer fails
 train 0 2 killed --steps $((saved + 7))
 expect_once "Continuing from killed/checkpoint-$saved.h5"
 [[ -z $(find killed -name '*.partial' -o -name '*.damaged') ]] || fail "$(ls -A killed)"
