@@ -232,6 +232,10 @@ lk_fault lk_gpu_library_matmul(const lk_call *call, lk_product *outcome) {
     problem key = problem_of(call);
     if (dtype < LK_F32 || dtype == LK_LONG_DOUBLE || !fits_library(&key))
         return NULL;
+    if (lk_cuda_wants_padding(call)) {
+        *outcome = LK_PRODUCT_BARE;
+        return lk_cuda_padded_matmul(call);
+    }
     library *blas = lk_gpu_attachment(call->state, sizeof *blas, close_library);
     if (!blas)
         return "out of host memory";

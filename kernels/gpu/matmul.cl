@@ -77,3 +77,15 @@ KERNEL(matmul_epilogue, lk_matmul_args) {
     }
 }
 #endif
+
+#if REAL_IS(f32)
+/* Copies a matrix into a smaller one, or into a larger one with zeros round it. */
+KERNEL(repack, lk_repack_args) {
+    ARRAYS(to, from);
+    int64_t line = TEAM_INDEX(p.team), length = line < p.to.lines ? p.to.length : 0;
+    int64_t held = line < p.from.lines ? p.from.length : 0;
+    FOR_TEAM_PACKS (i, length, p.team)
+        store_pack(to, line * p.to.leading + i, length - i,
+                   load_pack(from, line * p.from.leading + i, held - i));
+}
+#endif

@@ -11,4 +11,11 @@ typedef struct {
     int32_t accumulate, relu;
 } lk_matmul_args;
 
+typedef struct {
+    struct {
+        int64_t lines, length, leading;
+    } to, from;
+    int32_t team;
+} lk_repack_args;
+
 #endif

@@ -218,6 +218,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t op, 
     for (int i = 0; i < MATRICES; i++)
         DEMAND((uintptr_t)p.data[i] % promised.alignment[i] == 0 &&
                double_on_device(p.data[i], 1) && p.shape[i].batch == p.shape[C].batch);
+    /* The library would take these, but has only its slowest kernels for them. */
+    bool large = rows_of(&p, C) >= 128 && columns_of(&p, C) >= 128 && rows_of(&p, B) >= 128;
+    for (int i = 0; large && p.shape[A].type == CUDA_R_16BF && i < MATRICES; i++)
+        DEMAND(p.shape[i].batch > 1 || (promised.alignment[i] >= 16 && p.shape[i].rows % 4 == 0));
     double_enqueue(stream, run_product, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;
 }

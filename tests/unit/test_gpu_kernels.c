@@ -138,6 +138,31 @@ START_TEST(products_in_every_order) {
 }
 END_TEST
 
+/* CUDA pads these for the tensor cores. The longest take two slabs, as GPT-2's logits take many. */
+START_TEST(large_products_with_odd_rows) {
+    static const struct {
+        int64_t m, n, k;
+        lk_dtype dtype, result;
+        int transposed;
+    } cases[] = {{128, 2049, 128, LK_BF16, LK_BF16, 2}, {2051, 128, 128, LK_BF16, LK_F32, 1},
+                 {130, 128, 131, LK_BF16, LK_BF16, 0},  {129, 131, 133, LK_F32, LK_F32, 3},
+                 {133, 132, 129, LK_F16, LK_F32, 0},    {129, 130, 132, LK_F32, LK_F32, 2}};
+    EACH_GPU (gpu) {
+        bool pads = strcmp(lk_device_kind(gpu), "cuda") == 0;
+        for (size_t i = 0; pads && i < sizeof cases / sizeof *cases; i++) {
+            int64_t m = cases[i].m, n = cases[i].n, k = cases[i].k;
+            lk_tensor *in[] = {integers(LK_SHAPE(1, m, n), cases[i].result, -9, 9),
+                               integers(LK_SHAPE(1, m, k), cases[i].dtype, -1, 2),
+                               integers(LK_SHAPE(1, k, n), cases[i].dtype, -1, 2),
+                               integers(LK_SHAPE(n), cases[i].result, -9, 9)};
+            lk_matmul_params params = {.accumulate = i % 2, .relu = i == 3, .tf32 = true};
+            ASSERT_CLOSE(product(gpu, in, params, cases[i].transposed),
+                         product(lk_cpu(), in, params, cases[i].transposed), 0);
+        }
+    }
+}
+END_TEST
+
 /* Sizes around a pack, a segment's padding and a block; the last parameter gets no gradient. */
 static lk_model *stepped(lk_device *device, lk_optimizer_options options, int steps, int longest) {
     const int64_t sizes[] = {1, 64, longest, 7};
@@ -297,7 +322,7 @@ END_TEST
 
 TEST_MAIN(tiny_reductions_in_two_passes, reductions_in_many_passes, long_sums_are_accurate,
           tiny_scatter_of_long_columns, scatter_adds_in_order, tiny_product_of_several_tiles,
-          products_in_every_order, tiny_optimizer_step, every_optimizer_follows_the_cpu,
-          tiny_bad_indices_are_reported_at_the_next_wait, events_order_the_streams,
-          listing_and_running_out_of_memory, a_tensor_moves_between_two_gpus,
-          places_past_two_to_the_31)
+          products_in_every_order, large_products_with_odd_rows, tiny_optimizer_step,
+          every_optimizer_follows_the_cpu, tiny_bad_indices_are_reported_at_the_next_wait,
+          events_order_the_streams, listing_and_running_out_of_memory,
+          a_tensor_moves_between_two_gpus, places_past_two_to_the_31)
