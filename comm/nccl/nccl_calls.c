@@ -1,7 +1,9 @@
 #include "comm/nccl/nccl_calls.h"
 
 #include <nccl.h>
+#include <pthread.h>
 #include <string.h>
+#include <time.h>
 
 _Static_assert(sizeof(ncclUniqueId) == sizeof(lk_nccl_id), "NCCL's id has changed its size");
 
@@ -63,8 +65,25 @@ static void close_group(void *group) {
     ncclCommDestroy(group);
 }
 
-static void abort_group(void *group) {
+static void *abort_and_wait(void *group) {
     ncclCommAbort(group);
+    return NULL;
+}
+
+/* ncclCommAbort stops the kernels first, but may then wait for the node's other ranks, even in
+ * non-blocking mode. A frozen one must not keep this rank from reporting the failure. */
+static void abort_group(void *group) {
+    enum { PATIENCE_SECONDS = 5 };
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, abort_and_wait, group) != 0) {
+        abort_and_wait(group);
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += PATIENCE_SECONDS;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
+        pthread_detach(thread);
 }
 
 LK_EXPORT const lk_nccl_calls lk_nccl_table = {

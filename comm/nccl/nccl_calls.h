@@ -31,7 +31,7 @@ typedef struct {
     lk_fault (*finish)(void *group);
     /* Frees a group that has finished. */
     void (*close)(void *group);
-    /* Frees a group in any state, and ends its kernels. */
+    /* Frees a group in any state, and ends its kernels. Returns within seconds, done or not. */
     void (*abort)(void *group);
 } lk_nccl_calls;
 

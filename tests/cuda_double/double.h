@@ -7,6 +7,7 @@
  * CUDA_DOUBLE_MEMORY     MiB that each has (1024)
  * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
  *                        numbered as they are created
+ * CUDA_DOUBLE_STUCK      1: ncclCommAbort never returns, as when it waits for a frozen rank
  * CUDA_DOUBLE_NCCL       what goes wrong on rank 1: "connect"; or later, "error" or "hang" */
 #ifndef LK_TESTS_CUDA_DOUBLE_H
 #define LK_TESTS_CUDA_DOUBLE_H

@@ -3,6 +3,7 @@
 #include "tests/cuda_double/double.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 enum { MOST_RANKS = 8, MOST_OPERATIONS = 64, GROUPS_BEFORE_FAULT = 5 };
 
@@ -211,6 +212,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     DEMAND(comm == &world && world.open);
     world.open = false;
+    while (double_setting("CUDA_DOUBLE_STUCK", 0))
+        pause();
     return ncclSuccess;
 }
 

@@ -14,7 +14,7 @@ expect_once "right on 2 ranks, over MPI"
 gradients="'the gradient all-reduce'"
 ends_job "rank 1 on .* has kept rank 0 waiting in $gradients" \
     mpirun -np 2 misbehave freeze 1 1 cuda
-ends_job "diverged: rank 0 on .* is in 'saving', but rank 1 on .* is in $gradients" \
+CUDA_DOUBLE_STUCK=1 ends_job "diverged: rank 0 on .* is in 'saving', but rank 1 on .* is in $gradients" \
     mpirun -np 2 misbehave save 0 2 cuda
 CUDA_DOUBLE_NCCL=error ends_job "NCCL failed in $gradients on rank 1 on .*: remote process exited" \
     mpirun -np 2 misbehave none 0 0 cuda
