@@ -178,10 +178,12 @@ static lk_status settle(void *context) {
 }
 
 void lk_transport_guard(lk_transport *transport, lk_wait_guard *guard) {
-    if (!transport || !transport->kind->settle)
+    if (!transport || transport->kind == &alone || transport->backend->host_memory)
         return;
-    *guard = (lk_wait_guard){settle, transport};
+    guard->transports += !transport->guard;
     transport->guard = guard;
+    if (transport->kind->settle)
+        *guard = (lk_wait_guard){settle, transport, guard->transports};
 }
 
 lk_status lk_transports_poll(lk_comm *comm) {
@@ -200,8 +202,11 @@ void lk_transports_free(lk_comm *comm) {
     while (comm->transports) {
         lk_transport *transport = comm->transports;
         comm->transports = transport->next;
-        if (transport->guard && transport->guard->context == transport)
-            *transport->guard = (lk_wait_guard){0};
+        lk_wait_guard *guard = transport->guard;
+        if (guard)
+            guard->transports--;
+        if (guard && guard->context == transport)
+            *guard = (lk_wait_guard){.transports = guard->transports};
         transport->kind->free(transport);
     }
 }

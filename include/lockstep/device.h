@@ -11,7 +11,8 @@ int lk_device_count(const char *kind);
 /* Opening a device again gives the same handle, which lasts as long as the process. */
 lk_device *lk_device_open(const char *kind, int index);
 lk_device *lk_cpu(void);
-/* Gives back the device's memory and context; fails while a tensor is on it. It may be reopened. */
+/* Gives back the device's memory and streams; fails while a tensor is on it or a communicator has
+ * used it and is not yet freed. It may be reopened. */
 lk_status lk_device_release(lk_device *device);
 
 const char *lk_device_kind(const lk_device *device);

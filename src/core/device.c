@@ -129,6 +129,10 @@ lk_device *lk_cpu(void) {
 lk_status lk_device_release(lk_device *device) {
     if (!device)
         return lk_null_argument();
+    if (device->guard.transports > 0)
+        return lk_fail(LK_BAD_INPUT,
+                       "lk_device_release: a communicator still uses %s; call lk_comm_free first",
+                       device->name);
     if (device->storage_count > 0)
         return lk_fail(LK_BAD_INPUT, "lk_device_release: tensors still hold %lld buffers on %s",
                        (long long)device->storage_count, device->name);

@@ -11,6 +11,7 @@ enum { LK_SIZE_CLASSES = 64 * 8, LK_KERNEL_SLOTS = 256 };
 typedef struct {
     lk_status (*wait)(void *context);
     void *context;
+    int transports; /* that have streams, events or memory on the device */
 } lk_wait_guard;
 
 struct lk_device {

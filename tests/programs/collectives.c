@@ -253,6 +253,10 @@ int main(int argc, char **argv) {
     recorded_sum();
     if (rank == 0)
         printf("right on %d ranks, over %s\n", size, lk_transport_name(transport));
+    lk_device *device = lk_current_device();
+    if (size > 1 && device != lk_cpu())
+        REQUIRE(lk_device_release(device) != LK_OK && strstr(lk_error(), "lk_comm_free"));
     lk_comm_free(comm);
+    REQUIRE(lk_device_release(device) == LK_OK || strstr(lk_error(), "tensors still hold"));
     return 0;
 }
