@@ -108,11 +108,16 @@ device_tests() {
     grep -l test_device "$source"/tests/unit/test_*.c | xargs -d '\n' basename -s .c
 }
 
+# Each test is a process that starts the GPU afresh, so the suites run side by side where they may.
 check_ops() {
     need test_op_table "The build has no tests; it needs the Check library."
-    local tests
-    mapfile -t tests < <(device_tests)
-    LOCKSTEP_TEST_DEVICES=cpu,$device all_of "${tests[@]}"
+    local at_once=8
+    (($(nproc) >= at_once)) || at_once=$(nproc)
+    [[ $(nvidia-smi --query-gpu=compute_mode --format=csv 2>&1) != *Exclusive* ]] || at_once=1
+    # shellcheck disable=SC2016 # for each suite's shell to expand
+    device_tests | LOCKSTEP_TEST_DEVICES=cpu,$device xargs -n 1 -P "$at_once" sh -c \
+        'mkdir "$0" && cd "$0" || exit; failed=; "$0" >../"$0.log" 2>&1 || failed="FAILED: $0"
+        cat ../"$0.log"; [ -z "$failed" ] || { echo "$failed"; exit 1; }'
 }
 
 check_mlp() {
@@ -177,13 +182,15 @@ check_frozen_rank() {
     ends_after STOP
 }
 
-# sanitized TOOL MODEL: every tensor is an allocation of its own, so that an overrun shows.
+# sanitized TOOL MODEL: every tensor is an allocation of its own, so that an overrun shows. The
+# libraries provoke API errors on purpose, and racecheck raises false alarms in their kernels.
 sanitized() {
-    local tool=$1 program
+    local tool=$1 program options="--error-exitcode 1 --report-api-errors no"
+    [[ $tool == memcheck ]] || options+=" --kernel-name 'regex=^[a-z_]+_[fiu](32|64)\$'"
     program=$(command -v "train_$2")
     mkdir -p sanitized
-    printf '#!/bin/sh\nexec compute-sanitizer --tool %s --error-exitcode 1 "%s" "$@"\n' \
-        "$tool" "$program" >"sanitized/train_$2"
+    printf '#!/bin/sh\nexec compute-sanitizer --tool %s %s "%s" "$@"\n' \
+        "$tool" "$options" "$program" >"sanitized/train_$2"
     chmod +x "sanitized/train_$2"
     PATH=$PWD/sanitized:$PATH LOCKSTEP_NO_CACHE=1 train 1 "$2" "$2-$tool" --steps 2 --eager
 }
