@@ -20,4 +20,6 @@ if grep -E 'lib(mpi|hdf5|dnnl|gomp|jansson|csv|z)\.so' <<<"$needed" | grep -vF "
     echo "FAIL: these libraries are not the environment's" >&2
     exit 1
 fi
-LOCKSTEP_PYTHON=$CONDA_PREFIX/bin/python ctest --test-dir "$folder/build" -j "$(nproc)" --output-on-failure
+# The system's Slurm cannot launch this MPI; see docs/install.md.
+LOCKSTEP_PYTHON=$CONDA_PREFIX/bin/python ctest --test-dir "$folder/build" -j "$(nproc)" \
+    --output-on-failure -E '^system\.slurm$'
