@@ -34,10 +34,9 @@ static lk_status train(lk_comm *world, lk_optimizer *optimizer, network net, lk_
         status = lk_comm_agree(world, lk_optimizer_backward(optimizer, loss, count, false));
         if (status == LK_OK)
             status = lk_optimizer_step(optimizer, 0.01); /* on the mean over all ranks' rows */
-        lk_step_result result;
-        if (status == LK_OK && step % 50 == 0 && lk_comm_rank(world) == 0 &&
-            lk_optimizer_result(optimizer, &result) == LK_OK)
-            printf("step %d: loss %.4f\n", step, result.loss);
+        const lk_step_result *result = status == LK_OK ? lk_optimizer_result(optimizer) : NULL;
+        if (result && step % 50 == 0 && lk_comm_rank(world) == 0)
+            printf("step %d: loss %.4f\n", step, result->loss);
         lk_pool_clear(temporaries);
     }
     lk_pool_free(temporaries);

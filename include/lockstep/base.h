@@ -1,4 +1,7 @@
-/* Errors, element types and shapes: the words every other header uses. */
+/* Errors, element types and shapes: the words every other header uses.
+ *
+ * A struct that begins with `size_t size` may grow in later versions. Start from its macro, such as
+ * LK_TRAINER_OPTIONS, or where it has none set `size` to its sizeof. */
 #ifndef LOCKSTEP_BASE_H
 #define LOCKSTEP_BASE_H
 

@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     int64_t rows[2];           /* by lk_split */
     lk_shape x_shape, y_shape; /* of one row */
-    lk_dtype x_dtype, y_dtype; /* LK_F32, or LK_I32 for tokens and labels */
+    lk_dtype x_dtype, y_dtype; /* LK_F32; LK_I32 for tokens and labels; see double_inputs */
     lk_targets targets;        /* never LK_TARGETS_AUTO */
     int64_t classes;           /* or the vocabulary's size; 0 for values */
     bool masked;               /* some targets are fill values, so lk_dataset_read gives weights */
@@ -54,8 +54,7 @@ typedef struct {
 
 typedef struct lk_dataset lk_dataset;
 
-/* Collective. Checks the data; a fault fails on all ranks with the file, the place and the cause.
- */
+/* Collective. Checks the data; a fault fails on all ranks with its file, place and cause. */
 lk_dataset *lk_dataset_open(lk_comm *comm, const lk_dataset_options *options);
 /* Collective. */
 void lk_dataset_close(lk_dataset *dataset);

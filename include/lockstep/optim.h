@@ -53,19 +53,24 @@ lk_status lk_optimizer_backward(lk_optimizer *optimizer, lk_tensor *loss, int64_
  * that no rank used is left alone; if anything is NaN or infinite, all of them are. */
 lk_status lk_optimizer_step(lk_optimizer *optimizer, double lr);
 
+/* Owned by the optimizer. Later versions may add fields at the end. */
 typedef struct {
     double loss, targets; /* the mean over all ranks, and what it is a mean of */
     double grad_norm;     /* before clipping */
     bool skipped;
 } lk_step_result;
-/* Describes the last step. Waits for the device. */
-lk_status lk_optimizer_result(lk_optimizer *optimizer, lk_step_result *result);
+/* Describes the last step, until this is called again. Waits for the device. */
+const lk_step_result *lk_optimizer_result(lk_optimizer *optimizer);
 
-typedef enum { LK_CONSTANT, LK_COSINE, LK_LINEAR, LK_STEP } lk_schedule;
+typedef enum {
+    LK_SCHEDULE_CONSTANT,
+    LK_SCHEDULE_COSINE, /* falls from 1 towards 0 */
+    LK_SCHEDULE_LINEAR, /* likewise */
+    LK_SCHEDULE_STEP,   /* falls tenfold at one half, and again at three quarters */
+} lk_schedule;
 
 /* The factor on the learning rate at `step`, which counts from 1 to `steps`. It is step / warmup
- * during the warm-up. Over the rest, cosine and linear fall from 1 towards 0, and LK_STEP falls
- * tenfold at one half and again at three quarters. */
+ * during the warm-up, and follows `schedule` over the rest. */
 double lk_schedule_factor(lk_schedule schedule, int64_t step, int64_t warmup, int64_t steps);
 
 LK_END_API

@@ -60,9 +60,8 @@ typedef struct {
 
 typedef struct lk_trainer lk_trainer;
 
-/* Reads the flags, joins the ranks, selects the device and seeds the random numbers. After a bad
- * flag, any other failure or --help, the calls below do nothing and lk_trainer_finish reports it.
- */
+/* Reads the flags, joins the ranks, selects the device and seeds the random numbers. After --help
+ * or a failure, such as a bad flag, the calls below do nothing and lk_trainer_finish reports it. */
 lk_trainer *lk_trainer_new(int argc, char **argv, const lk_trainer_options *options);
 /* Opens --data. `context` is the length of a row of text, and 0 for other data. NULL on failure. */
 const lk_dataset_info *lk_trainer_data(lk_trainer *trainer, int64_t context);

@@ -26,7 +26,8 @@ void *lk_allocate(size_t count, size_t size);
 lk_status lk_reserve(void *array, size_t *capacity, size_t needed, size_t item_size);
 
 /* Copies a caller's option struct, which begins with its size, over the defaults in `options`.
- * `given` may be NULL, or come from an older header. */
+ * `given` may be NULL, or come from an older header: so a new field must lie past the old size, not
+ * in the padding at the old struct's end, which the caller may have left unset. */
 lk_status lk_read_options(const char *call, void *options, size_t size, const void *given);
 
 /* Seconds on the monotonic clock. */

@@ -30,6 +30,7 @@ struct lk_optimizer {
     int64_t begin, end;        /* the elements that this rank updates */
     lk_tensor *first, *second; /* its state for them; LK_NONE where the rule has none */
     lk_tensor *table, *plans, *steps, *report;
+    lk_step_result result; /* the report, as lk_optimizer_result last read it */
 
     /* This rank's requests, then a flag per segment for whether it used that. */
     float *control, *control_on_device;

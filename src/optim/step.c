@@ -181,11 +181,12 @@ lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]) {
                             .skipped = report[LK_REPORT_APPLIED] == 0};
 }
 
-lk_status lk_optimizer_result(lk_optimizer *optimizer, lk_step_result *result) {
-    if (!optimizer || !result)
-        return lk_null_argument();
+const lk_step_result *lk_optimizer_result(lk_optimizer *optimizer) {
+    if (!optimizer)
+        return lk_null_argument(), NULL;
     float report[LK_REPORT_SLOTS];
-    LK_TRY(lk_read(optimizer->report, LK_F32, report));
-    *result = lk_step_result_of(report);
-    return LK_OK;
+    if (lk_read(optimizer->report, LK_F32, report) != LK_OK)
+        return NULL;
+    optimizer->result = lk_step_result_of(report);
+    return &optimizer->result;
 }

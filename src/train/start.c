@@ -33,7 +33,7 @@ static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
                        saved->data_rows, t->info.rows[LK_TRAIN]);
     if (saved->data_identity != (int64_t)t->info.identity)
         return lk_fail(LK_BAD_INPUT, "the data in %s is not what it was trained on", s->data.path);
-    if (s->schedule != LK_CONSTANT && saved->total_steps != total_steps(t, saved))
+    if (s->schedule != LK_SCHEDULE_CONSTANT && saved->total_steps != total_steps(t, saved))
         return lk_fail(LK_BAD_INPUT,
                        "its %s schedule was %" PRId64 " steps long and would now be %" PRId64,
                        lk_setting(s, "schedule"), saved->total_steps, total_steps(t, saved));
@@ -96,7 +96,7 @@ static lk_status check_plan(const lk_trainer *t) {
         return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the task has no forward function");
     if (!t->dataset && s->epochs >= 0)
         return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
-    if (!t->dataset && s->steps < 0 && s->schedule != LK_CONSTANT)
+    if (!t->dataset && s->steps < 0 && s->schedule != LK_SCHEDULE_CONSTANT)
         return lk_fail(LK_BAD_INPUT, "--schedule %s needs --steps", lk_setting(s, "schedule"));
     if (s->patience > 0 && t->info.rows[LK_TEST] == 0)
         return lk_fail(LK_BAD_INPUT,

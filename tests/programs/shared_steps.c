@@ -36,10 +36,10 @@ static bool near(double value, double expected) {
 }
 
 static lk_step_result step(fixture f, double lr) {
-    lk_step_result result;
     REQUIRE_OK(lk_optimizer_step(f.optimizer, lr));
-    REQUIRE_OK(lk_optimizer_result(f.optimizer, &result));
-    return result;
+    const lk_step_result *result = lk_optimizer_result(f.optimizer);
+    REQUIRE(result != NULL);
+    return *result;
 }
 
 /* Nine rows, of which the first `targets` count, each with the loss (weight * x)^2. */

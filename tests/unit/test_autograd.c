@@ -45,6 +45,17 @@ START_TEST(evaluation_mode_nests_and_keeps_no_history) {
 }
 END_TEST
 
+START_TEST(no_grad_nests_and_is_not_evaluation) {
+    lk_tensor *x = VARIABLE(LK_SHAPE(1), LK_F32, 3);
+    lk_no_grad_begin();
+    lk_no_grad_begin();
+    lk_no_grad_end();
+    ck_assert(!lk_requires_grad(lk_mul(x, x)) && !lk_is_eval());
+    lk_no_grad_end();
+    ck_assert(lk_requires_grad(lk_mul(x, x)));
+}
+END_TEST
+
 START_TEST(a_failure_flows_through_with_its_first_message) {
     lk_tensor *a = lk_ones(LK_SHAPE(2), LK_F32), *b = lk_ones(LK_SHAPE(3), LK_F32);
     ASSERT_ERROR(lk_backward(lk_relu(lk_mul(lk_add(a, b), a))) == LK_BAD_INPUT, "[2] and [3]");
@@ -124,6 +135,6 @@ END_TEST
 
 TEST_MAIN(a_reused_tensor_counts_once, gradients_accumulate_until_zeroed,
           a_chain_of_a_million_nodes, evaluation_mode_nests_and_keeps_no_history,
-          a_failure_flows_through_with_its_first_message,
+          no_grad_nests_and_is_not_evaluation, a_failure_flows_through_with_its_first_message,
           a_releasing_pass_frees_activations_but_not_kept_ones, linear_gradients, linear_values,
           random_dags_agree_with_differences_and_with_replay)

@@ -180,11 +180,11 @@ static lk_model *stepped(lk_device *device, lk_optimizer_options options, int st
             ASSERT_OK(lk_backward_from(parameter, lk_full(parameter->shape, LK_F32, gradient), 0));
         }
         ASSERT_OK(lk_optimizer_step(optimizer, 0.1));
-        lk_step_result result;
-        ASSERT_OK(lk_optimizer_result(optimizer, &result));
-        ck_assert(result.skipped == (step == 1));
+        const lk_step_result *result = lk_optimizer_result(optimizer);
+        ck_assert_msg(result, "%s", lk_error());
+        ck_assert(result->skipped == (step == 1));
         if (step == 0)
-            ck_assert_double_eq_tol(result.grad_norm, sqrt(64 + 4 * longest), 1e-4);
+            ck_assert_double_eq_tol(result->grad_norm, sqrt(64 + 4 * longest), 1e-4);
     }
     lk_optimizer_free(optimizer);
     return model;

@@ -127,12 +127,12 @@ START_TEST(a_bad_flag_flows_through) {
 END_TEST
 
 START_TEST(schedules_follow_their_formulas) {
-    ck_assert_double_eq(lk_schedule_factor(LK_COSINE, 1, 4, 104), 0.25);
-    ck_assert_double_eq(lk_schedule_factor(LK_COSINE, 5, 4, 104), 1);
-    ck_assert_double_eq_tol(lk_schedule_factor(LK_COSINE, 55, 4, 104), 0.5, 1e-12);
-    ck_assert_double_eq(lk_schedule_factor(LK_LINEAR, 76, 0, 100), 0.25);
-    ck_assert_double_eq(lk_schedule_factor(LK_STEP, 51, 0, 100), 0.1);
-    ck_assert_double_eq(lk_schedule_factor(LK_CONSTANT, 1000, 10, -1), 1);
+    ck_assert_double_eq(lk_schedule_factor(LK_SCHEDULE_COSINE, 1, 4, 104), 0.25);
+    ck_assert_double_eq(lk_schedule_factor(LK_SCHEDULE_COSINE, 5, 4, 104), 1);
+    ck_assert_double_eq_tol(lk_schedule_factor(LK_SCHEDULE_COSINE, 55, 4, 104), 0.5, 1e-12);
+    ck_assert_double_eq(lk_schedule_factor(LK_SCHEDULE_LINEAR, 76, 0, 100), 0.25);
+    ck_assert_double_eq(lk_schedule_factor(LK_SCHEDULE_STEP, 51, 0, 100), 0.1);
+    ck_assert_double_eq(lk_schedule_factor(LK_SCHEDULE_CONSTANT, 1000, 10, -1), 1);
 }
 END_TEST
 
