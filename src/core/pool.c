@@ -19,13 +19,13 @@ lk_tensor *lk_none(void) {
     return &none;
 }
 
-lk_pool *lk_current_pool(void) {
+static lk_pool *current_pool(void) {
     if (scope_now && scope_now->entered_count == entered_count)
         return &scope_now->pool;
     return entered_count ? entered[entered_count - 1] : &thread_pool;
 }
 
-void lk_pool_add(lk_pool *pool, lk_tensor *tensor) {
+static void add_to_pool(lk_pool *pool, lk_tensor *tensor) {
     tensor->references++;
     tensor->pool = pool;
     tensor->newer = NULL;
@@ -62,7 +62,7 @@ lk_tensor *lk_tensor_on(lk_storage *storage, lk_shape shape, lk_dtype dtype) {
         tensor->stride[axis] = stride;
         stride *= lk_max64(shape.size[axis], 1);
     }
-    lk_pool_add(lk_current_pool(), tensor);
+    add_to_pool(current_pool(), tensor);
     return tensor;
 }
 
@@ -164,7 +164,7 @@ lk_tensor *lk_pool_adopt(lk_pool *pool, lk_tensor *tensor) {
         unlink_from_pool(tensor);
         tensor->references--;
     }
-    lk_pool_add(pool, tensor);
+    add_to_pool(pool, tensor);
     return tensor;
 }
 
@@ -177,7 +177,7 @@ lk_tensor *lk_scope_close(lk_scope *scope, lk_tensor *result) {
     scope_now = scope->outer;
     entered_count = (int)lk_min64(entered_count, scope->entered_count);
     if (result && result->pool == &scope->pool)
-        lk_pool_adopt(lk_current_pool(), result);
+        lk_pool_adopt(current_pool(), result);
     lk_pool_clear(&scope->pool);
     return result;
 }

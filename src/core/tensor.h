@@ -76,8 +76,6 @@ void lk_scope_open(lk_scope *scope);
 /* Frees the temporaries, and returns `result` (which may be NULL) to the enclosing pool. */
 lk_tensor *lk_scope_close(lk_scope *scope, lk_tensor *result);
 bool lk_in_scope(void);
-lk_pool *lk_current_pool(void);
-void lk_pool_add(lk_pool *pool, lk_tensor *tensor);
 
 /* Uninitialised and row-major. While recording, its memory is planned. */
 lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype);

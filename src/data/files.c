@@ -1,5 +1,7 @@
 #include "src/data/files.h"
 
+#include "src/io/plain_file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <glob.h>
@@ -26,9 +28,8 @@ static lk_status add_file(lk_data_files *files, const char *path) {
 
 static bool is_data_name(const char *name) {
     static const char *const endings[] = {".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat"};
-    const char *ending = strrchr(name, '.');
-    for (size_t i = 0; ending && name[0] != '.' && i < LK_LENGTH(endings); i++)
-        if (strcasecmp(ending, endings[i]) == 0)
+    for (size_t i = 0; name[0] != '.' && i < LK_LENGTH(endings); i++)
+        if (lk_ends_with(name, endings[i]))
             return true;
     return false;
 }

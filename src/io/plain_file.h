@@ -1,4 +1,4 @@
-/* stdio streams, with our errors. */
+/* stdio streams with our errors, and paths. */
 #ifndef LK_IO_PLAIN_FILE_H
 #define LK_IO_PLAIN_FILE_H
 

@@ -1,5 +1,5 @@
 /* Replaces a file so that a reader, or a restart after a crash, sees the old one or the whole new
- * one. This and h5.h use only the public API, so the `lockstep` command compiles them too. */
+ * one. Uses only the public API, so that the `lockstep` command can compile it too. */
 #ifndef LK_IO_REPLACE_H
 #define LK_IO_REPLACE_H
 

@@ -70,7 +70,8 @@ lk_status lk_reader_settle_shape(lk_tensor_reader *reader) {
     return LK_OK;
 }
 
-void lk_clear_padding(lk_dtype dtype, char *values, size_t count) {
+/* Zeroes the bytes of long doubles that hold no part of their value. */
+static void clear_padding(lk_dtype dtype, char *values, size_t count) {
     enum { USED = LDBL_MANT_DIG == 64 ? 10 : sizeof(long double) };
     for (size_t i = 0; dtype == LK_LONG_DOUBLE && i < count; i++)
         memset(values + i * sizeof(long double) + USED, 0, sizeof(long double) - USED);
@@ -83,7 +84,7 @@ static lk_tensor *make_tensor(lk_tensor_reader *reader) {
         strides[axis] = stride;
         stride *= reader->shape.size[axis];
     }
-    lk_clear_padding(reader->dtype, reader->values, reader->count);
+    clear_padding(reader->dtype, reader->values, reader->count);
     lk_tensor *host = lk_wrap(lk_cpu(), reader->shape, reader->column_major ? strides : NULL,
                               reader->dtype, reader->values, free, reader->values);
     if (!host)
@@ -132,7 +133,7 @@ lk_status lk_writer_run(lk_tensor *tensor, const char *path, lk_tensor_writer *w
     char *values = lk_allocate(count, lk_dtype_size(tensor->dtype));
     lk_status status = values ? lk_read(tensor, tensor->dtype, values) : LK_OUT_OF_MEMORY;
     if (status == LK_OK) {
-        lk_clear_padding(tensor->dtype, values, count);
+        clear_padding(tensor->dtype, values, count);
         status = write_file(tensor, values, path, write);
     }
     free(values);

@@ -32,7 +32,4 @@ lk_status lk_reader_settle_shape(lk_tensor_reader *reader);
 typedef void lk_tensor_writer(FILE *stream, lk_shape shape, lk_dtype dtype, const char *values);
 lk_status lk_writer_run(lk_tensor *tensor, const char *path, lk_tensor_writer *write);
 
-/* Zeroes the bytes of long doubles that hold no part of their value. */
-void lk_clear_padding(lk_dtype dtype, char *values, size_t count);
-
 #endif

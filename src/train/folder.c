@@ -18,9 +18,7 @@
 enum { LONGEST_NAME = 128 };
 
 lk_path lk_folder_file(const lk_folder *folder, const char *name) {
-    lk_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder->path, name);
-    return path;
+    return lk_path_in(folder->path, name);
 }
 
 static lk_text checkpoint_name(int64_t step) {

@@ -3,8 +3,7 @@
 #define LK_TRAIN_FOLDER_H
 
 #include "lockstep/comm.h"
-
-#include <limits.h>
+#include "src/io/plain_file.h"
 
 typedef struct {
     const char *path; /* NULL until it is opened */
@@ -13,10 +12,6 @@ typedef struct {
     int64_t *steps; /* of its checkpoints, rising */
     size_t count, capacity;
 } lk_folder;
-
-typedef struct {
-    char text[PATH_MAX];
-} lk_path;
 
 /* Makes the folder if need be. Refuses one that another live job has open. */
 lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting);

@@ -92,6 +92,8 @@ lk_status lk_save_if_changed(lk_trainer *t) {
 }
 
 static void announce_end(lk_trainer *t) {
+    if (t->rank != 0) /* the others have neither a console nor the folder */
+        return;
     const lk_run_state *state = &t->state;
     if (t->progress.finished && out_of_patience(t))
         lk_console_line(&t->console, "The test loss has not improved since step %" PRId64 ".",

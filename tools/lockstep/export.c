@@ -1,5 +1,6 @@
 /* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
 #include "src/io/checkpoint_file.h"
+#include "src/io/plain_file.h"
 #include "tools/lockstep/command.h"
 
 #include <inttypes.h>
@@ -39,19 +40,14 @@ static lk_status read_settings(request *r) {
 }
 
 static bool has_ending(const char *path, const char *const *endings) {
-    const char *dot = strrchr(path, '.');
-    while (dot && *endings && strcasecmp(dot, *endings) != 0)
+    while (*endings && !lk_ends_with(path, *endings))
         endings++;
-    return dot && *endings;
+    return *endings != NULL;
 }
 
 static bool has_tokenizer(const char *folder) {
-    char *whole = command_format("%s/tokenizer.json", folder);
-    char *merges = command_format("%s/merges.txt", folder);
-    bool found = *folder && (access(whole, R_OK) == 0 || access(merges, R_OK) == 0);
-    free(whole);
-    free(merges);
-    return found;
+    return *folder && (access(lk_path_in(folder, "tokenizer.json").text, R_OK) == 0 ||
+                       access(lk_path_in(folder, "merges.txt").text, R_OK) == 0);
 }
 
 static lk_status choose_heads(request *r) {
@@ -79,15 +75,14 @@ static lk_status write_folder(request *r, const lk_model *model) {
     LK_TRY(choose_heads(r));
     char *init = setting(r, "init");
     const char *tokenizer = r->tokenizer ? r->tokenizer : has_tokenizer(init) ? init : NULL;
-    char *weights = command_format("%s/model.safetensors", r->output);
-    lk_status status = command_spare_input(weights, r->input);
+    lk_path weights = lk_path_in(r->output, "model.safetensors");
+    lk_status status = command_spare_input(weights.text, r->input);
     if (status == LK_OK)
         status = command_spare_input(r->output, init); /* the weights that the run began from */
     if (status == LK_OK)
         status = lk_gpt2_save(model, r->heads, tokenizer, r->output);
     if (status == LK_OK && !tokenizer)
         fprintf(stderr, "lockstep: no tokenizer was copied; --tokenizer FOLDER adds one\n");
-    free(weights);
     free(init);
     return status;
 }
