@@ -26,10 +26,6 @@ lk_status lk_comm_same(lk_comm *comm, const char *what, const char *text);
 lk_status lk_comm_share_memory(lk_comm *comm, size_t bytes, void **memory);
 void lk_comm_unshare_memory(lk_comm *comm, void *memory);
 
-/* Not collective. Ends every rank, for a failure that the others cannot be told of. It returns only
- * if there are no others. */
-void lk_comm_abort(lk_comm *comm, int exit_status);
-
 /* This rank's share of the cores that it may run on. `hint` is empty, or says that the launcher's
  * binding leaves cores idle and how to change it. */
 lk_status lk_comm_threads(lk_comm *comm, int *threads, char *hint, size_t hint_size);

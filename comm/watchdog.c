@@ -113,8 +113,9 @@ static void *exit_soon(void *exit_status) {
     _exit((int)(intptr_t)exit_status);
 }
 
-void lk_comm_abort(lk_comm *comm, int exit_status) {
-    if (!comm || comm->size == 1)
+/* Ends every rank. Returns only if there are no others. */
+static void abort_job(lk_comm *comm, int exit_status) {
+    if (comm->size == 1)
         return;
     /* Either abort may itself hang, on a stuck GPU or a launcher that is out of reach. */
     pthread_t thread;
@@ -128,7 +129,7 @@ void lk_watchdog_end_job(lk_comm *comm) {
     if (!comm->watchdog || comm->watchdog->limit == 0)
         return;
     fprintf(stderr, "lockstep: %s\n", comm->failure);
-    lk_comm_abort(comm, 1);
+    abort_job(comm, 1);
 }
 
 lk_position lk_position_of(const lk_wait *wait) {
