@@ -356,9 +356,10 @@ static bool finish_conversations(lk_comm *comm) {
 
 bool lk_watchdog_stop(lk_comm *comm) {
     if (comm->failure[0] || !finish_conversations(comm)) {
-        /* The launcher kills all ranks when one exits, and it is rank 0 that reports. */
+        /* The launcher kills all ranks when one exits, and it is rank 0 that reports, perhaps
+         * after seconds of aborting NCCL. Its exit cuts this short. */
         if (comm->rank > 0 && comm->holds_mpi)
-            sleep(1);
+            sleep(8);
         return false; /* MPI may still read the buffers, so they stay */
     }
     MPI_Comm_free(&comm->watchdog->mail);

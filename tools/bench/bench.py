@@ -18,7 +18,7 @@ from workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
 
 Results = dict[Contender, list[Measurement]]
 Comparison = Callable[[argparse.Namespace, Runner, Workload, float], None]
-LOSS_TOLERANCE = 0.05  # of the first loss; rounding differences grow as training goes on
+LOSS_TOLERANCE = 0.15  # of how far the loss has fallen; rounding differences grow with training
 
 
 def contenders(flags: argparse.Namespace, workload: Workload) -> list[Contender]:
@@ -94,8 +94,8 @@ def check_losses(results: Results) -> None:
     """DDP's batch norm takes each rank's own rows, so its loss is close but not the same."""
     losses = [late_loss(results, contender) for contender in results]
     first_loss = next(iter(next(iter(results.values()))[0].losses.values()))
-    if not max(losses) - min(losses) <= LOSS_TOLERANCE * max(first_loss, 1):
-        raise RunFailed(f"the losses disagree: {losses}")
+    if not max(losses) - min(losses) < LOSS_TOLERANCE * (first_loss - max(losses)):
+        raise RunFailed(f"from {first_loss}, the losses did not fall alike: {losses}")
 
 
 def compare_steps(

@@ -68,11 +68,12 @@ GPU_WORKLOADS = {
 
 
 def write_images(file: h5py.File, rows: int, shape: tuple[int, ...], classes: int) -> None:
-    """Each class is a faint pattern under noise, so that there is something to learn."""
+    """Each class has a faint pattern and a brightness, so that all models learn within seconds."""
     random = np.random.default_rng(0)
     labels = (random.permutation(rows) % classes).astype("u2")
     patterns = random.integers(0, 24, (classes, *shape), "u1")
-    file["train/x"] = patterns[labels] + random.integers(0, 232, (rows, *shape), "u1")
+    patterns += (np.arange(classes) % 10 * 8).astype("u1").reshape(-1, *[1] * len(shape))
+    file["train/x"] = patterns[labels] + random.integers(0, 160, (rows, *shape), "u1")
     file["train/x"].attrs["scale_factor"] = 1 / 255
     file["train/y"] = labels
 
