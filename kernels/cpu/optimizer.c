@@ -2,7 +2,9 @@
 #include "kernels/calls/optimizer.h"
 #include "kernels/cpu/cpu.h"
 
-enum { CHUNK = 4096 };
+/* The weights of a small model are best left in one core's cache, so both passes understate their
+ * work by SOLO_FACTOR. */
+enum { CHUNK = 4096, SOLO_FACTOR = 8 };
 
 typedef struct {
     const lk_call *call;
@@ -60,7 +62,7 @@ LK_EXPORT lk_fault lk_kernel_plan_update(const lk_call *call) {
     int64_t chunks = (j.length + CHUNK - 1) / CHUNK;
     if (!(j.squares = lk_cpu_scratch(LK_SCRATCH_SHARED, (size_t)chunks * sizeof *j.squares)))
         return LK_NO_SCRATCH;
-    lk_cpu_parallel(chunks, CHUNK / 8, measure_chunks, &j);
+    lk_cpu_parallel(chunks, CHUNK / SOLO_FACTOR, measure_chunks, &j);
     double squares[2] = {0};
     for (int64_t chunk = 0; chunk < chunks; chunk++)
         for (int kind = 0; kind < 2; kind++)
@@ -164,8 +166,8 @@ static void update_runs(void *context, int64_t begin, int64_t end) {
 LK_EXPORT lk_fault lk_kernel_update(const lk_call *call) {
     const lk_update_params *params = call->params;
     job j = job_for(call, &call->arg[1]);
-    lk_cpu_parallel((params->end - params->begin) / LK_SEGMENT_ALIGNMENT, LK_SEGMENT_ALIGNMENT,
-                    update_runs, &j);
+    lk_cpu_parallel((params->end - params->begin) / LK_SEGMENT_ALIGNMENT,
+                    LK_SEGMENT_ALIGNMENT / SOLO_FACTOR, update_runs, &j);
     zero(j.gradients, 0, params->begin);
     zero(j.gradients, params->end, j.length);
     return NULL;

@@ -205,7 +205,8 @@ static int64_t best_grid_height(const lk_product *p, int64_t threads) {
 }
 
 lk_fault lk_product_in_tiles(const lk_product *product) {
-    enum { LEAST_SHARED_WORK = 1 << 20 }; /* multiplications */
+    /* Multiplications. Below it, moving operands between cores costs more than they save. */
+    enum { LEAST_SHARED_WORK = 1 << 21 };
     double work = (double)product->m * (double)product->n * (double)product->k;
     int64_t threads = work < LEAST_SHARED_WORK ? 1 : lk_cpu_threads();
     grid g = {.product = product, .down = best_grid_height(product, threads)};
