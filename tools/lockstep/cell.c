@@ -172,6 +172,11 @@ bool cell_is_number(const char *text) {
     return !isnan(readings.by_point) || !isnan(readings.by_comma);
 }
 
+bool cell_is_date(const char *text) {
+    cell_readings plain;
+    return !read_plain_number(text, &plain) && !isnan(read_date(text));
+}
+
 bool cell_is_missing(const char *text) {
     static const char *const words[] = {"", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"};
     if (isdigit((unsigned char)text[*text == '-']))

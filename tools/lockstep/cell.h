@@ -12,6 +12,7 @@ typedef struct {
 
 cell_readings cell_read(const char *text);
 bool cell_is_number(const char *text);
+bool cell_is_date(const char *text);
 /* Empty, or a word for that, such as NA. */
 bool cell_is_missing(const char *text);
 /* Like 01/02/2024, where the order of day and month is unknown. */

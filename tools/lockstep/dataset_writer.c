@@ -172,7 +172,8 @@ lk_status dataset_check_output(const char *path) {
     if (input_size(path) > 0 && !path_has_extension(path, "h5 hdf5") && H5Fis_hdf5(path) == 0)
         return lk_fail(LK_BAD_INPUT,
                        "the output %s exists and is no HDF5 file; choose another name", path);
-    return LK_OK;
+    LK_TRY(command_check_hdf5_name(path));
+    return command_spare_other_kinds(path, "train");
 }
 
 dataset_writer *dataset_writer_open(const dataset_layout *layout) {

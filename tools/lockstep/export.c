@@ -108,6 +108,7 @@ static lk_status export_model(request *r) {
         return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a GPT-2 folder, not for %s",
                        r->output);
     LK_TRY(command_spare_input(r->output, r->input));
+    LK_TRY(command_spare_other_kinds(r->output, "model"));
     LK_TRY(read_settings(r));
     lk_model *model = lk_model_from_file(r->input);
     if (!model)

@@ -98,6 +98,8 @@ static lk_status open_output(prediction *p) {
     LK_TRY(command_spare_input(job->output, job->model));
     LK_TRY(command_spare_input(job->output, lk_path_in(job->model, "latest.h5").text));
     LK_TRY(spare_data(job));
+    LK_TRY(command_spare_other_kinds(job->output, "prediction"));
+    LK_TRY(is_table_name(job->output) ? LK_OK : command_check_hdf5_name(job->output));
     p->output = is_table_name(job->output) ? predict_table_open(job)
                                            : predict_hdf5_open(job, p->input.rows);
     return p->output ? LK_OK : lk_error_status();

@@ -143,6 +143,15 @@ static lk_status note_number(table_survey *survey, column_survey *column, const 
                           command_printable(column->first_text).text, column->first_line);
     if (!(fabs(value) <= FLT_MAX))
         return table_fail(table, column->source, "is too large for float32");
+    /* Spreadsheets turn numbers like 1.5 into dates unasked. */
+    bool is_date = cell_is_date(table_text(table, column->source));
+    if (column->numbers && is_date != column->has_dates)
+        return table_fail(table, column->source,
+                          "is %s date, unlike '%s' on line %" PRId64
+                          "; correct one, or give --drop",
+                          is_date ? "a" : "not a", command_printable(column->first_text).text,
+                          column->first_line);
+    column->has_dates = is_date;
     column->numbers++;
     column->lowest = fmin(column->lowest, value);
     column->highest = fmax(column->highest, value);

@@ -22,7 +22,7 @@ typedef struct {
     char *first_text;
 
     double lowest, highest;
-    bool has_fractions;
+    bool has_fractions, has_dates;
 
     name_set categories;
     int64_t respelled; /* cells that were taken for a category spelled otherwise */
