@@ -6,6 +6,7 @@
  * The weights have torchvision's names, so --init takes a published ResNet-18. */
 #include <lockstep/lockstep.h>
 
+#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -116,8 +117,19 @@ static lk_status check_data(const lk_dataset_info *data) {
                        "height, width]",
                        lk_shape_text(data->x_shape).text);
     if (data->targets != LK_TARGETS_CLASSES || lk_shape_count(data->y_shape) != 1)
-        return lk_fail(LK_BAD_INPUT, "y must hold one integer class for each image");
+        return lk_fail(LK_BAD_INPUT, "y must hold one class for each image; labels that are stored "
+                                     "as floats need --task classes");
     return LK_OK;
+}
+
+/* Keras and most image libraries put the channels last. Such rows would train, but badly. */
+static void warn_of_channels_last(lk_shape row) {
+    enum { MOST_COLOURS = 4 };
+    if (row.ndim == 3 && row.size[0] > MOST_COLOURS && row.size[2] <= MOST_COLOURS)
+        fprintf(stderr,
+                "train_resnet: warning: rows of %s are read as [channels, height, width]; if "
+                "their channels are last, transpose x\n",
+                lk_shape_text(row).text);
 }
 
 int main(int argc, char **argv) {
@@ -136,6 +148,8 @@ int main(int argc, char **argv) {
     const lk_dataset_info *data = lk_trainer_data(trainer, 0);
     if (!data || choose(name, &net.architecture) != LK_OK || check_data(data) != LK_OK)
         return lk_trainer_finish(trainer);
+    if (lk_comm_rank(lk_trainer_comm(trainer)) == 0)
+        warn_of_channels_last(data->x_shape);
     int64_t channels = data->x_shape.ndim == 3 ? data->x_shape.size[0] : 1;
     build(&net, lk_trainer_model(trainer), channels, data->classes);
 

@@ -111,7 +111,8 @@ static lk_status survey_file(lk_catalog *catalog, const lk_data_file *source,
     if (!has_test || lk_h5_exists(file, "/train")) {
         lk_status status = add_part(catalog, part, file, options->sample_axis);
         if (status != LK_OK && !lk_h5_exists(file, "/train"))
-            return lk_fail(status, "%s. Name the datasets with --x and --y", lk_error());
+            return lk_fail(status, "%s. Name the %s", lk_error(),
+                           options->context ? "tokens with --x" : "datasets with --x and --y");
         LK_TRY(status);
     }
     if (has_test && options->holdout > 0)

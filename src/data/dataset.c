@@ -19,11 +19,13 @@ static lk_status check_options(const lk_dataset_options *options) {
                        options->holdout);
     if (options->holdout_by_file && options->holdout == 0)
         return lk_fail(LK_BAD_INPUT, "--holdout-by-file needs --holdout, the share of the files");
-    if (options->classes < 0 || options->memory_budget < 0 || options->context < 0 ||
-        options->context > LK_MAX_ROW_VALUES || (unsigned)options->targets > LK_TARGETS_NONE)
-        return lk_fail(
-            LK_BAD_INPUT,
-            "lk_dataset_open: classes, memory_budget, context or targets is out of range");
+    if (options->context < 0 || options->context > LK_MAX_ROW_VALUES)
+        return lk_fail(LK_BAD_INPUT, "a context of %" PRId64 " tokens is not from 1 to %d",
+                       options->context, LK_MAX_ROW_VALUES);
+    if (options->classes < 0 || options->memory_budget < 0 ||
+        (unsigned)options->targets > LK_TARGETS_NONE)
+        return lk_fail(LK_BAD_INPUT,
+                       "lk_dataset_open: classes, memory_budget or targets is out of range");
     return LK_OK;
 }
 

@@ -64,9 +64,13 @@ static lk_status parse_list(lk_catalog *catalog, const char *list, bool is_targe
 
 /* The targets are the inputs, one token later. */
 static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *options) {
-    if (options->y || options->targets == LK_TARGETS_VALUES || options->standardize ||
-        options->augment)
-        return lk_fail(LK_BAD_INPUT, "text takes no y, regression, standardizing or augmenting");
+    const char *misfit = options->y                              ? "--y"
+                         : options->targets == LK_TARGETS_VALUES ? "--task regression"
+                         : options->standardize                  ? "--standardize"
+                         : options->augment                      ? "--augment"
+                                                                 : NULL;
+    if (misfit)
+        return lk_fail(LK_BAD_INPUT, "%s has no meaning for text; leave it out", misfit);
     const char *name = options->x ? options->x : "tokens";
     lk_field field = {.length = options->context, .has_step_axis = true, .is_index = true};
     catalog->stride = options->context;

@@ -4,11 +4,13 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static lk_status add_file(lk_data_files *files, const char *path) {
     if (files->count == LK_MAX_DATA_FILES)
@@ -118,6 +120,41 @@ lk_status lk_data_files_list(lk_data_files *files, const char *path) {
     if (status == LK_OK && files->count == 0)
         return lk_fail(LK_BAD_INPUT, "the path of the data, '%s', names no file", path);
     return status == LK_OK ? refuse_repeats(files) : status;
+}
+
+static bool same_file(const char *path, const char *other) {
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static bool item_would_list(char *item, const char *folder, const char *name) {
+    if (access(item, F_OK) == 0)
+        return same_file(item, folder) && is_data_name(name);
+    char *slash = strrchr(item, '/');
+    if (fnmatch(slash ? slash + 1 : item, name, 0) != 0)
+        return false;
+    if (!slash)
+        return same_file(".", folder);
+    slash[1] = '\0';
+    glob_t folders;
+    bool found = false;
+    if (glob(item, GLOB_NOSORT | GLOB_TILDE, NULL, &folders) == 0)
+        for (size_t i = 0; i < folders.gl_pathc; i++)
+            found |= same_file(folders.gl_pathv[i], folder);
+    globfree(&folders);
+    return found;
+}
+
+bool lk_data_files_would_list(const char *path, const char *folder, const char *name) {
+    const char *separators = access(path, F_OK) == 0 ? "" : ",";
+    char *items = strdup(path), *rest = NULL;
+    bool found = false;
+    for (char *item = items ? strtok_r(items, separators, &rest) : NULL; item && !found;
+         item = strtok_r(NULL, separators, &rest))
+        found = item_would_list(item, folder, name);
+    free(items);
+    return found;
 }
 
 void lk_data_files_free(lk_data_files *files) {

@@ -21,6 +21,8 @@ typedef struct {
  * with run2 before run10. */
 lk_status lk_data_files_list(lk_data_files *files, const char *path);
 void lk_data_files_free(lk_data_files *files);
+/* Whether a folder or pattern in `path` would list a new file `name` in `folder`. */
+bool lk_data_files_would_list(const char *path, const char *folder, const char *name);
 /* Fails if the file is no longer the one that was listed. */
 lk_status lk_data_file_check(const lk_data_file *file);
 

@@ -46,6 +46,14 @@ void lk_checkpoint_text(lk_checkpoint_writer *writer, const char *name, const ch
         writer->status = lk_h5_set_text(writer->file, name, value);
 }
 
+static lk_status read_back(const lk_checkpoint_writer *writer) {
+    lk_status status = lk_checkpoint_verify_for(writer->replacement.temporary, writer->waiting);
+    if (status == LK_OK || status == LK_OUT_OF_MEMORY)
+        return status;
+    return lk_fail(LK_FAILED, "%s does not read back as written; is the disk full? (%s)",
+                   writer->replacement.path, lk_error());
+}
+
 lk_status lk_checkpoint_end(lk_checkpoint_writer *writer) {
     lk_status status = writer->status;
     if (writer->file < 0)
@@ -53,11 +61,7 @@ lk_status lk_checkpoint_end(lk_checkpoint_writer *writer) {
     if (status == LK_OK)
         status = lk_h5_set_integer(writer->file, "checksum", (int64_t)writer->checksum);
     status = lk_h5_finish(&writer->replacement, writer->file, status);
-    if (status == LK_OK &&
-        lk_checkpoint_verify_for(writer->replacement.temporary, writer->waiting) != LK_OK)
-        status = lk_fail(LK_FAILED, "%s does not read back as written; is the disk full? (%s)",
-                         writer->replacement.path, lk_error());
-    return lk_replacement_end(&writer->replacement, status);
+    return lk_replacement_end(&writer->replacement, status == LK_OK ? read_back(writer) : status);
 }
 
 typedef struct {

@@ -141,6 +141,10 @@ lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step) {
                        "%s holds latest.h5 but no checkpoint-STEP.h5 to continue from. To start "
                        "over, choose another --out or remove latest.h5",
                        folder->path);
+    if (lstat(lk_folder_file(folder, "best.h5").text, &link) == 0 && !S_ISLNK(link.st_mode))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s holds a best.h5 that a new run would replace; choose another --out",
+                       folder->path);
     return LK_OK;
 }
 

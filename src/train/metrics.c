@@ -68,6 +68,16 @@ static lk_status cut_back(lk_metrics *metrics, int64_t step, int64_t evaluated_s
     return status;
 }
 
+lk_status lk_metrics_check_own(const lk_folder *folder) {
+    json_auto_t *first =
+        json_load_file(lk_folder_file(folder, "metrics.jsonl").text, JSON_DISABLE_EOF_CHECK, NULL);
+    if (first && !(json_object_get(first, "split") && json_object_get(first, "step")))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s holds another program's metrics.jsonl; choose another --out",
+                       folder->path);
+    return LK_OK;
+}
+
 lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
                           int64_t evaluated_step) {
     *metrics = (lk_metrics){.path = lk_folder_file(folder, "metrics.jsonl")};

@@ -30,6 +30,8 @@ typedef struct {
  * writes them again. */
 lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
                           int64_t evaluated_step);
+/* Refuses a log that is not from a run of ours, which lk_metrics_open would empty. */
+lk_status lk_metrics_check_own(const lk_folder *folder);
 void lk_metrics_close(lk_metrics *metrics);
 
 lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *step);

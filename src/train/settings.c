@@ -33,8 +33,8 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("epochs", INTEGER, epochs, "total length (1 if no length is given)"), FREE, FROM(0, 1e9)},
         {FLAG("steps", INTEGER, steps, "total length; with --epochs, the shorter counts"), FREE, FROM(0, count)},
         {FLAG("batch", INTEGER, batch, "rows per step, over all ranks"), FROM(1, 1 << 24)},
-        {FLAG("micro-batch", INTEGER, micro_batch, "most rows that a rank computes at once"), FREE, FROM(1, 1 << 24)},
         {FLAG("exact", SWITCH, exact, "the same bits on any number of ranks")},
+        {FLAG("micro-batch", INTEGER, micro_batch, "most rows that a rank computes at once"), FREE, FROM(1, 1 << 24)},
         {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
         {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
         {FLAG("patience", INTEGER, patience, "end after N evaluations without a better test loss"), FREE},
@@ -225,15 +225,25 @@ bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const 
     return *before == '\n' || !*before;
 }
 
+static lk_status check_flag(const lk_settings *settings, const char *saved,
+                            const lk_flag_spec *spec) {
+    if (spec->may_change || lk_setting_unchanged(settings, saved, spec->name))
+        return LK_OK;
+    const char *before = saved_value(saved, spec->name);
+    before = before ? before : "";
+    return lk_fail(LK_BAD_INPUT, "--%s was '%.*s' and is now '%s'", spec->name,
+                   (int)strcspn(before, "\n"), before, spec->text ? spec->text : "");
+}
+
 lk_status lk_settings_check_unchanged(const lk_settings *settings, const char *saved) {
-    for (size_t i = 0; i < settings->table.count; i++) {
-        const lk_flag_spec *spec = &settings->table.spec[i];
-        if (spec->may_change || lk_setting_unchanged(settings, saved, spec->name))
-            continue;
-        const char *before = saved_value(saved, spec->name);
-        before = before ? before : "";
-        return lk_fail(LK_BAD_INPUT, "--%s was '%.*s' and is now '%s'", spec->name,
-                       (int)strcspn(before, "\n"), before, spec->text ? spec->text : "");
-    }
+    for (size_t i = 0; i < settings->table.count; i++)
+        LK_TRY(check_flag(settings, saved, &settings->table.spec[i]));
     return LK_OK;
+}
+
+lk_status lk_settings_check_same_model(const lk_settings *settings, const char *saved) {
+    /* The program's own flags come before --data. */
+    for (const lk_flag_spec *own = settings->table.spec; own->value != &settings->data.path; own++)
+        LK_TRY(check_flag(settings, saved, own));
+    return check_flag(settings, saved, lk_flags_find(&settings->table, "standardize"));
 }

@@ -49,5 +49,7 @@ char *lk_settings_text(const lk_settings *settings, bool for_ranks_to_compare);
 bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const char *name);
 /* Fails if a flag that shapes the training differs from `saved`. */
 lk_status lk_settings_check_unchanged(const lk_settings *settings, const char *saved);
+/* Likewise, for the flags that give weights their meaning: the program's own, and --standardize. */
+lk_status lk_settings_check_same_model(const lk_settings *settings, const char *saved);
 
 #endif

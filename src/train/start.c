@@ -1,10 +1,12 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
 #include "lockstep/random.h"
 #include "lockstep/weights.h"
+#include "src/data/files.h"
 #include "src/train/trainer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Rank 0 fills it in and tells the others. */
 typedef struct {
@@ -71,18 +73,32 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
     return lk_model_load(t->model, path.text);
 }
 
+/* The first launch would work, and the one that continues it would not. */
+static lk_status keep_out_of_data(const lk_trainer *t) {
+    static const char *const names[] = {"checkpoint-1.h5", "latest.h5", "best.h5"};
+    const lk_settings *s = &t->settings;
+    for (size_t i = 0; t->dataset && i < LK_LENGTH(names); i++)
+        if (lk_data_files_would_list(s->data.path, s->out, names[i]))
+            return lk_fail(LK_BAD_INPUT,
+                           "--data %s would take in the checkpoints in %s; choose another --out",
+                           s->data.path, s->out);
+    return LK_OK;
+}
+
 /* On rank 0. The optimizer then gives its weights to the others. */
 static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
     int64_t step = -1;
     if (s->out) {
         LK_TRY(lk_folder_open(&t->folder, s->out, t->comm));
+        LK_TRY(keep_out_of_data(t));
         LK_TRY(lk_folder_find_checkpoint(&t->folder, &step));
+        LK_TRY(step < 0 ? lk_metrics_check_own(&t->folder) : LK_OK);
     }
     if (step >= 0)
         LK_TRY(resume_from(t, step, b));
     else if (s->init)
-        LK_TRY(lk_model_load(t->model, s->init));
+        LK_TRY(lk_load_initial_weights(t));
     b->state.total_steps = total_steps(t, &b->state);
     b->state.data_identity = (int64_t)t->info.identity;
     b->state.data_rows = t->info.rows[LK_TRAIN];
@@ -171,10 +187,18 @@ static void announce(lk_trainer *t, bool resumes) {
                         lk_folder_checkpoint(&t->folder, t->state.step).text);
 }
 
+/* A device's own advice, after the semicolon, is for a step that does not fit. */
+static lk_status blame_model_size(lk_status status) {
+    if (status != LK_OUT_OF_MEMORY)
+        return status;
+    return lk_fail(status, "%.*s; the model is too large, whatever the --micro-batch",
+                   (int)strcspn(lk_error(), ";"), lk_error());
+}
+
 static lk_status start(lk_trainer *t, const lk_task *task) {
     lk_task *own = &t->passes.task;
     *own = LK_TASK;
-    LK_TRY(lk_trainer_check_program(t));
+    LK_TRY(blame_model_size(lk_trainer_check_program(t)));
     lk_status status = lk_read_options("lk_trainer_start", own, sizeof *own, task);
     if (status == LK_OK)
         status = lk_settings_refresh(&t->settings);
@@ -193,7 +217,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     t->progress.test_accuracy = b.state.test_accuracy;
     t->unsaved = !b.resumes;
 
-    LK_TRY(make_optimizer(t));
+    LK_TRY(blame_model_size(make_optimizer(t)));
     if (b.resumes && b.same_optimizer)
         LK_TRY(lk_checkpoint_read_optimizer(
             t->rank == 0 ? lk_folder_checkpoint(&t->folder, b.state.step).text : "", t->optimizer));

@@ -27,8 +27,9 @@ void lk_trainer_note_own(lk_trainer *t, lk_status status) {
     if (status == LK_OK || t->own_status != LK_OK)
         return;
     t->own_status = status;
+    bool needs_advice = status == LK_OUT_OF_MEMORY && !strstr(lk_error(), "--micro-batch");
     snprintf(t->message, sizeof t->message, "%.1900s%s", lk_error(),
-             status == LK_OUT_OF_MEMORY ? "; a smaller --micro-batch needs less memory" : "");
+             needs_advice ? "; a smaller --micro-batch needs less memory" : "");
 }
 
 lk_status lk_trainer_agree(lk_trainer *t, lk_status status) {
@@ -190,6 +191,8 @@ static lk_status open_data(lk_trainer *t, int64_t context) {
     t->knows_shapes = true;
     if (info->warning && t->rank == 0)
         lk_warn("%s", info->warning);
+    if (info->targets == LK_TARGETS_CLASSES && info->classes == 1 && t->rank == 0)
+        lk_warn("every target in %s is 0: with one class there is nothing to learn", options->path);
     char targets[256];
     if (info->targets == LK_TARGETS_CLASSES)
         snprintf(targets, sizeof targets, "%" PRId64 " classes", info->classes);

@@ -73,6 +73,8 @@ lk_status lk_trainer_agree(lk_trainer *trainer, lk_status status);
 lk_status lk_trainer_check_program(lk_trainer *trainer);
 /* Fails if the run needs a folder and has none. */
 lk_status lk_trainer_check_out(const lk_trainer *t);
+/* On rank 0, for --init. */
+lk_status lk_load_initial_weights(lk_trainer *trainer);
 
 /* The rows of one step. With `x` they are the caller's; otherwise the dataset's next. */
 typedef struct {
