@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { CAUSE_SIZE = 400, CHUNK_BYTES = 4 << 20 };
@@ -54,6 +55,9 @@ static hid_t access_without_locks(void) {
 }
 
 hid_t lk_h5_open(const char *path) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode)) /* opening it would wait for ever */
+        return lk_fail(LK_BAD_INPUT, "cannot read %s: it is a pipe", path), H5I_INVALID_HID;
     char magic[4] = "";
     FILE *plain = fopen(path, "rbe");
     size_t length = plain ? fread(magic, 1, sizeof magic, plain) : 0;

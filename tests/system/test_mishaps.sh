@@ -66,6 +66,11 @@ refused 'holds a model' lockstep import first.csv -o weights.h5
 refused 'holds a checkpoint' lockstep export deep/latest.h5 -o raw/latest.h5
 md5sum --check --quiet <<<"$before"
 
+mkfifo pipe.h5
+refused 'pipe.h5' timeout 60 lockstep export pipe.h5 -o w.safetensors
+refused 'pipe.h5: it is a pipe' timeout 60 lockstep diff pipe.h5 deep/latest.h5
+refused 'pipe.h5.* regular file' timeout 60 "${predict[@]}" -o pipe.h5
+
 # A number that a spreadsheet turned into a date.
 printf 'a;y\n14,5;0\n01.05.2024;1\n' >late.csv
 printf 'a,y\n2024-05-01,0\n14.5,1\n' >early.csv

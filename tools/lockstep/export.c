@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
@@ -30,7 +31,8 @@ static char *setting(const request *r, const char *name) {
 /* A checkpoint must be whole. Files of bare weights have neither checksum nor settings. */
 static lk_status read_settings(request *r) {
     LK_H5_QUIET;
-    if (H5Fis_hdf5(r->input) <= 0)
+    struct stat facts;
+    if (stat(r->input, &facts) != 0 || !S_ISREG(facts.st_mode) || H5Fis_hdf5(r->input) <= 0)
         return LK_OK;
     LK_H5_SCOPED file = lk_h5_open(r->input);
     if (file < 0)

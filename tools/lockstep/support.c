@@ -66,9 +66,6 @@ static const char *other_kind(hid_t file, const char *own) {
 }
 
 lk_status command_spare_other_kinds(const char *output, const char *own) {
-    struct stat facts;
-    if (stat(output, &facts) != 0 || !S_ISREG(facts.st_mode))
-        return LK_OK;
     LK_H5_QUIET;
     LK_H5_SCOPED old = lk_h5_open(output);
     lk_error_clear();
