@@ -19,6 +19,7 @@ typedef struct lk_host_sum {
     /* Does all that it can without waiting, and adds the number of steps it took to `*steps`. */
     lk_status (*advance)(struct lk_host_sum *, uint64_t *steps, bool *done);
     void (*free)(struct lk_host_sum *);
+    bool over_network; /* data moves while the processor does other work */
 } lk_host_sum;
 
 /* Collective. Through shared memory if the ranks can and may use it, and otherwise through MPI. */

@@ -69,7 +69,7 @@ static int initialise_quickly(void) {
             setenv(settings[i].name, settings[i].value, 0);
     }
     int provided;
-    int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
     for (size_t i = 0; i < LK_LENGTH(settings); i++)
         if (settings[i].apply)
             unsetenv(settings[i].name);

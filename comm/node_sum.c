@@ -165,10 +165,11 @@ lk_host_sum *lk_node_sum_new(lk_comm *comm) {
         free(sum);
         return NULL;
     }
-    *sum = (node_sum){.base = {"MPI and shared memory", begin, advance, free_sum},
-                      .comm = comm,
-                      .boards = boards,
-                      .slice_bytes = slice_bytes,
-                      .chunk_bytes = slice_bytes * size};
+    *sum = (node_sum){
+        .base = {"MPI and shared memory", begin, advance, free_sum, .over_network = false},
+        .comm = comm,
+        .boards = boards,
+        .slice_bytes = slice_bytes,
+        .chunk_bytes = slice_bytes * size};
     return &sum->base;
 }

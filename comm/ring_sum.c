@@ -111,7 +111,7 @@ lk_host_sum *lk_ring_sum_new(lk_comm *comm, lk_lane lane) {
         free(incoming);
         return NULL;
     }
-    *sum = (ring_sum){.base = {"MPI", begin, advance, free_sum},
+    *sum = (ring_sum){.base = {"MPI", begin, advance, free_sum, .over_network = true},
                       .comm = comm,
                       .lane = comm->lane[lane],
                       .requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL},

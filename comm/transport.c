@@ -146,6 +146,15 @@ void lk_transport_poll(lk_transport *transport) {
         break_if_failed(transport, transport->kind->poll(transport));
 }
 
+void lk_transport_begin_kernel(lk_transport *transport) {
+    lk_courier_lend(transport->courier);
+}
+
+void lk_transport_end_kernel(lk_transport *transport) {
+    lk_courier_reclaim(transport->courier);
+    lk_transport_poll(transport);
+}
+
 lk_status lk_transport_join(lk_transport *transport) {
     LK_TRY(usable(transport));
     return break_if_failed(transport, transport->kind->join(transport));

@@ -48,6 +48,10 @@ lk_status lk_transport_broadcast_now(lk_transport *transport, const char *what, 
 
 /* Moves started operations along; MPI does nothing between calls. Cheap when none is under way. */
 void lk_transport_poll(lk_transport *transport);
+/* Between these the caller computes, and leaves MPI and the communicator alone, so that a thread
+ * can do the polling. The second also polls. */
+void lk_transport_begin_kernel(lk_transport *transport);
+void lk_transport_end_kernel(lk_transport *transport);
 /* Makes later compute work follow all started operations. With NCCL the host does not wait. */
 lk_status lk_transport_join(lk_transport *transport);
 /* Blocks the host until a backend event is done, watching for errors and the time limit. */

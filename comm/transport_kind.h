@@ -2,6 +2,7 @@
 #ifndef LK_COMM_TRANSPORT_KIND_H
 #define LK_COMM_TRANSPORT_KIND_H
 
+#include "comm/courier.h"
 #include "comm/watchdog.h"
 
 typedef struct {
@@ -26,6 +27,7 @@ struct lk_transport {
     const lk_backend *backend;
     void *state;
     lk_wait_guard *guard; /* the device's, if this transport has ever filled it */
+    lk_courier *courier;  /* or NULL */
     lk_transport *next;
 };
 

@@ -329,6 +329,7 @@ static void free_operation(const lk_transport *transport, operation *op) {
 
 static void free_transport(lk_transport *transport) {
     mpi_transport *self = (mpi_transport *)transport;
+    lk_courier_free(transport->courier);
     if (self->event) {
         transport->backend->wait(transport->state, LK_STREAM_COMM);
         transport->backend->wait(transport->state, LK_STREAM_COMPUTE);
@@ -364,6 +365,8 @@ static lk_status open_transport(mpi_transport *self) {
         if (!(self->sums[lane] = lk_host_sum_new(base->comm, lane)))
             return lk_error_status();
     base->name = self->sums[LK_LANE_QUEUED]->name;
+    if (!staged(self) && self->sums[LK_LANE_QUEUED]->over_network) /* a GPU leaves the host free */
+        base->courier = lk_courier_new(base);
     return LK_OK;
 }
 

@@ -19,7 +19,11 @@ lk_status lk_run_kernel(lk_device *device, const char *name, lk_kernel *kernel,
     double start = hooks->timed ? lk_now() : 0;
     if (backend->mark)
         backend->mark(device->state, name);
+    if (hooks->overlap)
+        hooks->overlap(hooks->overlap_context, true);
     lk_fault fault = backend->run(kernel, call);
+    if (hooks->overlap)
+        hooks->overlap(hooks->overlap_context, false);
     if (backend->mark)
         backend->mark(device->state, NULL);
     if (!fault && hooks->timed && backend->wait)
@@ -28,8 +32,6 @@ lk_status lk_run_kernel(lk_device *device, const char *name, lk_kernel *kernel,
         return lk_fail(LK_FAILED, "%s on %s: %s", name, device->name, fault);
     if (hooks->timed)
         hooks->timed(hooks->timed_context, name, call, start, lk_now());
-    if (hooks->poll)
-        hooks->poll(hooks->poll_context);
     return LK_OK;
 }
 

@@ -47,8 +47,8 @@ lk_tensor *lk_generate(lk_shape shape, lk_dtype dtype, lk_generator *generator, 
 
 /* What this thread does around each kernel. Either function may be NULL. */
 typedef struct {
-    void (*poll)(void *context); /* after each one: lets MPI make progress */
-    void *poll_context;
+    void (*overlap)(void *context, bool before); /* lets MPI make progress meanwhile */
+    void *overlap_context;
     /* If set, the device is waited for after each one, and CUDA graphs are not used. */
     void (*timed)(void *context, const char *name, const lk_call *call, double start, double end);
     void *timed_context;

@@ -236,8 +236,8 @@ void lk_optimizer_free(lk_optimizer *optimizer) {
         return;
     if (optimizer->model)
         optimizer->model->in_optimizer = false;
-    if (lk_hooks()->poll_context == optimizer->transport)
-        lk_hooks()->poll = NULL;
+    if (lk_hooks()->overlap_context == optimizer->transport)
+        lk_hooks()->overlap = NULL;
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         lk_hold(&optimizer->tensor[i]->observed, NULL);
     lk_exact_sum_free(optimizer->exact);

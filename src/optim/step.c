@@ -5,8 +5,11 @@
 #include "src/optim/optimizer.h"
 #include "src/parallel/parallel.h"
 
-static void poll_transport(void *transport) {
-    lk_transport_poll(transport);
+static void overlap_kernel(void *transport, bool before) {
+    if (before)
+        lk_transport_begin_kernel(transport);
+    else
+        lk_transport_end_kernel(transport);
 }
 
 void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last) {
@@ -19,8 +22,8 @@ static lk_status start_buckets(void *context, int64_t buckets, lk_tensor *const 
     lk_optimizer *optimizer = context;
     if (!optimizer->overlapping)
         return LK_OK;
-    lk_hooks()->poll = poll_transport;
-    lk_hooks()->poll_context = optimizer->transport;
+    lk_hooks()->overlap = overlap_kernel;
+    lk_hooks()->overlap_context = optimizer->transport;
     return lk_reducer_start(&optimizer->reducer, (int)buckets);
 }
 
@@ -123,7 +126,7 @@ static lk_status send_control(lk_optimizer *optimizer, bool *any_used) {
 lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
     bool any_used, weighted = optimizer->weighted;
     optimizer->weighted = optimizer->overlapping = false;
-    lk_hooks()->poll = NULL;
+    lk_hooks()->overlap = NULL;
     LK_TRY(send_control(optimizer, &any_used));
     if (optimizer->exact)
         LK_TRY(lk_exact_sum_finish(optimizer->exact));

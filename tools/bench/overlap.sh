@@ -10,7 +10,7 @@ fi
 source "$LOCKSTEP_SOURCE/tests/support/two_hosts.sh"
 export LC_ALL=C
 
-width=512 layers=16 batch=4096 steps=8 repeats=3
+width=512 layers=16 batch=4096 steps=8 repeats=5
 "${LOCKSTEP_PYTHON:-/usr/bin/python3}" -c "import h5py, numpy
 with h5py.File('rows.h5', 'w') as file:
     file['train/x'] = file['train/y'] = numpy.random.default_rng(0).random(($batch, $width), 'f4')"
