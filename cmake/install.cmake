@@ -39,7 +39,7 @@ install(DIRECTORY include/lockstep TYPE INCLUDE COMPONENT main)
 install(DIRECTORY slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/lockstep
     USE_SOURCE_PERMISSIONS COMPONENT main)
 install(DIRECTORY docs examples TYPE DOC COMPONENT main PATTERN CMakeLists.txt EXCLUDE)
-install(FILES README.md TYPE DOC OPTIONAL COMPONENT main)
+install(FILES README.md TYPE DOC COMPONENT main)
 
 # The public headers include no other library's, so the exported targets are the whole package.
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
