@@ -140,10 +140,6 @@ static lk_status enter_loop(lk_trainer *t, const char *call) {
     return do_what_is_due(t);
 }
 
-static bool usable(const lk_trainer *t) {
-    return t && t->status == LK_OK && !t->only_help;
-}
-
 static bool goes_on(const lk_trainer *t) {
     return !t->progress.finished && !t->progress.stopped;
 }
@@ -154,7 +150,7 @@ static lk_status train(lk_trainer *t, lk_batch batch) {
 }
 
 bool lk_trainer_step(lk_trainer *t) {
-    if (!usable(t))
+    if (!lk_trainer_usable(t))
         return false;
     lk_status status =
         t->dataset ? enter_loop(t, "lk_trainer_step")
@@ -164,7 +160,7 @@ bool lk_trainer_step(lk_trainer *t) {
 }
 
 lk_status lk_trainer_feed(lk_trainer *t, lk_tensor *x, lk_tensor *y) {
-    if (!usable(t))
+    if (!lk_trainer_usable(t))
         return lk_trainer_note(t, LK_OK);
     lk_batch batch;
     if (t->started)
@@ -174,7 +170,7 @@ lk_status lk_trainer_feed(lk_trainer *t, lk_tensor *x, lk_tensor *y) {
 }
 
 lk_status lk_trainer_save(lk_trainer *t) {
-    if (!usable(t))
+    if (!lk_trainer_usable(t))
         return lk_trainer_note(t, LK_OK);
     if (!t->started || !t->settings.out)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_save: %s",

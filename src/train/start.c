@@ -230,7 +230,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
 }
 
 lk_status lk_trainer_start(lk_trainer *t, const lk_task *task) {
-    if (!t || t->status != LK_OK || t->only_help)
+    if (!lk_trainer_usable(t))
         return lk_trainer_note(t, LK_OK);
     if (t->started)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the trainer has already started");

@@ -205,12 +205,12 @@ static lk_status open_data(lk_trainer *t, int64_t context) {
 }
 
 const lk_dataset_info *lk_trainer_data(lk_trainer *t, int64_t context) {
-    bool usable = t && t->status == LK_OK && !t->only_help;
-    return lk_trainer_note(t, usable ? open_data(t, context) : LK_OK) == LK_OK ? &t->info : NULL;
+    lk_status status = lk_trainer_usable(t) ? open_data(t, context) : LK_OK;
+    return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
 }
 
 lk_model *lk_trainer_model(lk_trainer *t) {
-    return t && t->status == LK_OK && !t->only_help ? t->model : NULL;
+    return lk_trainer_usable(t) ? t->model : NULL;
 }
 
 lk_comm *lk_trainer_comm(lk_trainer *t) {
@@ -272,7 +272,7 @@ int lk_trainer_finish(lk_trainer *t) {
         lk_print_error(lk_error());
         return EXIT_FAILURE;
     }
-    if (t->status == LK_OK && !t->only_help)
+    if (lk_trainer_usable(t))
         lk_trainer_note(t, conclude(t));
     lk_status status = t->status;
     char message[sizeof t->message];

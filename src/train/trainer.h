@@ -63,6 +63,11 @@ struct lk_trainer {
     lk_profile *profile;
 };
 
+/* After a failure or --help, the public calls do nothing. */
+static inline bool lk_trainer_usable(const lk_trainer *trainer) {
+    return trainer && trainer->status == LK_OK && !trainer->only_help;
+}
+
 /* Ends a public call: keeps the first failure, and leaves it as the thread's error. */
 lk_status lk_trainer_note(lk_trainer *trainer, lk_status status);
 /* Keeps a failure of this rank alone. */
