@@ -183,8 +183,10 @@ static json_t *describe(const lk_tensor *tensor, json_int_t begin, json_int_t en
 }
 
 static lk_status write_header(FILE *stream, lk_tensor *const *tensors, int count) {
-    /* transformers asks which framework's conventions a file follows. */
-    json_auto_t *header = json_pack("{s:{s:s}}", metadata_key, "format", "pt");
+    /* transformers asks which framework's conventions a file follows. By the producer,
+     * `lockstep export` knows a file that it may replace. */
+    json_auto_t *header =
+        json_pack("{s:{s:s, s:s}}", metadata_key, "format", "pt", "producer", "lockstep");
     json_int_t begin = 0;
     for (int i = 0; i < count; i++) {
         json_int_t end = begin + lk_count(tensors[i]) * (json_int_t)sizeof(float);

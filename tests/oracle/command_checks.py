@@ -52,9 +52,11 @@ def refused(pattern, *arguments, status=2, **options):
     """The import fails with that message, and leaves the folder and the old output as they were."""
     write(OUTPUT, "precious")
     before = sorted(os.listdir())
-    expect(pattern, lockstep("import", *arguments, "-o", OUTPUT, status=status, **options))
+    flags = ("-o", OUTPUT, "--force")
+    expect(pattern, lockstep("import", *arguments, *flags, status=status, **options))
     assert Path(OUTPUT).read_text() == "precious"
     assert sorted(os.listdir()) == before
+    os.remove(OUTPUT)
 
 
 def run_tests(names):

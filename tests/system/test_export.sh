@@ -31,6 +31,13 @@ refused 'does not match its checksum' lockstep export edited.h5 -o out.safetenso
 refused 'cannot read absent.h5' lockstep export absent.h5 -o out.safetensors
 refused 'is also an input' lockstep export gpt.h5 -o ./gpt.h5
 refused 'is also an input' lockstep export gpt.h5 -o start/
+mkdir theirs
+echo '{}' >theirs/config.json
+refused 'would replace theirs/config.json' lockstep export gpt.h5 -o theirs
+echo 'their weights' >theirs/model.safetensors
+refused 'theirs/model.safetensors.*--force' lockstep export gpt.h5 -o theirs
+expect_status 0 lockstep export gpt.h5 -o theirs --force
+expect_status 0 lockstep export gpt.h5 -o theirs
 ! compgen -G 'out*' || fail "a refused export left something behind"
 
 # From a trainer's checkpoint, both forms go back in with nothing changed.

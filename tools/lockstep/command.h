@@ -54,13 +54,6 @@ typedef struct {
 lk_status command_parse(const command_syntax *syntax, int argc, char **argv,
                         command_operands *operands);
 
-/* Refuses an output that is the file `input`, under any name. */
-lk_status command_spare_input(const char *output, const char *input);
-/* Refuses to replace a checkpoint, or a dataset or weights by a file of another kind. `own` is the
- * new file's main group or array. */
-lk_status command_spare_other_kinds(const char *output, const char *own);
-/* Refuses a name that promises another format. */
-lk_status command_check_hdf5_name(const char *output);
 /* Removes `path` if a signal or command_exit ends the process; NULL once it is safe. */
 void command_remove_on_exit(const char *path);
 

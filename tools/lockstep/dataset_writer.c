@@ -2,7 +2,6 @@
 
 #include "kernels/math/philox.h"
 #include "src/io/h5.h"
-#include "tools/lockstep/input.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -162,18 +161,6 @@ static lk_status create_file(dataset_writer *writer) {
                               : lk_fail(LK_OUT_OF_MEMORY, "out of memory");
     free(schema);
     return status;
-}
-
-lk_status dataset_check_output(const char *path) {
-    LK_H5_QUIET;
-    lk_replacement trial;
-    LK_TRY(lk_replacement_begin(&trial, path));
-    lk_replacement_end(&trial, LK_FAILED);
-    if (input_size(path) > 0 && !path_has_extension(path, "h5 hdf5") && H5Fis_hdf5(path) == 0)
-        return lk_fail(LK_BAD_INPUT,
-                       "the output %s exists and is no HDF5 file; choose another name", path);
-    LK_TRY(command_check_hdf5_name(path));
-    return command_spare_other_kinds(path, "train");
 }
 
 dataset_writer *dataset_writer_open(const dataset_layout *layout) {

@@ -34,10 +34,6 @@ typedef struct dataset_writer dataset_writer;
 /* How many of `rows` rows a share above 0 holds out: one at least, and never all. */
 int64_t dataset_held_out(int64_t rows, double share);
 
-/* Before the inputs are read: refuses a place that cannot be written, and a file there that is not
- * HDF5, which is more likely a slip of the hand than an old dataset. */
-lk_status dataset_check_output(const char *path);
-
 dataset_writer *dataset_writer_open(const dataset_layout *layout);
 lk_status dataset_writer_add(dataset_writer *writer, lk_split split, int64_t rows, const void *x,
                              const void *y);

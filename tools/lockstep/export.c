@@ -1,7 +1,7 @@
 /* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
 #include "src/io/checkpoint_file.h"
 #include "src/io/plain_file.h"
-#include "tools/lockstep/command.h"
+#include "tools/lockstep/output.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +13,7 @@
 typedef struct {
     const char *input, *output, *tokenizer;
     int64_t heads;
+    bool force;
     char *settings; /* the trainer's lines of name=value; NULL in any other file */
 } request;
 
@@ -67,6 +68,30 @@ static lk_status choose_heads(request *r) {
     return LK_OK;
 }
 
+/* An earlier export is known by its weights. In any other folder, no file may be replaced. */
+static lk_status check_folder(const request *r, const char *weights, const char *tokenizer) {
+    static const char *const names[] = {"config.json",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "added_tokens.json",
+                                        "special_tokens_map.json"};
+    if (access(weights, F_OK) == 0)
+        return command_check_output(weights, OUTPUT_SAFETENSORS, r->force);
+    for (size_t i = 0; i < LK_LENGTH(names) && !r->force; i++) {
+        lk_path path = lk_path_in(r->output, names[i]);
+        bool written = i == 0 || (tokenizer && strcmp(tokenizer, r->output) != 0 &&
+                                  access(lk_path_in(tokenizer, names[i]).text, F_OK) == 0);
+        if (written && access(path.text, F_OK) == 0)
+            return lk_fail(LK_BAD_INPUT,
+                           "the output would replace %s, which this command did not write; choose "
+                           "another folder, or give --force",
+                           path.text);
+    }
+    return LK_OK;
+}
+
 static lk_status write_folder(request *r, const lk_model *model) {
     static const char *const foreign[] = {".pt",   ".pth", ".bin",  ".ckpt",       ".onnx",
                                           ".gguf", ".npz", ".json", ".safetensor", NULL};
@@ -81,6 +106,8 @@ static lk_status write_folder(request *r, const lk_model *model) {
     lk_status status = command_spare_input(weights.text, r->input);
     if (status == LK_OK)
         status = command_spare_input(r->output, init); /* the weights that the run began from */
+    if (status == LK_OK)
+        status = check_folder(r, weights.text, tokenizer);
     if (status == LK_OK)
         status = lk_gpt2_save(model, r->heads, tokenizer, r->output);
     if (status == LK_OK && !tokenizer)
@@ -110,7 +137,8 @@ static lk_status export_model(request *r) {
         return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a GPT-2 folder, not for %s",
                        r->output);
     LK_TRY(command_spare_input(r->output, r->input));
-    LK_TRY(command_spare_other_kinds(r->output, "model"));
+    output_kind kind = lk_ends_with(r->output, files[0]) ? OUTPUT_SAFETENSORS : OUTPUT_WEIGHTS;
+    LK_TRY(to_file ? command_check_output(r->output, kind, r->force) : LK_OK);
     LK_TRY(read_settings(r));
     lk_model *model = lk_model_from_file(r->input);
     if (!model)
@@ -127,6 +155,7 @@ lk_status export_command(int argc, char **argv) {
     const command_option options[] = {
         {"output", "OUT", "a .safetensors or .h5 file; for GPT-2, also a folder", .text = &r.output,
          .required = true},
+        OUTPUT_FORCE_OPTION(r.force),
         {"tokenizer", "FOLDER", "copy its tokenizer files (those of the run's --init)",
          .text = &r.tokenizer},
         {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,

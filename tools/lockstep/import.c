@@ -161,7 +161,7 @@ static lk_status run(import_job *job, command_operands inputs, input_kind forced
         kind = found;
     }
     LK_TRY(check_flags(job, kind));
-    LK_TRY(dataset_check_output(job->output));
+    LK_TRY(command_check_output(job->output, OUTPUT_DATASET, job->force));
     return importers[kind].run(job);
 }
 
@@ -194,6 +194,7 @@ lk_status import_command(int argc, char **argv) {
     const char *task = "auto", *format = NULL;
     const command_option options[] = {
         {"output", "FILE", "the dataset to write", .text = &job.output, .required = true},
+        OUTPUT_FORCE_OPTION(job.force),
         {"holdout", "F", "the share of the rows that go to /test (0)", .number = &job.holdout,
          .high = 0.999},
         {"seed", "N", "chooses those rows (0)", .integer = &job.seed},

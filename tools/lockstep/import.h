@@ -4,6 +4,7 @@
 
 #include "tools/lockstep/dataset_writer.h"
 #include "tools/lockstep/input.h"
+#include "tools/lockstep/output.h"
 #include "tools/lockstep/table.h"
 
 /* Only whole numbers from 0 that stay below the first are taken for classes without --task. */
@@ -14,6 +15,7 @@ typedef struct {
     bool from_folder;        /* so the order of the files is not the user's */
     bool has_training_input; /* one whose name is not like test.csv */
     const char *output;
+    bool force;
     double holdout;
     int64_t seed;
     lk_targets task;

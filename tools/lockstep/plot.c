@@ -2,6 +2,7 @@
 #include "src/io/plain_file.h"
 #include "tools/lockstep/chart.h"
 #include "tools/lockstep/input.h"
+#include "tools/lockstep/output.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -109,9 +110,10 @@ static lk_status write_figure(const chart *figure, const char *path) {
 
 lk_status plot_command(int argc, char **argv) {
     const char *output = NULL;
-    bool by_time = false, log = false, linear = false;
+    bool by_time = false, log = false, linear = false, force = false;
     const command_option options[] = {
         {"output", "FILE", "the SVG file to write", .text = &output, .required = true},
+        OUTPUT_FORCE_OPTION(force),
         {"by-time", NULL, "against seconds of training, not steps", .on = &by_time},
         {"log", NULL, "losses on a log scale (if they span more than a factor of 20)", .on = &log},
         {"linear", NULL, "losses on a linear scale", .on = &linear},
@@ -137,6 +139,8 @@ lk_status plot_command(int argc, char **argv) {
     for (int run = 0; run < runs.count && status == LK_OK; run++)
         status = read_run((run_reader){panels, run, .by_time = by_time}, runs.items[run], output);
     const chart figure = {by_time ? "seconds" : "step", runs.count, PANELS, runs.items, panels};
+    if (status == LK_OK)
+        status = command_check_output(output, OUTPUT_PICTURE, force);
     if (status == LK_OK)
         status = write_figure(&figure, output);
     for (int i = 0; i < PANELS; i++)

@@ -2,12 +2,11 @@
  * each in turn, and rank 0 writes them in order. */
 #include "tools/lockstep/predict.h"
 
-#include "src/io/h5.h"
 #include "src/io/plain_file.h"
+#include "tools/lockstep/output.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MOST_BATCH_ROWS = 256, BATCH_VALUES = 1 << 22 };
 
@@ -74,17 +73,14 @@ static bool is_table_name(const char *path) {
     return lk_ends_with(path, ".csv") || lk_ends_with(path, ".tsv");
 }
 
-/* A folder, a pattern or a list may take in the output's file, which would then be lost. */
-static lk_status spare_data(const predict_job *job) {
-    LK_H5_QUIET;
-    struct stat facts;
-    if (stat(job->data, &facts) == 0 && S_ISREG(facts.st_mode))
-        return command_spare_input(job->output, job->data);
-    LK_H5_SCOPED old = lk_h5_open(job->output);
-    if (old >= 0 && !lk_h5_exists(old, "prediction"))
-        return lk_fail(LK_BAD_INPUT, "the output %s may be one of the inputs; choose another name",
-                       job->output);
-    return LK_OK;
+static lk_status check_output(const predict_job *job) {
+    LK_TRY(command_spare_input(job->output, job->model));
+    LK_TRY(command_spare_input(job->output, lk_path_in(job->model, "latest.h5").text));
+    LK_TRY(command_spare_input(job->output, lk_path_in(job->model, "best.h5").text));
+    LK_TRY(command_spare_inputs(job->output, job->data));
+    bool table = is_table_name(job->output);
+    return command_check_output(job->output, table ? OUTPUT_PREDICTION_TABLE : OUTPUT_PREDICTIONS,
+                                job->force);
 }
 
 static lk_status open_output(prediction *p) {
@@ -95,13 +91,8 @@ static lk_status open_output(prediction *p) {
                        lk_shape_text(p->input.row).text, lk_shape_text(job->info->x_shape).text);
     if (!command_is_first_rank())
         return LK_OK;
-    LK_TRY(command_spare_input(job->output, job->model));
-    LK_TRY(command_spare_input(job->output, lk_path_in(job->model, "latest.h5").text));
-    LK_TRY(spare_data(job));
-    LK_TRY(command_spare_other_kinds(job->output, "prediction"));
-    LK_TRY(is_table_name(job->output) ? LK_OK : command_check_hdf5_name(job->output));
-    p->output = is_table_name(job->output) ? predict_table_open(job)
-                                           : predict_hdf5_open(job, p->input.rows);
+    bool table = is_table_name(job->output);
+    p->output = table ? predict_table_open(job) : predict_hdf5_open(job, p->input.rows);
     return p->output ? LK_OK : lk_error_status();
 }
 
@@ -121,6 +112,7 @@ static lk_status load_model(prediction *p, const char *device, int64_t threads) 
 }
 
 static lk_status predict_all(prediction *p) {
+    LK_TRY(lk_comm_agree(p->job.comm, command_is_first_rank() ? check_output(&p->job) : LK_OK));
     LK_TRY(predict_input_open(&p->input, &p->job));
     lk_status status = lk_comm_agree(p->job.comm, open_output(p));
     if (status == LK_OK)
@@ -140,6 +132,7 @@ lk_status predict_command(int argc, char **argv) {
         {"data", "FILE", "the inputs: a table, or HDF5 files as for training", .text = &job->data,
          .required = true},
         {"output", "FILE", "an .h5, .csv or .tsv file", .text = &job->output, .required = true},
+        OUTPUT_FORCE_OPTION(job->force),
         {"x", "NAMES", "the datasets of inputs (/test/x, or those it was trained on)",
          .text = &job->x},
         {"sample-axis", "N", "the axis that holds their rows (as in training)",

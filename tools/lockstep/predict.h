@@ -7,6 +7,7 @@
 typedef struct {
     const char *model, *data, *x, *output, *keep;
     int64_t sample_axis; /* PREDICT_AS_TRAINED unless given */
+    bool force;
     table_format format;
     lk_comm *comm;
     const lk_predictor_info *info;
