@@ -77,25 +77,31 @@ typedef struct {
     double scale;
 } lk_pool_params;
 
-/* Batch norm sees x, y, residual and their gradients as [values, channels]. Its other arguments
- * have the compute type, and are [channels] unless a shape is given.
+/* Batch norm sees x, y, residual and their gradients as [values, channels], with perhaps no values.
+ * Its other arguments have the compute type, and are [channels] unless a shape is given. Below,
+ * normal = (x - mean) / sqrt(variance + epsilon).
  *
- * batch_norm_moments(moments [3, channels]; x): all zeros if there are no values.
- * batch_norm_merge(statistics [4, channels]; moments [parts, 3, channels]), for all parts' values.
- *
- * With normal = (x - mean) / sqrt(variance + epsilon):
- * batch_norm(y; x, mean, variance, weight, bias, residual?):
+ * batch_norm(y; x, weight, bias, residual?, mean, variance):
  * y = relu?(normal * weight + bias + residual).
  *
- * Below, g is dy where the ReLU let the value through and 0 elsewhere. That is read from y if it
- * is given, and otherwise worked out again from x, as if there had been no residual.
- * batch_norm_sums(sums [2, channels], g?; x, mean, variance, weight, bias, dy, y?): the sums of g
- * and of g * normal, which are zeros if there are no values. g and y are given together.
- * batch_norm_grad(dx; x, mean, variance, weight, bias, dy, sums, count):
+ * batch_norm_moments(moments [parts, LK_MOMENTS, channels]; x) writes the moments of x as part
+ * number `part`, and zeros as all others.
+ *
+ * batch_norm_train(y, statistics [LK_BATCH_STATISTICS, channels], seen_mean?, seen_variance?;
+ * x, weight, bias, residual?, moments?) is batch_norm with the statistics of all parts of
+ * `moments`, or else of x. The two `seen` are float32 [channels + 1]: it adds to them `rows` times
+ * the mean and the unbiased variance, and to their last elements `rows`.
+ *
+ * batch_norm_grad(dx?, sums [2, channels], g?, dweight?, dbias?; x, weight, bias, dy, y?,
+ * statistics). g is dy where the ReLU let the value through and 0 elsewhere. That is read from y,
+ * which is given together with g, or else worked out again from x as if there were no residual.
+ * Unless `summed` says that they are given, it sets `sums` to those of g and of g * normal, and
+ * adds them to dbias and dweight; with `summed`, those two and g are left out. Then
  * dx = (g - (sums[0] + normal * sums[1]) / count) * weight / sqrt(variance + epsilon). */
 typedef struct {
-    double epsilon;
-    bool relu;
+    double epsilon, rows;
+    int32_t part;
+    bool relu, summed;
 } lk_batch_norm_params;
 
 #endif

@@ -11,9 +11,14 @@ enum { LINE = 256, VECTOR = 16, LINES_PER_SUM = 32, SAMPLES = 16 };
 enum { MEAN, SCALE, BIAS, SLOPE, OFFSET, TABLES };
 /* A part's own lines: 16-bit floats widened, and sums since they were last added to the totals. */
 enum { OUT, X, OTHER, Y, FIRST_SUM, SECOND_SUM, BUFFERS };
-/* Where the arguments lie, counted from x. */
-enum { ARG_X, ARG_MEAN, ARG_VARIANCE, ARG_WEIGHT, ARG_BIAS, ARG_OTHER, ARG_Y };
-enum { ARG_SUMS = ARG_Y, ARG_COUNT };
+/* Where the inputs lie. "Other" is the residual or dy; what follows it depends on the kernel. */
+enum { ARG_X, ARG_WEIGHT, ARG_BIAS, ARG_OTHER };
+enum { ARG_MEAN = ARG_OTHER + 1, ARG_VARIANCE };
+enum { ARG_MOMENTS = ARG_OTHER + 1 };
+enum { ARG_Y = ARG_OTHER + 1, ARG_STATISTICS };
+/* The outputs of batch_norm_train, and of batch_norm_grad. */
+enum { OUT_Y, OUT_STATISTICS, OUT_SEEN_MEAN, OUT_SEEN_VARIANCE };
+enum { OUT_DX, OUT_SUMS, OUT_PASSED, OUT_DWEIGHT, OUT_DBIAS };
 
 typedef struct norm_job norm_job;
 /* Works on the `count` elements from `first` on. */
@@ -21,6 +26,7 @@ typedef void line_function(const norm_job *job, void *buffers, int64_t first, in
 
 struct norm_job {
     const lk_view *out, *in;
+    double epsilon;
     bool relu, sums;
     int64_t channels, elements, parts;
     int64_t line, pitch; /* elements in a line, and from one table or buffer to the next */
@@ -39,8 +45,11 @@ static int64_t line_length(int64_t channels) {
 
 static lk_fault prepare(norm_job *job, const lk_call *call, size_t real_size, size_t wide_size) {
     const lk_view *in = &call->arg[call->outputs];
-    *job = (norm_job){.out = &call->arg[call->outputs - 1],
+    const lk_batch_norm_params *params = call->params;
+    *job = (norm_job){.out = call->arg,
                       .in = in,
+                      .epsilon = params->epsilon,
+                      .relu = params->relu,
                       .channels = in->shape[1],
                       .elements = lk_view_count(in),
                       .parts = lk_cpu_threads(),
@@ -64,18 +73,14 @@ LK_EXPORT lk_fault lk_kernel_batch_norm_moments(const lk_call *call) {
     return LK_FOR_FLOAT(call->arg[0].dtype, moments)(call);
 }
 
-LK_EXPORT lk_fault lk_kernel_batch_norm_merge(const lk_call *call) {
-    return LK_FOR_FLOAT(call->arg[0].dtype, merge)(call);
-}
-
 LK_EXPORT lk_fault lk_kernel_batch_norm(const lk_call *call) {
-    return LK_FOR_FLOAT(call->arg[0].dtype, normalize)(call);
+    return LK_FOR_FLOAT(call->arg[0].dtype, evaluate)(call);
 }
 
-LK_EXPORT lk_fault lk_kernel_batch_norm_sums(const lk_call *call) {
-    return LK_FOR_FLOAT(call->arg[0].dtype, sums)(call);
+LK_EXPORT lk_fault lk_kernel_batch_norm_train(const lk_call *call) {
+    return LK_FOR_FLOAT(call->arg[OUT_STATISTICS].dtype, train)(call);
 }
 
 LK_EXPORT lk_fault lk_kernel_batch_norm_grad(const lk_call *call) {
-    return LK_FOR_FLOAT(call->arg[0].dtype, gradient)(call);
+    return LK_FOR_FLOAT(call->arg[OUT_SUMS].dtype, gradient)(call);
 }

@@ -83,31 +83,40 @@ static void TYPED(guess_means)(const norm_job *job) {
     }
 }
 
+/* moments [LK_MOMENTS, channels] */
+static void TYPED(measure)(norm_job *job, real *moments) {
+    job->sums = true;
+    TYPED(guess_means)(job);
+    TYPED(run)(job, MEAN + 1, TYPED(moments_line));
+    job->sums = false;
+    const real *guess = ROW(job->tables, MEAN);
+    wide count = (wide)job->in->shape[0];
+    for (int64_t c = 0; c < job->channels; c++) {
+        wide sum = TYPED(total)(job, 0, c), shift = count > 0 ? sum / count : 0;
+        wide squares = TYPED(total)(job, 1, c) - sum * shift;
+        moments[LK_MOMENT_COUNT * job->channels + c] = (real)count;
+        moments[LK_MOMENT_MEAN * job->channels + c] = (real)(guess[c] + shift);
+        moments[LK_MOMENT_SQUARED_DEVIATIONS * job->channels + c] = squares < 0 ? 0 : (real)squares;
+    }
+}
+
 static lk_fault TYPED(moments)(const lk_call *call) {
     norm_job job;
     if (prepare(&job, call, sizeof(real), sizeof(wide)))
         return LK_NO_SCRATCH;
-    job.sums = true;
-    TYPED(guess_means)(&job);
-    TYPED(run)(&job, MEAN + 1, TYPED(moments_line));
-    real *moments = lk_address(&call->arg[0]), *guess = job.tables;
-    wide count = (wide)job.in->shape[0];
-    for (int64_t c = 0; c < job.channels; c++) {
-        wide sum = TYPED(total)(&job, 0, c), shift = count > 0 ? sum / count : 0;
-        wide squares = TYPED(total)(&job, 1, c) - sum * shift;
-        moments[LK_MOMENT_COUNT * job.channels + c] = (real)count;
-        moments[LK_MOMENT_MEAN * job.channels + c] = (real)(guess[c] + shift);
-        moments[LK_MOMENT_SQUARED_DEVIATIONS * job.channels + c] = squares < 0 ? 0 : (real)squares;
-    }
+    real *all = lk_address(&call->arg[0]);
+    int64_t part = ((const lk_batch_norm_params *)call->params)->part;
+    memset(all, 0, (size_t)lk_view_count(&call->arg[0]) * sizeof *all);
+    TYPED(measure)(&job, all + part * LK_MOMENTS * job.channels);
     return NULL;
 }
 
-static lk_fault TYPED(merge)(const lk_call *call) {
-    int64_t parts = call->arg[1].shape[0], channels = call->arg[1].shape[2];
+/* The two may begin at the same address. */
+static void TYPED(merge)(real *statistics, const real *moments, int64_t parts, int64_t channels) {
     for (int64_t c = 0; c < channels; c++) {
         wide count = 0, mean = 0, squares = 0;
         for (int64_t part = 0; part < parts; part++) {
-            const real *own = (real *)lk_address(&call->arg[1]) + part * LK_MOMENTS * channels + c;
+            const real *own = moments + part * LK_MOMENTS * channels + c;
             wide added = own[LK_MOMENT_COUNT * channels];
             if (added == 0)
                 continue;
@@ -116,32 +125,26 @@ static lk_fault TYPED(merge)(const lk_call *call) {
             mean += gap * share;
             count += added;
         }
-        real *statistics = (real *)lk_address(&call->arg[0]) + c;
-        statistics[LK_BATCH_COUNT * channels] = (real)count;
-        statistics[LK_BATCH_MEAN * channels] = (real)mean;
-        statistics[LK_BATCH_VARIANCE * channels] = (real)(squares / (count > 0 ? count : 1));
-        statistics[LK_BATCH_UNBIASED * channels] = (real)(squares / (count > 1 ? count - 1 : 1));
+        real *result = statistics + c;
+        result[LK_BATCH_COUNT * channels] = (real)count;
+        result[LK_BATCH_MEAN * channels] = (real)mean;
+        result[LK_BATCH_VARIANCE * channels] = (real)(squares / (count > 0 ? count : 1));
+        result[LK_BATCH_UNBIASED * channels] = (real)(squares / (count > 1 ? count - 1 : 1));
     }
-    return NULL;
 }
 
-static wide TYPED(inverse_deviation)(const lk_call *call, int64_t channel) {
-    const real *variance = lk_address(&call->arg[call->outputs + ARG_VARIANCE]);
-    return 1 / sqrt((wide)variance[channel] + ((lk_batch_norm_params *)call->params)->epsilon);
+static wide TYPED(inverse_deviation)(const norm_job *job, real variance) {
+    return 1 / sqrt((wide)variance + job->epsilon);
 }
 
 /* Sets the tables for (x - mean) * scale + bias. */
-static lk_fault TYPED(prepare_affine)(norm_job *job, const lk_call *call) {
-    if (prepare(job, call, sizeof(real), sizeof(wide)))
-        return LK_NO_SCRATCH;
-    job->relu = ((const lk_batch_norm_params *)call->params)->relu;
+static void TYPED(set_affine)(const norm_job *job, const real *mean, const real *variance) {
     size_t bytes = (size_t)job->channels * sizeof(real);
-    memcpy(ROW(job->tables, MEAN), lk_address(&job->in[ARG_MEAN]), bytes);
+    memcpy(ROW(job->tables, MEAN), mean, bytes);
     memcpy(ROW(job->tables, BIAS), lk_address(&job->in[ARG_BIAS]), bytes);
     const real *weight = lk_address(&job->in[ARG_WEIGHT]);
     for (int64_t c = 0; c < job->channels; c++)
-        ROW(job->tables, SCALE)[c] = (real)(weight[c] * TYPED(inverse_deviation)(call, c));
-    return NULL;
+        ROW(job->tables, SCALE)[c] = (real)(weight[c] * TYPED(inverse_deviation)(job, variance[c]));
 }
 
 static void TYPED(normalize_line)(const norm_job *job, void *buffers, int64_t first,
@@ -161,10 +164,43 @@ static void TYPED(normalize_line)(const norm_job *job, void *buffers, int64_t fi
     TYPED(close_line)(job->out, y, first, count);
 }
 
-static lk_fault TYPED(normalize)(const lk_call *call) {
+static lk_fault TYPED(evaluate)(const lk_call *call) {
     norm_job job;
-    if (TYPED(prepare_affine)(&job, call))
+    if (prepare(&job, call, sizeof(real), sizeof(wide)))
         return LK_NO_SCRATCH;
+    TYPED(set_affine)(&job, lk_address(&job.in[ARG_MEAN]), lk_address(&job.in[ARG_VARIANCE]));
+    TYPED(run)(&job, BIAS + 1, TYPED(normalize_line));
+    return NULL;
+}
+
+static void TYPED(observe)(const lk_view *view, const real *values, int64_t channels, double rows) {
+    if (!view->buffer)
+        return;
+    float *seen = lk_address(view);
+    for (int64_t c = 0; c < channels; c++)
+        seen[c] += (float)rows * (float)values[c];
+    seen[channels] += (float)rows;
+}
+
+static lk_fault TYPED(train)(const lk_call *call) {
+    norm_job job;
+    if (prepare(&job, call, sizeof(real), sizeof(wide)))
+        return LK_NO_SCRATCH;
+    int64_t channels = job.channels;
+    const lk_view *moments = &job.in[ARG_MOMENTS];
+    real *statistics = lk_address(&call->arg[OUT_STATISTICS]);
+    if (moments->buffer) {
+        TYPED(merge)(statistics, lk_address(moments), moments->shape[0], channels);
+    } else {
+        TYPED(measure)(&job, statistics);
+        TYPED(merge)(statistics, statistics, 1, channels);
+    }
+    const real *mean = statistics + LK_BATCH_MEAN * channels;
+    const real *unbiased = statistics + LK_BATCH_UNBIASED * channels;
+    double rows = ((const lk_batch_norm_params *)call->params)->rows;
+    TYPED(observe)(&call->arg[OUT_SEEN_MEAN], mean, channels, rows);
+    TYPED(observe)(&call->arg[OUT_SEEN_VARIANCE], unbiased, channels, rows);
+    TYPED(set_affine)(&job, mean, statistics + LK_BATCH_VARIANCE * channels);
     TYPED(run)(&job, BIAS + 1, TYPED(normalize_line));
     return NULL;
 }
@@ -178,13 +214,13 @@ static void TYPED(sums_line)(const norm_job *job, void *buffers, int64_t first, 
     real *sum = ROW(buffers, FIRST_SUM), *products = ROW(buffers, SECOND_SUM);
     bool masks = job->relu && !y;
     if (y) {
-        real *passed = TYPED(open_line)(job->out, ROW(buffers, OUT), first);
+        real *passed = TYPED(open_line)(job->out + OUT_PASSED, ROW(buffers, OUT), first);
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
             real g = dy[i];
             passed[i] = y[i] <= 0 ? 0 : g;
         }
-        TYPED(close_line)(job->out, passed, first, count);
+        TYPED(close_line)(job->out + OUT_PASSED, passed, first, count);
         dy = passed;
     }
 #pragma omp simd
@@ -196,29 +232,34 @@ static void TYPED(sums_line)(const norm_job *job, void *buffers, int64_t first, 
     }
 }
 
-static lk_fault TYPED(sums)(const lk_call *call) {
-    norm_job job;
-    if (TYPED(prepare_affine)(&job, call))
-        return LK_NO_SCRATCH;
-    job.sums = true;
-    TYPED(run)(&job, BIAS + 1, TYPED(sums_line));
-    real *sums = lk_address(&call->arg[0]);
-    for (int64_t c = 0; c < job.channels; c++) {
-        wide products = TYPED(total)(&job, 1, c);
-        sums[c] = (real)TYPED(total)(&job, 0, c);
-        sums[job.channels + c] = (real)(products * TYPED(inverse_deviation)(call, c));
+static void TYPED(add_to)(const lk_view *view, const real *terms, int64_t channels) {
+    for (int64_t c = 0; view->buffer && c < channels; c++)
+        ((real *)lk_address(view))[c] += terms[c];
+}
+
+static void TYPED(sum_gradients)(norm_job *job, real *sums, const real *variance) {
+    job->sums = true;
+    TYPED(run)(job, BIAS + 1, TYPED(sums_line));
+    job->sums = false;
+    for (int64_t c = 0; c < job->channels; c++) {
+        wide products = TYPED(total)(job, 1, c);
+        sums[c] = (real)TYPED(total)(job, 0, c);
+        sums[job->channels + c] = (real)(products * TYPED(inverse_deviation)(job, variance[c]));
     }
-    return NULL;
+    TYPED(add_to)(job->out + OUT_DBIAS, sums, job->channels);
+    TYPED(add_to)(job->out + OUT_DWEIGHT, sums + job->channels, job->channels);
 }
 
 static void TYPED(gradient_line)(const norm_job *job, void *buffers, int64_t first, int64_t count) {
     const real *x = TYPED(read_line)(job->in, ROW(buffers, X), first, count);
-    const real *dy = TYPED(read_line)(job->in + ARG_OTHER, ROW(buffers, OTHER), first, count);
+    const lk_view *passed = job->out + OUT_PASSED;
+    const lk_view *upstream = passed->buffer ? passed : job->in + ARG_OTHER;
+    const real *dy = TYPED(read_line)(upstream, ROW(buffers, OTHER), first, count);
     const real *mean = ROW(job->tables, MEAN), *scale = ROW(job->tables, SCALE);
     const real *bias = ROW(job->tables, BIAS), *slope = ROW(job->tables, SLOPE);
     const real *offset = ROW(job->tables, OFFSET);
     real *dx = TYPED(open_line)(job->out, ROW(buffers, OUT), first);
-    bool masks = job->relu;
+    bool masks = job->relu && !passed->buffer;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
         real deviation = x[i] - mean[i], g = dy[i];
@@ -230,11 +271,19 @@ static void TYPED(gradient_line)(const norm_job *job, void *buffers, int64_t fir
 
 static lk_fault TYPED(gradient)(const lk_call *call) {
     norm_job storage, *job = &storage;
-    if (TYPED(prepare_affine)(job, call))
+    if (prepare(job, call, sizeof(real), sizeof(wide)))
         return LK_NO_SCRATCH;
-    const real *sums = lk_address(&job->in[ARG_SUMS]), *count = lk_address(&job->in[ARG_COUNT]);
+    const real *statistics = lk_address(&job->in[ARG_STATISTICS]);
+    const real *count = statistics + LK_BATCH_COUNT * job->channels;
+    const real *variance = statistics + LK_BATCH_VARIANCE * job->channels;
+    real *sums = lk_address(&call->arg[OUT_SUMS]);
+    TYPED(set_affine)(job, statistics + LK_BATCH_MEAN * job->channels, variance);
+    if (!((const lk_batch_norm_params *)call->params)->summed)
+        TYPED(sum_gradients)(job, sums, variance);
+    if (!call->arg[OUT_DX].buffer)
+        return NULL;
     for (int64_t c = 0; c < job->channels; c++) {
-        wide slope = sums[job->channels + c] * TYPED(inverse_deviation)(call, c);
+        wide slope = sums[job->channels + c] * TYPED(inverse_deviation)(job, variance[c]);
         ROW(job->tables, SLOPE)[c] = (real)(slope / count[c]);
         ROW(job->tables, OFFSET)[c] = sums[c] / count[c];
     }

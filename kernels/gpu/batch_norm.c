@@ -1,74 +1,115 @@
+/* Each direction is two launches. The first leaves every block's sums in a table, and each block
+ * of the second adds up its own channels of that table before it applies them. */
 #include "kernels/gpu/batch_norm.h"
 #include "kernels/calls/vision.h"
 #include "kernels/gpu/gpu.h"
 
-enum { WIDEST = 32, VALUES_PER_THREAD = 8, ENOUGH_BLOCKS = 1024 };
+#include <math.h>
 
-/* `params` may be NULL. */
-static lk_batch_norm_args arrange(const lk_view *x, const lk_batch_norm_params *params,
-                                  int64_t *blocks) {
-    lk_batch_norm_args args = {.values = x->shape[0], .channels = x->shape[1], .width = 1};
-    while (args.width < WIDEST && args.width * LK_PACK < args.channels)
-        args.width *= 2;
-    int64_t stretches = lk_gpu_ceil(args.channels, args.width * LK_PACK);
-    int64_t wanted = lk_gpu_ceil(args.values, LK_BLOCK / args.width * VALUES_PER_THREAD);
-    int64_t most = lk_gpu_ceil(ENOUGH_BLOCKS, stretches);
-    args.slices = (int32_t)(wanted < 1 ? 1 : wanted < most ? wanted : most);
-    if (params) {
-        args.epsilon = lk_gpu_number_of(params->epsilon);
-        args.relu = params->relu;
-    }
-    *blocks = stretches * args.slices;
+/* Narrow stretches keep short what a block reads of the table; 16 channels of bfloat16 are still a
+ * whole sector of memory. */
+static int span_for(int64_t channels) {
+    int span = LK_PACK, widest = channels > 64 ? 32 : 16;
+    while (span < widest && span < channels)
+        span *= 2;
+    return span;
+}
+
+/* Reading the table costs the square of the slices, which must not outgrow reading the values. */
+static int64_t slices_for(int64_t values, int64_t depth, int64_t stretches) {
+    enum { ENOUGH_BLOCKS = 4 * 132 };
+    double most = fmin(sqrt((double)values) / 2, (double)lk_gpu_ceil(ENOUGH_BLOCKS, stretches));
+    return (int64_t)fmax(1, fmin(most, (double)lk_gpu_ceil(values, depth)));
+}
+
+static lk_batch_norm_args arrange(const lk_call *call) {
+    const lk_batch_norm_params *params = call->params;
+    const lk_view *x = &call->arg[call->outputs];
+    lk_batch_norm_args args = {.values = x->shape[0],
+                               .channels = x->shape[1],
+                               .epsilon = lk_gpu_number_of(params->epsilon),
+                               .rows = lk_gpu_number_of(params->rows),
+                               .span = span_for(x->shape[1]),
+                               .part = params->part,
+                               .relu = params->relu};
+    int64_t depth = LK_BLOCK * LK_PACK / args.span;
+    args.stretches = (int32_t)lk_gpu_ceil(args.channels, args.span);
+    args.parts = args.slices = (int32_t)slices_for(args.values, depth, args.stretches);
+    args.turns = args.values / (args.slices * depth);
+    args.extra = (int32_t)(args.values % (args.slices * depth));
     return args;
 }
 
-static lk_fault merge(lk_gpu *gpu, lk_view out, lk_view moments, int64_t parts) {
-    lk_merge_args args = {parts, out.shape[1], lk_gpu_team(parts),
-                          out.shape[0] == LK_BATCH_STATISTICS};
-    return LK_GPU_LAUNCH(gpu, "batch_norm/merge", out.dtype,
-                         lk_gpu_team_blocks(args.channels, args.team), &args, out, moments);
+static int64_t blocks_of(const lk_batch_norm_args *args) {
+    return (int64_t)args->stretches * args->slices;
+}
+
+/* [slices, rows, channels] */
+static lk_fault new_table(const lk_call *call, const lk_batch_norm_args *args, int rows,
+                          lk_view *table) {
+    lk_dtype dtype = lk_gpu_compute_dtype(call->arg[call->outputs].dtype);
+    return lk_gpu_scratch(call->state, LK_GPU_SCRATCH_A, dtype,
+                          (int64_t)args->slices * rows * args->channels, table);
+}
+
+static lk_fault measure(const lk_call *call, const lk_batch_norm_args *args, lk_view *table) {
+    lk_view x = call->arg[call->outputs];
+    LK_GPU_TRY(new_table(call, args, LK_MOMENTS, table));
+    return LK_GPU_LAUNCH(call->state, "batch_norm/moments", x.dtype, blocks_of(args), args, *table,
+                         x);
 }
 
 LK_EXPORT lk_fault lk_kernel_batch_norm_moments(const lk_call *call) {
-    lk_view out = call->arg[0], x = call->arg[1], parts;
-    int64_t blocks;
-    lk_batch_norm_args args = arrange(&x, NULL, &blocks);
-    LK_GPU_TRY(lk_gpu_scratch(call->state, LK_GPU_SCRATCH_A, out.dtype,
-                              args.slices * lk_view_count(&out), &parts));
-    LK_GPU_TRY(LK_GPU_LAUNCH(call->state, "batch_norm/moments", x.dtype, blocks, &args, parts, x));
-    return merge(call->state, out, parts, args.slices);
-}
-
-LK_EXPORT lk_fault lk_kernel_batch_norm_merge(const lk_call *call) {
-    return merge(call->state, call->arg[0], call->arg[1], call->arg[1].shape[0]);
-}
-
-static lk_fault apply(const lk_call *call, const char *kernel) {
-    int64_t blocks;
-    lk_batch_norm_args args = arrange(&call->arg[1], call->params, &blocks);
-    return lk_gpu_launch(call->state, kernel, call->arg[1].dtype, blocks, &args, sizeof args,
-                         call->count, call->arg);
+    lk_view out = call->arg[0], table;
+    lk_batch_norm_args args = arrange(call);
+    LK_GPU_TRY(measure(call, &args, &table));
+    args.slices = (int32_t)out.shape[0];
+    return LK_GPU_LAUNCH(call->state, "batch_norm/gather_moments", out.dtype, blocks_of(&args),
+                         &args, out, table);
 }
 
 LK_EXPORT lk_fault lk_kernel_batch_norm(const lk_call *call) {
-    return apply(call, "batch_norm/normalize");
+    lk_batch_norm_args args = arrange(call);
+    return lk_gpu_launch(call->state, "batch_norm/normalize", call->arg[0].dtype, blocks_of(&args),
+                         &args, sizeof args, call->count, call->arg);
+}
+
+LK_EXPORT lk_fault lk_kernel_batch_norm_train(const lk_call *call) {
+    enum { MOMENTS = 8, VIEWS };
+    lk_batch_norm_args args = arrange(call);
+    lk_view views[VIEWS];
+    memcpy(views, call->arg, sizeof views);
+    if (views[MOMENTS].buffer)
+        args.parts = (int32_t)views[MOMENTS].shape[0];
+    else
+        LK_GPU_TRY(measure(call, &args, &views[MOMENTS]));
+    return lk_gpu_launch(call->state, "batch_norm/normalize_batch", views[0].dtype,
+                         blocks_of(&args), &args, sizeof args, VIEWS, views);
 }
 
 LK_EXPORT lk_fault lk_kernel_batch_norm_grad(const lk_call *call) {
-    return apply(call, "batch_norm/gradient");
-}
-
-LK_EXPORT lk_fault lk_kernel_batch_norm_sums(const lk_call *call) {
-    lk_view sums = call->arg[0], x = call->arg[2], views[LK_GPU_MAX_ARRAYS];
-    int64_t blocks, count = lk_view_count(&sums);
-    lk_batch_norm_args args = arrange(&x, call->params, &blocks);
-    memcpy(views, call->arg, (size_t)call->count * sizeof *views);
-    LK_GPU_TRY(
-        lk_gpu_scratch(call->state, LK_GPU_SCRATCH_A, sums.dtype, args.slices * count, views));
-    LK_GPU_TRY(lk_gpu_launch(call->state, "batch_norm/sums", x.dtype, blocks, &args, sizeof args,
-                             call->count, views));
-    lk_reduce_params total = {.kind = LK_REDUCE_SUM, .scale = 1};
-    lk_view row = {sums.buffer, sums.offset, sums.dtype, 2, {1, count}, {count, 1}};
-    return LK_GPU_CALL(call->state, reduce, &total, row,
-                       lk_gpu_reshaped(views[0], 0, 1, args.slices, count));
+    enum { DX, SUMS, PASSED, DWEIGHT, DBIAS, X, WEIGHT, BIAS, DY, Y, STATISTICS };
+    const lk_view *arg = call->arg;
+    lk_batch_norm_args args = arrange(call);
+    lk_view table = arg[SUMS], sums = LK_NO_VIEW, dy = arg[DY];
+    if (((const lk_batch_norm_params *)call->params)->summed) {
+        args.parts = 1;
+    } else {
+        sums = arg[SUMS];
+        LK_GPU_TRY(new_table(call, &args, 2, &table));
+        LK_GPU_TRY(LK_GPU_LAUNCH(call->state, "batch_norm/sums", dy.dtype, blocks_of(&args), &args,
+                                 table, arg[PASSED], arg[X], arg[WEIGHT], arg[BIAS], dy, arg[Y],
+                                 arg[STATISTICS]));
+    }
+    if (arg[PASSED].buffer) {
+        dy = arg[PASSED];
+        args.relu = false;
+    }
+    if (!arg[DX].buffer) {
+        args.slices = 1;
+        args.values = 0;
+    }
+    return LK_GPU_LAUNCH(call->state, "batch_norm/gradient", dy.dtype, blocks_of(&args), &args,
+                         arg[DX], sums, arg[DWEIGHT], arg[DBIAS], arg[X], arg[WEIGHT], arg[BIAS],
+                         dy, arg[STATISTICS], table);
 }

@@ -45,7 +45,7 @@ struct lk_tensor {
     bool requires_grad, keep, has_grad;
     lk_tensor *grad;     /* contiguous; never replaced while a recording may refer to it */
     lk_tensor *targets;  /* of a loss: the one-element count that it is a mean over */
-    lk_tensor *observed; /* of a statistic in an optimizer: see lk_observe and lk_segment */
+    lk_tensor *observed; /* of a statistic in an optimizer: its "gradient"; see lk_segment */
 
     /* Scratch for a walk over the graph. */
     uint64_t visit;

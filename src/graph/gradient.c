@@ -144,14 +144,3 @@ bool lk_may_overwrite(const lk_tensor *input) {
     }
     return holders == input->storage->references;
 }
-
-lk_status lk_observe(lk_tensor *statistic, lk_tensor *value, double weight) {
-    if (!statistic->observed)
-        return LK_OK; /* no optimizer is there to apply it */
-    int64_t count = lk_count(statistic);
-    LK_TRY(
-        lk_accumulate(lk_strided(statistic->observed, statistic->shape, NULL, 0), value, weight));
-    lk_tensor *total = lk_strided(statistic->observed, LK_SCALAR, NULL, count);
-    return lk_map((lk_map_params){LK_FORMULA_affine, LK_F32, 1, weight}, total, total, LK_NONE,
-                  LK_NONE);
-}

@@ -60,9 +60,6 @@ lk_tensor *lk_sum_to_shape(lk_tensor *x, lk_shape shape);
  * One-element results computed from it inherit the count. */
 lk_tensor *lk_set_targets(lk_tensor *loss, lk_tensor *count);
 
-/* Adds `value`, with `weight`, to what a model's running statistic has observed in this step. */
-lk_status lk_observe(lk_tensor *statistic, lk_tensor *value, double weight);
-
 /* What matrix products and convolutions of `x` compute with, under the current precision. */
 lk_dtype lk_product_dtype(const lk_tensor *x);
 

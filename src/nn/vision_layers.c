@@ -2,6 +2,7 @@
 #include "lockstep/random.h"
 #include "lockstep/vision.h"
 #include "src/nn/model.h"
+#include "src/ops/batch_norm.h"
 #include "src/ops/spatial.h"
 
 #include <math.h>

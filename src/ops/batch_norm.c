@@ -1,9 +1,10 @@
 /* Batch norm as one op with the residual sum and the ReLU that usually follow it. Each direction
  * reads the activations twice: once for the sums, which the ranks exchange, and once to apply them.
  */
+#include "src/ops/batch_norm.h"
+
 #include "lockstep/vision.h"
 #include "src/ops/spatial.h"
-#include "src/parallel/parallel.h"
 
 #include <math.h>
 
@@ -12,9 +13,15 @@
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, RESIDUAL, INPUTS };
 enum { SAVED_X, SAVED_STATISTICS, SAVED_Y };
 
+lk_rank_group *lk_statistics_group(void) {
+    static _Thread_local lk_rank_group group;
+    return &group;
+}
+
 /* integer: whether a ReLU follows. number: epsilon. */
 static lk_batch_norm_params params_of(const lk_node *node) {
-    return (lk_batch_norm_params){node->attributes.number[0], node->attributes.integer[0] != 0};
+    return (lk_batch_norm_params){.epsilon = node->attributes.number[0],
+                                  .relu = node->attributes.integer[0] != 0};
 }
 
 static lk_status check_batch_norm(const lk_node *node) {
@@ -55,108 +62,111 @@ static lk_tensor *per_channel(const lk_node *node, int input) {
     return lk_packed(node->input[input], lk_compute_dtype(node->input[X]->dtype));
 }
 
-static lk_tensor *row_of(lk_tensor *table, int row) {
-    int64_t channels = lk_shape_of(table).size[1];
-    return lk_strided(table, LK_SHAPE(channels), NULL, row * channels);
-}
-
-/* Each rank fills its own slot of a table of zeros, so the sum hands every rank's moments to all,
- * unrounded. Merging those stays accurate where a sum of squares would not. */
-static lk_tensor *batch_statistics(lk_tensor *x, lk_comm *comm) {
-    int ranks = comm ? lk_comm_size(comm) : 1, rank = comm ? lk_comm_rank(comm) : 0;
-    int64_t channels = lk_size(x, 1);
-    lk_dtype dtype = lk_compute_dtype(x->dtype);
-    lk_tensor *moments = lk_new(x->device, LK_SHAPE(ranks, LK_MOMENTS, channels), dtype);
-    lk_tensor *own =
-        lk_strided(moments, LK_SHAPE(LK_MOMENTS, channels), NULL, rank * LK_MOMENTS * channels);
-    lk_tensor *statistics = lk_new(x->device, LK_SHAPE(LK_BATCH_STATISTICS, channels), dtype);
-    if ((ranks > 1 && lk_fill(moments, 0)) ||
-        LK_LAUNCH(batch_norm_moments, LK_NO_PARAMS, 1, own, x) ||
-        (ranks > 1 && lk_all_reduce(comm, moments)) ||
-        LK_LAUNCH(batch_norm_merge, LK_NO_PARAMS, 1, statistics, moments))
-        return NULL;
-    return statistics;
-}
-
 /* Backward must use the ranks that forward did, whatever the setting is by then. */
-static lk_status remember_ranks(lk_node *node, lk_comm *comm) {
-    if (!comm || lk_comm_size(comm) == 1 || !lk_will_backward())
+static lk_status remember_ranks(lk_node *node, const lk_rank_group *ranks) {
+    if (!lk_will_backward())
         return LK_OK;
-    if (!(node->context = lk_allocate(1, sizeof comm)))
+    if (!(node->context = lk_allocate(1, sizeof *ranks)))
         return lk_error_status();
-    *(lk_comm **)node->context = comm;
+    *(lk_rank_group *)node->context = *ranks;
     return LK_OK;
 }
 
-static lk_status measure_batch(lk_node *node, lk_tensor *x, lk_tensor **mean,
-                               lk_tensor **variance) {
-    lk_comm *comm = lk_statistics_comm();
+/* Each rank fills its own part of a table of zeros, so the sum hands every rank's moments to all,
+ * unrounded. Merging those stays accurate where a sum of squares would not. */
+static lk_tensor *moments_of_all_ranks(lk_node *node, lk_tensor *x) {
+    const lk_rank_group *ranks = lk_statistics_group();
+    if (ranks->size <= 1)
+        return LK_NONE;
+    lk_batch_norm_params params = {.part = ranks->rank};
+    lk_tensor *moments = lk_new(x->device, LK_SHAPE(ranks->size, LK_MOMENTS, lk_size(x, 1)),
+                                lk_compute_dtype(x->dtype));
+    if (remember_ranks(node, ranks) || LK_LAUNCH(batch_norm_moments, &params, 1, moments, x) ||
+        ranks->sum(ranks->comm, moments))
+        return NULL;
+    return moments;
+}
+
+/* A running statistic has nowhere to note the batch's unless an optimizer is there to apply it. */
+static lk_tensor *seen_by(const lk_tensor *statistic) {
+    return statistic->observed ? statistic->observed : LK_NONE;
+}
+
+static lk_status normalize(lk_node *node, lk_tensor *y, lk_tensor *x, lk_tensor *residual) {
+    lk_batch_norm_params params = params_of(node);
+    lk_tensor *weight = per_channel(node, WEIGHT), *bias = per_channel(node, BIAS);
+    if (lk_is_eval())
+        return LK_LAUNCH(batch_norm, &params, 1, y, x, weight, bias, residual,
+                         per_channel(node, RUNNING_MEAN), per_channel(node, RUNNING_VARIANCE));
     LK_TRY(lk_check_values(x));
-    LK_TRY(remember_ranks(node, comm));
-    lk_tensor *statistics = lk_save(node, SAVED_STATISTICS, batch_statistics(x, comm));
-    LK_TRY(lk_check_values(statistics));
-    *mean = row_of(statistics, LK_BATCH_MEAN);
-    *variance = row_of(statistics, LK_BATCH_VARIANCE);
-    double rows = (double)lk_size(node->input[X], 0);
-    LK_TRY(lk_observe(node->input[RUNNING_MEAN], *mean, rows));
-    return lk_observe(node->input[RUNNING_VARIANCE], row_of(statistics, LK_BATCH_UNBIASED), rows);
+    lk_tensor *statistics =
+        lk_new(x->device, LK_SHAPE(LK_BATCH_STATISTICS, lk_size(x, 1)), lk_compute_dtype(x->dtype));
+    params.rows = (double)lk_size(node->input[X], 0);
+    return LK_LAUNCH(batch_norm_train, &params, 4, y, lk_save(node, SAVED_STATISTICS, statistics),
+                     seen_by(node->input[RUNNING_MEAN]), seen_by(node->input[RUNNING_VARIANCE]), x,
+                     weight, bias, residual, moments_of_all_ranks(node, x));
 }
 
 static lk_tensor *batch_norm_forward(lk_node *node) {
     if (check_batch_norm(node) != LK_OK)
         return NULL;
-    lk_batch_norm_params params = params_of(node);
     lk_dtype dtype = node->input[X]->dtype;
-    lk_tensor *x = lk_save(node, SAVED_X, as_values(node->input[X], dtype)), *mean, *variance;
-    if (lk_is_eval()) {
-        mean = per_channel(node, RUNNING_MEAN);
-        variance = per_channel(node, RUNNING_VARIANCE);
-    } else if (measure_batch(node, x, &mean, &variance) != LK_OK) {
-        return NULL;
-    }
+    lk_tensor *x = lk_save(node, SAVED_X, as_values(node->input[X], dtype));
     lk_tensor *y = lk_new_like(x, dtype), *residual = as_values(node->input[RESIDUAL], dtype);
-    if (params.relu && residual != LK_NONE)
+    if (params_of(node).relu && residual != LK_NONE)
         y = lk_save(node, SAVED_Y, y);
-    if (LK_LAUNCH(batch_norm, &params, 1, y, x, mean, variance, per_channel(node, WEIGHT),
-                  per_channel(node, BIAS), residual) != LK_OK)
+    if (normalize(node, y, x, residual) != LK_OK)
         return NULL;
     return lk_channels_first(y, node->input[X]->shape);
 }
 
-/* The parameters get this rank's sums, since the optimizer adds the ranks' gradients itself. */
-static lk_tensor *sum_over_ranks(const lk_node *node, lk_tensor *sums) {
-    if (!node->context)
-        return sums;
-    lk_tensor *total = lk_new_like(sums, sums->dtype);
-    return lk_copy(total, sums) || lk_all_reduce(*(lk_comm **)node->context, total) ? NULL : total;
+static bool adds_in_place(const lk_tensor *parameter, lk_dtype dtype) {
+    return !parameter->node && parameter->dtype == dtype;
+}
+
+/* What the kernel adds a parameter's gradient to. */
+static lk_tensor *open_gradient(lk_tensor *parameter, lk_dtype dtype) {
+    if (!parameter->requires_grad)
+        return LK_NONE;
+    return adds_in_place(parameter, dtype)
+               ? lk_grad_target(parameter, &(bool){false})
+               : lk_full_on(parameter->device, parameter->shape, dtype, 0);
+}
+
+static lk_status close_gradient(lk_tensor *parameter, lk_tensor *gradient) {
+    bool done = gradient == LK_NONE || adds_in_place(parameter, gradient->dtype);
+    return done ? LK_OK : lk_add_grad(parameter, gradient);
 }
 
 static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
+    const lk_rank_group *ranks = node->context;
     lk_batch_norm_params params = params_of(node);
     lk_tensor *x = node->saved[SAVED_X], *statistics = node->saved[SAVED_STATISTICS];
-    lk_tensor *mean = row_of(statistics, LK_BATCH_MEAN);
-    lk_tensor *variance = row_of(statistics, LK_BATCH_VARIANCE);
     lk_tensor *weight = per_channel(node, WEIGHT), *bias = per_channel(node, BIAS);
-    lk_tensor *dy = as_values(grad, x->dtype), *y = LK_NONE, *passed = LK_NONE;
-    if (node->saved[SAVED_Y]) {
-        y = node->saved[SAVED_Y];
-        passed = lk_new_like(x, x->dtype);
-    }
+    lk_tensor *dy = as_values(grad, x->dtype);
+    lk_tensor *y = node->saved[SAVED_Y] ? node->saved[SAVED_Y] : LK_NONE;
+    lk_tensor *passed = y == LK_NONE ? LK_NONE : lk_new_like(x, x->dtype);
+    lk_tensor *dx = lk_wants_grad(node, X) ? lk_new_like(x, x->dtype) : LK_NONE;
     lk_tensor *sums = lk_new(x->device, LK_SHAPE(2, lk_size(x, 1)), statistics->dtype);
-    LK_TRY(LK_LAUNCH(batch_norm_sums, &params, 2, sums, passed, x, mean, variance, weight, bias, dy,
-                     y));
+    /* The parameters get this rank's sums, since the optimizer adds the ranks' gradients itself. */
+    lk_tensor *dweight = open_gradient(node->input[WEIGHT], statistics->dtype);
+    lk_tensor *dbias = open_gradient(node->input[BIAS], statistics->dtype);
+    LK_TRY(LK_LAUNCH(batch_norm_grad, &params, 5, ranks ? LK_NONE : dx, sums, passed, dweight,
+                     dbias, x, weight, bias, dy, y, statistics));
     if (passed != LK_NONE) { /* the gradient from before the ReLU, which the residual needs too */
         dy = passed;
         params.relu = false;
     }
-    if (lk_wants_grad(node, X)) {
-        lk_tensor *dx = lk_new_like(x, x->dtype);
-        LK_TRY(LK_LAUNCH(batch_norm_grad, &params, 1, dx, x, mean, variance, weight, bias, dy,
-                         sum_over_ranks(node, sums), row_of(statistics, LK_BATCH_COUNT)));
-        LK_TRY(lk_add_grad(node->input[X], lk_channels_first(dx, grad->shape)));
+    if (ranks && dx != LK_NONE) {
+        params.summed = true;
+        LK_TRY(ranks->sum(ranks->comm, sums));
+        LK_TRY(LK_LAUNCH(batch_norm_grad, &params, 5, dx, sums, LK_NONE, LK_NONE, LK_NONE, x,
+                         weight, bias, dy, LK_NONE, statistics));
     }
-    LK_TRY(lk_add_grad(node->input[BIAS], row_of(sums, 0)));
-    LK_TRY(lk_add_grad(node->input[WEIGHT], row_of(sums, 1)));
+    if (dx != LK_NONE)
+        LK_TRY(lk_add_grad(node->input[X], lk_channels_first(dx, grad->shape)));
+    LK_TRY(close_gradient(node->input[BIAS], dbias));
+    LK_TRY(close_gradient(node->input[WEIGHT], dweight));
     return lk_add_grad(node->input[RESIDUAL], lk_channels_first(dy, grad->shape));
 }
 

@@ -109,13 +109,13 @@ static lk_tensor *global_average_pool_forward(lk_node *node) {
 }
 
 static lk_status global_average_pool_backward(lk_node *node, lk_tensor *grad) {
-    lk_tensor *x = node->input[0], *share = lk_new(x->device, grad->shape, x->dtype);
-    lk_map_params scale = {LK_FORMULA_affine, lk_compute_dtype(x->dtype), 1, 0};
-    for (int axis = 2; axis < x->shape.ndim; axis++)
-        scale.p /= (double)x->shape.size[axis];
-    LK_TRY(lk_map(scale, share, grad, LK_NONE, LK_NONE));
-    int64_t strides[LK_MAX_AXES] = {x->shape.size[1], 1}; /* the same at every place */
-    return lk_add_grad(x, lk_strided(share, x->shape, strides, 0));
+    lk_tensor *x = node->input[0], *dx = lk_new_channels_last(x->device, x->shape, x->dtype);
+    LK_TRY(lk_check_values(dx));
+    lk_map_params share = {LK_FORMULA_affine, lk_compute_dtype(x->dtype),
+                           1 / (double)lk_size(dx, 1), 0};
+    int64_t strides[LK_MAX_AXES] = {grad->stride[0], 0, grad->stride[1]}; /* alike at all places */
+    LK_TRY(lk_map(share, dx, lk_strided(grad, dx->shape, strides, 0), LK_NONE, LK_NONE));
+    return lk_add_grad(x, lk_channels_first(dx, x->shape));
 }
 
 LK_OP(global_average_pool_op) = {.name = "global_average_pool",

@@ -30,8 +30,4 @@ typedef struct {
 lk_status lk_plan_window(const char *call, lk_shape input, lk_window_settings settings,
                          lk_window *window, lk_shape *output);
 
-/* batch_norm with activation(... + residual); `residual` is LK_NONE or has the shape of x. */
-lk_tensor *lk_batch_norm_fused(lk_tensor *x, lk_tensor *const channel_tensors[4], double epsilon,
-                               lk_tensor *residual, bool relu);
-
 #endif

@@ -2,8 +2,7 @@
 #include "src/parallel/parallel.h"
 
 #include "src/core/launch.h"
-
-static _Thread_local lk_comm *statistics_comm;
+#include "src/ops/batch_norm.h"
 
 lk_transport *lk_transport_for(lk_comm *comm, lk_device *device) {
     if (!device)
@@ -58,11 +57,8 @@ lk_status lk_broadcast(lk_comm *comm, lk_tensor *tensor, int root) {
 }
 
 lk_comm *lk_share_statistics(lk_comm *comm) {
-    lk_comm *old = statistics_comm;
-    statistics_comm = comm;
+    lk_rank_group *group = lk_statistics_group();
+    lk_comm *old = group->comm;
+    *group = (lk_rank_group){comm, lk_comm_rank(comm), lk_comm_size(comm), lk_all_reduce};
     return old;
-}
-
-lk_comm *lk_statistics_comm(void) {
-    return lk_comm_size(statistics_comm) > 1 ? statistics_comm : NULL;
 }

@@ -9,7 +9,5 @@
 lk_transport *lk_transport_for(lk_comm *comm, lk_device *device);
 /* The memory of a contiguous tensor. While recording, ask only inside a host call. */
 lk_span lk_span_of(const lk_tensor *tensor);
-/* What lk_share_statistics set; NULL if that is nothing, or one rank. */
-lk_comm *lk_statistics_comm(void);
 
 #endif

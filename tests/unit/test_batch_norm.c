@@ -1,5 +1,5 @@
 /* Batch norm on every device, against its definition in double precision. */
-#include "src/ops/spatial.h"
+#include "src/ops/batch_norm.h"
 #include "tests/support/unit.h"
 
 enum { X, RESIDUAL, WEIGHT, BIAS, DY, TENSORS };
@@ -99,6 +99,7 @@ START_TEST(a_large_mean_does_not_swamp_the_variance) {
 
 START_TEST(tiny_batch_norm) {
     check((scenario){LK_SHAPE(2, 3, 5), true, true, 0}, LK_F32, 3e-5);
+    check((scenario){LK_SHAPE(140, 17), false, false, 0}, LK_F32, 3e-5); /* four blocks */
     check((scenario){LK_SHAPE(5, 4), false, true, 0}, LK_BF16, 1e-2);
 }
 
@@ -107,6 +108,53 @@ START_TEST(gradients_match_finite_differences) {
         scenario s = {LK_SHAPE(3, 2, 2, 2), i % 2, i / 2, 0};
         ASSERT_GRADIENTS(compute, &s, random_variable(s.shape), random_variable(s.shape),
                          random_variable(LK_SHAPE(2)), random_variable(LK_SHAPE(2)));
+    }
+}
+
+/* One tensor as both weight and bias, once a variable and once a result: no term may be lost. */
+static lk_tensor *with_shared_parameter(lk_tensor *const *inputs, void *computed) {
+    lk_tensor *both = computed ? lk_tanh(inputs[1]) : inputs[1], *unused = lk_detach(inputs[1]);
+    return lk_batch_norm(inputs[0], both, both, unused, unused, EPSILON);
+}
+
+START_TEST(parameters_may_be_shared_or_computed) {
+    for (int i = 0; test_device(i); i++) {
+        ASSERT_OK(lk_use_device(test_device(i)));
+        for (int k = 0; k < 4 && lk_device_supports(test_device(i), LK_F64); k++)
+            ASSERT_GRADIENTS(with_shared_parameter, k % 2 ? &k : NULL,
+                             lk_set_requires_grad(random_variable(LK_SHAPE(3, 2)), k / 2),
+                             random_variable(LK_SHAPE(2)));
+    }
+}
+
+/* Channel c of row r holds c + r, so the mean is c + (n - 1) / 2 and the unbiased variance
+ * n (n + 1) / 12. Two passes of n and m rows weigh n to m. */
+START_TEST(running_statistics_weigh_passes_by_their_rows) {
+    enum { CHANNELS = 19, N = 300, M = 5 };
+    static double values[N * CHANNELS];
+    double mean[CHANNELS], variance[CHANNELS];
+    for (int i = 0; i < N * CHANNELS; i++) {
+        int row = i / CHANNELS, c = i % CHANNELS;
+        values[i] = c + row;
+        mean[c] = 0.1 * (c + (N * (N - 1.0) + M * (M - 1.0)) / 2 / (N + M));
+        variance[c] = 0.9 + 0.1 * (N * N * (N + 1.0) + M * M * (M + 1.0)) / 12 / (N + M);
+    }
+    for (int i = 0; test_device(i); i++) {
+        ASSERT_OK(lk_use_device(test_device(i)));
+        lk_model *model = lk_model_new();
+        lk_layer *norm = lk_batch_norm_layer(model, "norm", CHANNELS);
+        lk_optimizer *optimizer = lk_optimizer_new(model, &LK_OPTIMIZER_OPTIONS(LK_SGD));
+        for (int64_t rows = N; rows >= M; rows -= N - M) {
+            lk_tensor *x = tensor_of(LK_SHAPE(rows, CHANNELS), LK_F32, rows * CHANNELS, values);
+            ASSERT_OK(lk_backward(lk_sum(lk_forward(norm, x))));
+        }
+        ASSERT_OK(lk_optimizer_step(optimizer, 0));
+        assert_values(__FILE__, __LINE__, lk_model_find(model, "norm.running_mean"), 1e-6, CHANNELS,
+                      mean);
+        assert_values(__FILE__, __LINE__, lk_model_find(model, "norm.running_var"), 1e-6, CHANNELS,
+                      variance);
+        lk_optimizer_free(optimizer);
+        lk_model_free(model);
     }
 }
 
@@ -127,4 +175,5 @@ START_TEST(evaluation_uses_the_running_statistics) {
 }
 
 TEST_MAIN(follows_the_definition, a_large_mean_does_not_swamp_the_variance, tiny_batch_norm,
-          gradients_match_finite_differences, evaluation_uses_the_running_statistics)
+          gradients_match_finite_differences, parameters_may_be_shared_or_computed,
+          running_statistics_weigh_passes_by_their_rows, evaluation_uses_the_running_statistics)
