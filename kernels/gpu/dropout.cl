@@ -1,4 +1,4 @@
-/* Dropout. A pack takes one block of four random words, or parts of two. */
+/* Dropout. A pack takes two blocks of four random words, or parts of three. */
 
 KERNEL(dropout, lk_dropout_args) {
     ARRAYS(out, x, key);
@@ -11,10 +11,12 @@ KERNEL(dropout, lk_dropout_args) {
     int skipped = (int)(row * p.row_size % 4);
     FOR_EACH (item, (p.count + LK_PACK - 1) / LK_PACK) {
         uint32_t kept = 0; /* a bit for each word */
-        for (int block = 0; block < (skipped ? 2 : 1); block++) {
-            philox4x32_ctr_t words = lk_random_block(seed, step, draw, first_block + item + block);
-            FOR_LANES (lane)
-                kept |= (uint32_t)(words.v[lane] >= p.least_kept) << (4 * block + lane);
+        for (int block = 0; 4 * block < LK_PACK + skipped; block++) {
+            philox4x32_ctr_t words =
+                lk_random_block(seed, step, draw, first_block + item * (LK_PACK / 4) + block);
+            UNROLL for (int word = 0; word < 4; word++) {
+                kept |= (uint32_t)(words.v[word] >= p.least_kept) << (4 * block + word);
+            }
         }
         int64_t i = item * LK_PACK;
         pack values = load_pack(x, i, p.count - i);

@@ -60,7 +60,7 @@ KERNEL(scatter_by_owner, lk_gather_args) {
     int64_t outer = strip / strips, first = strip % strips * p.width;
     int64_t column = first + THREAD * LK_PACK, left = LK_LEAST(first + p.width, p.inner) - column;
     int64_t held = -1; /* the place in `out` that `sums` belongs to */
-    pack sums = {{0, 0, 0, 0}};
+    pack sums = pack_of(0);
 
     for (int64_t done = 0; done < p.m; done += LK_BLOCK * 32) {
         uint32_t own = 0;

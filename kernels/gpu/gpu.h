@@ -76,7 +76,7 @@ static inline int64_t lk_gpu_blocks(int64_t count) {
 /* The team for FOR_TEAM_PACKS over `length` elements, and the blocks that hold `rows` teams. */
 static inline int lk_gpu_team(int64_t length) {
     int team = 1;
-    while (team < LK_BLOCK && team * LK_PACK * (team < 32 ? 1 : 4) < length)
+    while (team < LK_BLOCK && team * LK_PACK * (team < 32 ? 1 : 3) < length)
         team *= 2;
     return team;
 }

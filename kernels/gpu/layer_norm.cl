@@ -1,8 +1,7 @@
 /* Layer norm, with a team of threads for each row. A row's later passes come from the cache. */
 
 LK_FUNCTION pack load_or_fill(array x, int64_t i, int64_t left, real fill) {
-    pack filled = {{fill, fill, fill, fill}};
-    return given(x) ? load_pack(x, i, left) : filled;
+    return given(x) ? load_pack(x, i, left) : pack_of(fill);
 }
 
 KERNEL(layer_norm, lk_layer_norm_args) {
@@ -71,7 +70,7 @@ KERNEL(layer_norm_parts, lk_layer_norm_args) {
     int64_t packs = (p.width + LK_PACK - 1) / LK_PACK;
     FOR_EACH (item, p.parts * packs) {
         int64_t part = item / packs, i = item % packs * LK_PACK, left = p.width - i;
-        pack of_weight = {{0, 0, 0, 0}}, of_bias = {{0, 0, 0, 0}};
+        pack of_weight = pack_of(0), of_bias = pack_of(0);
         for (int64_t row = part; row < p.rows; row += p.parts) {
             pack values = load_pack(x, row * p.width + i, left),
                  above = load_pack(dy, row * p.width + i, left);

@@ -1,7 +1,7 @@
 /* Element-wise formulas. The formula and the dtypes are chosen at run time: all threads branch
  * alike, and one kernel compiles in a fraction of the time that one for each would take. */
 
-/* Only float32 is worth four copies of every formula and conversion. */
+/* Only float32 is worth a copy of every formula for each lane. */
 #if REAL_IS(f32)
 #define FOR_MAP_LANES(lane) FOR_LANES (lane)
 #else

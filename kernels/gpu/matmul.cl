@@ -47,7 +47,7 @@ KERNEL(matmul, lk_matmul_args) {
         BARRIER();
     }
 
-    FOR_LANES (corner) {
+    UNROLL for (int corner = 0; corner < 4; corner++) {
         int64_t i = top + row + corner / 2 * HALF, j = left + column + corner % 2 * HALF;
         if (i >= p.m || j >= p.n)
             continue;
@@ -66,7 +66,7 @@ KERNEL(matmul_epilogue, lk_matmul_args) {
     FOR_EACH (item, p.batch * p.m * packs) {
         int64_t row = item / packs, j = item % packs * LK_PACK;
         int64_t at = row / p.m * p.out_stride[0] + row % p.m * p.out_stride[1] + j;
-        pack values = load_pack(out, at, p.n - j), added = {{0, 0, 0, 0}};
+        pack values = load_pack(out, at, p.n - j), added = pack_of(0);
         if (given(bias))
             added = load_pack(bias, j, p.n - j);
         FOR_LANES (lane) {

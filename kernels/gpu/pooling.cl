@@ -23,7 +23,9 @@ KERNEL(max_pool, lk_pool_args) {
     FOR_EACH (item, p.places * packs_per_place(p)) {
         spot s = spot_of(p, item);
         pack best = {{0, 0, 0, 0}};
-        int chosen[LK_PACK] = {-1, -1, -1, -1};
+        int chosen[LK_PACK];
+        FOR_LANES (lane)
+            chosen[lane] = -1;
         FOR_EACH_PLACE (place, s.box) {
             pack values =
                 load_pack(x, (s.box.image_start + place) * p.channels + s.channel, s.left);

@@ -31,13 +31,15 @@ KERNEL(sum_rows, lk_reduce_args) {
     SHARED real shared[LK_BLOCK];
     int64_t item = TEAM_INDEX(p.team), row = item / p.parts, first = item % p.parts * p.chunk;
     int64_t count = row < p.outer ? LK_LEAST(p.chunk, p.n - first) : 0;
-    pack sums = {{0, 0, 0, 0}};
+    pack sums = pack_of(0);
     FOR_TEAM_PACKS (i, count, p.team) {
         pack values = load_any_pack(x, row * p.n + first + i, 1, count - i);
         FOR_LANES (lane)
             sums.v[lane] = plus(sums.v[lane], values.v[lane]);
     }
-    real sum = plus(plus(sums.v[0], sums.v[1]), plus(sums.v[2], sums.v[3]));
+    real sum = 0;
+    FOR_LANES (lane)
+        sum = plus(sum, sums.v[lane]);
     LK_TEAM_REDUCE(shared, sum, p.team, plus);
     if (row < p.outer && TEAM_MEMBER(p.team) == 0)
         store_any(out, item, finished(sum, p.scale, p.accumulate ? load_any(out, item) : 0));
@@ -52,7 +54,7 @@ KERNEL(sum_columns, lk_reduce_args) {
     int64_t line = item / packs, column = item % packs * LK_PACK, left = p.inner - column;
     int64_t outer = line / p.parts, first = line % p.parts * p.chunk;
     int64_t end = outer < p.outer ? LK_LEAST(first + p.chunk, p.n) : 0;
-    pack sums = {{0, 0, 0, 0}};
+    pack sums = pack_of(0);
     for (int64_t row = first + member; row < end; row += p.team) {
         pack values = load_any_pack(x, (outer * p.n + row) * p.inner + column, 1, left);
         FOR_LANES (lane)

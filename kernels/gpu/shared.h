@@ -7,7 +7,7 @@
 
 enum {
     LK_BLOCK = 256, /* threads in every block */
-    LK_PACK = 4,    /* elements that one thread loads at once */
+    LK_PACK = 8,    /* elements that one thread loads at once: 16 bytes of bfloat16 */
     LK_GPU_MAX_ARRAYS = 12,
     LK_GPU_MAX_AXES = 8
 };

@@ -57,6 +57,11 @@ typedef struct {
 #define FOR_TEAM_PACKS(i, count, team)                                                             \
     for (int64_t i = TEAM_MEMBER(team) * LK_PACK; i < (count); i += (team)*LK_PACK)
 
+/* Two floats as the bfloat16 halves of one word. Newer GPUs have an instruction for it. */
+#ifndef LK_BF16_PAIR
+#define LK_BF16_PAIR(low, high) (lk_to_bf16(low) | (uint32_t)lk_to_bf16(high) << 16)
+#endif
+
 #define LK_ADD(a, b) ((a) + (b))
 #define LK_LEAST(a, b) ((a) < (b) ? (a) : (b))
 

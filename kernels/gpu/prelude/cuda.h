@@ -35,6 +35,15 @@ LK_FUNCTION float lk_bits_float(uint32_t bits) {
     return __uint_as_float(bits);
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+LK_FUNCTION uint32_t lk_bf16_pair(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#define LK_BF16_PAIR lk_bf16_pair
+#endif
+
 #define LK_BITS_DOUBLE(bits) __longlong_as_double((long long)(bits))
 #define LK_COMPARE_AND_SWAP(place, expected, value) atomicCAS(place, expected, value)
 

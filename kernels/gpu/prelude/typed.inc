@@ -104,43 +104,67 @@ LK_FUNCTION void store(array x, int64_t i, real value) {
 #endif
 }
 
-/* Whether elements i to i + LK_PACK - 1 can be moved by one instruction. */
+/* Whether elements i to i + LK_PACK - 1 can be moved 16 bytes at a time. */
 LK_FUNCTION bool is_vector(array x, int64_t i) {
 #if REAL_IS(f32)
-    return x.dtype == LK_GPU_F32 ? (size_t)(AS(float, x) + i) % 16 == 0
-                                 : x.dtype == LK_GPU_BF16 && (size_t)(AS(uint16_t, x) + i) % 8 == 0;
+    return x.dtype == LK_GPU_F32
+               ? (size_t)(AS(float, x) + i) % 16 == 0
+               : x.dtype == LK_GPU_BF16 && (size_t)(AS(uint16_t, x) + i) % 16 == 0;
 #else
     return false;
 #endif
 }
 
 LK_FUNCTION pack load_vector(array x, int64_t i) {
-    uint4 bits;
+    uint4 low, high;
     if (x.dtype == LK_GPU_F32) {
-        bits = *(GLOBAL uint4 *)(AS(float, x) + i);
+        low = *(GLOBAL uint4 *)(AS(float, x) + i);
+        high = *(GLOBAL uint4 *)(AS(float, x) + i + 4);
     } else {
-        uint2 pairs = *(GLOBAL uint2 *)(AS(uint16_t, x) + i);
-        bits.x = pairs.x << 16, bits.y = pairs.x & 0xffff0000u;
-        bits.z = pairs.y << 16, bits.w = pairs.y & 0xffff0000u;
+        uint4 pairs = *(GLOBAL uint4 *)(AS(uint16_t, x) + i);
+        low.x = pairs.x << 16, low.y = pairs.x & 0xffff0000u;
+        low.z = pairs.y << 16, low.w = pairs.y & 0xffff0000u;
+        high.x = pairs.z << 16, high.y = pairs.z & 0xffff0000u;
+        high.z = pairs.w << 16, high.w = pairs.w & 0xffff0000u;
     }
-    pack values = {{(real)lk_bits_float(bits.x), (real)lk_bits_float(bits.y),
-                    (real)lk_bits_float(bits.z), (real)lk_bits_float(bits.w)}};
+    pack values = {{(real)lk_bits_float(low.x), (real)lk_bits_float(low.y),
+                    (real)lk_bits_float(low.z), (real)lk_bits_float(low.w),
+                    (real)lk_bits_float(high.x), (real)lk_bits_float(high.y),
+                    (real)lk_bits_float(high.z), (real)lk_bits_float(high.w)}};
     return values;
 }
 
 LK_FUNCTION void store_vector(array x, int64_t i, pack values) {
-    float a = (float)values.v[0], b = (float)values.v[1];
-    float c = (float)values.v[2], d = (float)values.v[3];
     if (x.dtype == LK_GPU_F32) {
-        float4 vector;
-        vector.x = a, vector.y = b, vector.z = c, vector.w = d;
-        *(GLOBAL float4 *)(AS(float, x) + i) = vector;
+        float4 low, high;
+        low.x = (float)values.v[0], low.y = (float)values.v[1];
+        low.z = (float)values.v[2], low.w = (float)values.v[3];
+        high.x = (float)values.v[4], high.y = (float)values.v[5];
+        high.z = (float)values.v[6], high.w = (float)values.v[7];
+        *(GLOBAL float4 *)(AS(float, x) + i) = low;
+        *(GLOBAL float4 *)(AS(float, x) + i + 4) = high;
     } else {
-        uint2 pairs;
-        pairs.x = lk_to_bf16(a) | (uint32_t)lk_to_bf16(b) << 16;
-        pairs.y = lk_to_bf16(c) | (uint32_t)lk_to_bf16(d) << 16;
-        *(GLOBAL uint2 *)(AS(uint16_t, x) + i) = pairs;
+        uint4 pairs;
+        pairs.x = LK_BF16_PAIR((float)values.v[0], (float)values.v[1]);
+        pairs.y = LK_BF16_PAIR((float)values.v[2], (float)values.v[3]);
+        pairs.z = LK_BF16_PAIR((float)values.v[4], (float)values.v[5]);
+        pairs.w = LK_BF16_PAIR((float)values.v[6], (float)values.v[7]);
+        *(GLOBAL uint4 *)(AS(uint16_t, x) + i) = pairs;
     }
+}
+
+LK_FUNCTION pack pack_of(real value) {
+    pack values;
+    FOR_LANES (lane)
+        values.v[lane] = value;
+    return values;
+}
+
+/* Every lane moves down one place, and the last stays as it is. */
+LK_FUNCTION pack shifted_down(pack values) {
+    FOR_LANES (lane)
+        values.v[lane] = values.v[lane + 1 < LK_PACK ? lane + 1 : lane];
+    return values;
 }
 
 /* The elements from i on, at any alignment. Only the first `left` exist; the others read as 0. */
@@ -165,18 +189,18 @@ LK_FUNCTION void store_pack(array x, int64_t i, int64_t left, pack values) {
 
 /* The same for any dtype, with elements `step` apart. An array that is left out reads as 0. */
 LK_FUNCTION pack load_any_pack(array x, int64_t at, int64_t step, int64_t left) {
-    pack values = {{0, 0, 0, 0}};
+    pack values = pack_of(0);
     if (!given(x))
         return values;
     if (step == 1 && left >= LK_PACK && is_vector(x, at))
         return load_vector(x, at);
     /* Shifting the lanes along keeps them in registers with one copy of load_any. */
     NO_UNROLL for (int lane = 0; lane < LK_PACK; lane++) {
-        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+        values = shifted_down(values);
         if (lane >= left)
-            values.v[3] = 0;
+            values.v[LK_PACK - 1] = 0;
         else if (lane == 0 || step != 0)
-            values.v[3] = load_any(x, at + lane * step);
+            values.v[LK_PACK - 1] = load_any(x, at + lane * step);
     }
     return values;
 }
@@ -188,7 +212,7 @@ LK_FUNCTION void store_any_pack(array x, int64_t at, int64_t step, int64_t left,
     }
     NO_UNROLL for (int lane = 0; lane < LK_PACK && lane < left; lane++) {
         store_any(x, at + lane * step, values.v[0]);
-        values.v[0] = values.v[1], values.v[1] = values.v[2], values.v[2] = values.v[3];
+        values = shifted_down(values);
     }
 }
 
