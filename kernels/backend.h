@@ -41,6 +41,24 @@ typedef struct {
     uint32_t dtypes;   /* bit n: lk_dtype n */
 } lk_device_facts;
 
+/* Which of their paths (gpu/paths.h) a device's kernels took. Calls that a graph replays are not
+ * counted again. */
+enum { LK_MOST_PATH_COUNTS = 64 };
+typedef struct {
+    const char *op, *path;
+    bool fallback; /* a better path should have served, but refused or was wrong */
+    int64_t calls;
+} lk_path_count;
+typedef struct {
+    lk_path_count counts[LK_MOST_PATH_COUNTS]; /* up to the first with no `op` */
+    /* The library clears these two. */
+    const lk_path_count *latest;
+    char notice[1024]; /* lines that tell the user of new fallbacks */
+    /* Set by the library, and called before a kernel waits for the device. */
+    lk_fault (*guard)(void *context);
+    void *guard_context;
+} lk_paths;
+
 /* Kernels run on the compute stream. Work on one stream is ordered; events order the streams. */
 typedef enum { LK_STREAM_COMPUTE, LK_STREAM_COPY, LK_STREAM_COMM, LK_STREAM_COUNT } lk_stream;
 typedef enum { LK_TO_DEVICE, LK_TO_HOST } lk_direction;
@@ -63,6 +81,7 @@ typedef struct {
     void (*flush_denormals)(void *state);
 
     /* The rest is NULL on the CPU. */
+    lk_paths *(*paths)(void *state);
     void *(*stream)(void *state, lk_stream stream);
     /* Waits for one stream. Also reports an index that an earlier kernel found out of range. */
     lk_fault (*wait)(void *state, lk_stream stream);

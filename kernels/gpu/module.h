@@ -29,6 +29,7 @@ struct lk_gpu {
         size_t bytes;
     } scratch[LK_GPU_SCRATCH_SLOTS];
     lk_gpu_owned *outgrown, *attachments;
+    lk_paths paths;
     void *programs[LK_GPU_MAX_PROGRAMS]; /* the module's handles, by place in lk_gpu_programs */
     struct {
         const char *name;
@@ -39,6 +40,7 @@ struct lk_gpu {
 
 /* Frees the scratch memory and attachments; programs and kernels are the module's to free. */
 void lk_gpu_close(lk_gpu *gpu);
+lk_paths *lk_gpu_paths(void *state);
 /* NULL if nothing was reported. */
 lk_fault lk_gpu_describe_fault(lk_gpu_index_fault fault);
 

@@ -42,7 +42,8 @@ typedef struct {
 
 #define LK_GPU_OPTIONAL extern __attribute__((weak))
 
-/* Runs the call on the op's best path. A proof waits for the device. */
+/* Runs the call on the op's best path that LOCKSTEP_SKIP_PATHS does not name. A proof waits for
+ * the device. */
 lk_fault lk_gpu_run_best(const lk_gpu_op *op, const lk_call *call);
 
 /* The usual tolerance for operands of this dtype. */

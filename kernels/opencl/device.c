@@ -201,6 +201,7 @@ const lk_backend lk_backend_table = {
     .allocate = allocate,
     .release = release,
     .run = run,
+    .paths = lk_gpu_paths,
     .stream = queue_of,
     .wait = wait_for,
     .copy = copy,

@@ -107,11 +107,29 @@ static lk_device *find_or_add(const char *kind, int index) {
     return devices = device;
 }
 
+static lk_fault guard_kernel(void *device) {
+    static _Thread_local char message[512]; /* the error is about to be written over */
+    if (lk_device_guard(device) == LK_OK)
+        return NULL;
+    snprintf(message, sizeof message, "%s", lk_error());
+    return message;
+}
+
+static lk_status start(lk_device *device) {
+    const lk_backend *backend = device->backend;
+    LK_TRY(lk_device_check(device, backend->open(device->index, &device->state, &device->facts)));
+    if (backend->paths) {
+        device->paths = backend->paths(device->state);
+        device->paths->guard = guard_kernel;
+        device->paths->guard_context = device;
+    }
+    return LK_OK;
+}
+
 lk_device *lk_device_open(const char *kind, int index) {
     pthread_mutex_lock(&devices_lock);
     lk_device *device = find_or_add(kind, index);
-    if (device && !device->state &&
-        lk_device_check(device, device->backend->open(index, &device->state, &device->facts))) {
+    if (device && !device->state && start(device) != LK_OK) {
         device->state = NULL;
         device = NULL;
     }
@@ -141,6 +159,7 @@ lk_status lk_device_release(lk_device *device) {
         return LK_OK;
     device->backend->close(device->state);
     device->state = NULL;
+    device->paths = NULL;
     if (current_device == device)
         current_device = NULL;
     return LK_OK;

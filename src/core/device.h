@@ -23,6 +23,7 @@ struct lk_device {
     void *state; /* NULL once released */
     lk_device_facts facts;
     lk_wait_guard guard;
+    lk_paths *paths; /* the module's, while it is open; NULL on the CPU */
     lk_memory_use memory;
     struct lk_storage *cached[LK_SIZE_CLASSES];
     int64_t storage_count;

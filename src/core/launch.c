@@ -3,11 +3,19 @@
 #include "src/core/program.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 lk_launch_hooks *lk_hooks(void) {
     static _Thread_local lk_launch_hooks hooks;
     return &hooks;
+}
+
+static void pass_on_notices(const lk_device *device) {
+    char *notice = device->paths->notice, *rest;
+    for (char *line = strtok_r(notice, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        fprintf(stderr, "warning: fallback on %s: %s\n", device->name, line);
+    *notice = 0;
 }
 
 lk_status lk_run_kernel(lk_device *device, const char *name, lk_kernel *kernel,
@@ -21,7 +29,11 @@ lk_status lk_run_kernel(lk_device *device, const char *name, lk_kernel *kernel,
         backend->mark(device->state, name);
     if (hooks->overlap)
         hooks->overlap(hooks->overlap_context, true);
+    if (device->paths)
+        device->paths->latest = NULL;
     lk_fault fault = backend->run(kernel, call);
+    if (device->paths && *device->paths->notice)
+        pass_on_notices(device);
     if (hooks->overlap)
         hooks->overlap(hooks->overlap_context, false);
     if (backend->mark)

@@ -13,7 +13,7 @@ enum { MOST_ITEMS = 256, MOST_EVENTS = 20000, EVENT_AXES = 5, RANKS_PRINTED = 2 
 
 /* A phase, for the first LK_PHASES of them, or a kernel. */
 typedef struct {
-    char name[48];
+    char name[64];
     int64_t calls;
     double seconds;
 } item;
@@ -89,6 +89,13 @@ static void time_kernel(void *context, const char *name, const lk_call *call, do
     record *own = &profile->own;
     if (strcmp(name, "map") == 0)
         name = formula_names[((const lk_map_params *)call->params)->formula];
+    const lk_path_count *taken = profile->device->paths ? profile->device->paths->latest : NULL;
+    char with_path[sizeof own->item->name];
+    if (taken) {
+        snprintf(with_path, sizeof with_path, "%s: %s%s", name, taken->path,
+                 taken->fallback ? " (fallback)" : "");
+        name = with_path;
+    }
     int index = LK_PHASES;
     while (index < own->item_count && strcmp(own->item[index].name, name) != 0)
         index++;
@@ -151,12 +158,12 @@ static void write_table(FILE *out, record *r, int rank) {
     qsort(r->item + LK_PHASES, (size_t)r->item_count - LK_PHASES, sizeof(item), by_falling_time);
     fprintf(out, "\nrank %d: %.3f ms a step, over %" PRId64 " steps\n", rank, 1e3 * total / steps,
             r->steps);
-    fprintf(out, "  %-30s %10s %7s\n", "phase", "ms/step", "share");
+    fprintf(out, "  %-48s %10s %7s\n", "phase", "ms/step", "share");
     for (int i = 0; i < r->item_count; i++) {
         const item *it = &r->item[i];
         if (i == LK_PHASES)
-            fprintf(out, "  %-30s %10s %7s %11s\n", "kernel", "ms/step", "share", "calls/step");
-        fprintf(out, "    %-28s %10.3f %6.1f%%", it->name, 1e3 * it->seconds / steps,
+            fprintf(out, "  %-48s %10s %7s %11s\n", "kernel", "ms/step", "share", "calls/step");
+        fprintf(out, "    %-46s %10.3f %6.1f%%", it->name, 1e3 * it->seconds / steps,
                 100 * it->seconds / total);
         if (i >= LK_PHASES)
             fprintf(out, " %11.1f", (double)it->calls / steps);
