@@ -1,35 +1,10 @@
-/* Making, describing and freeing a communicator. */
+/* Making and freeing a communicator: the top of this folder. Nothing else in it calls here. */
 #include "comm/watchdog.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-lk_status lk_comm_usable(const lk_comm *comm) {
-    if (!comm)
-        return lk_null_argument();
-    return comm->failure[0] ? lk_fail(LK_FAILED, "%s", comm->failure) : LK_OK;
-}
-
-lk_status lk_comm_break(lk_comm *comm, const char *message) {
-    if (!comm->failure[0]) {
-        snprintf(comm->failure, sizeof comm->failure, "%s", message);
-        lk_watchdog_announce(comm);
-    }
-    lk_transports_abort(comm);
-    return lk_comm_usable(comm);
-}
-
-lk_status lk_mpi_check(lk_comm *comm, const char *what, int code) {
-    if (code == MPI_SUCCESS)
-        return LK_OK;
-    char text[MPI_MAX_ERROR_STRING];
-    int length;
-    MPI_Error_string(code, text, &length);
-    lk_fail(LK_FAILED, "%s failed on rank %d: %s", what, comm->rank, text);
-    return lk_comm_break(comm, lk_error());
-}
 
 static lk_comm *new_comm(int rank, int size) {
     lk_comm *comm = lk_allocate(1, sizeof *comm);
@@ -154,38 +129,4 @@ void lk_comm_free(lk_comm *comm) {
     free(comm);
     if (earlier != LK_OK)
         lk_fail(earlier, "%s", message);
-}
-
-/* Without a communicator the launcher's number still picks one process to report the failure. */
-int lk_comm_rank(const lk_comm *comm) {
-    return comm ? comm->rank : lk_launcher_task();
-}
-
-int lk_comm_size(const lk_comm *comm) {
-    return comm ? comm->size : 1;
-}
-
-int lk_comm_local_rank(const lk_comm *comm) {
-    return comm ? comm->local_rank : 0;
-}
-
-int lk_comm_local_size(const lk_comm *comm) {
-    return comm ? comm->local_size : 1;
-}
-
-const char *lk_comm_host(const lk_comm *comm, int rank) {
-    return comm && rank >= 0 && rank < comm->size ? comm->members[rank].host : "";
-}
-
-int lk_comm_node(const lk_comm *comm, int rank) {
-    return comm->members[rank].node;
-}
-
-void lk_comm_split_rows(const lk_comm *comm, int64_t rows, int64_t *first, int64_t *count) {
-    int64_t rank = comm ? comm->rank : 0, size = lk_comm_size(comm);
-    int64_t each = lk_max64(rows, 0) / size, extra = lk_max64(rows, 0) % size;
-    if (first)
-        *first = rank * each + lk_min64(rank, extra);
-    if (count)
-        *count = each + (rank < extra);
 }
