@@ -11,21 +11,61 @@ typedef struct {
     lk_position position;
 } arrival;
 
-static lk_status gather_unchecked(lk_comm *comm, const char *what, const void *mine, size_t bytes,
-                                  void *all) {
+/* Without the memory this rank cannot take part, so the others are told. */
+static lk_status reserve_staging(lk_comm *comm, size_t bytes) {
+    lk_status status = lk_reserve(&comm->staging, &comm->staging_bytes, bytes, 1);
+    return status == LK_OK ? LK_OK : lk_comm_break(comm, lk_error());
+}
+
+static lk_status stage(lk_comm *comm, const void *data, size_t bytes) {
+    LK_TRY(reserve_staging(comm, bytes));
+    memcpy(comm->staging, data, bytes);
+    return LK_OK;
+}
+
+/* Waits for the request that `code` came from, and copies its result out. */
+static lk_status collect(lk_comm *comm, const char *what, int code, MPI_Request *request,
+                         void *data, size_t bytes) {
+    LK_TRY(lk_wait_request(comm, what, code, request));
+    memcpy(data, comm->staging, bytes);
+    return LK_OK;
+}
+
+/* This rank's `bytes` are in their place in `all` already. */
+static lk_status gather_unchecked(lk_comm *comm, const char *what, size_t bytes, void *all) {
+    size_t total = bytes * (size_t)comm->size;
+    LK_TRY(stage(comm, all, total));
     MPI_Request request;
-    int code = MPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE,
+    int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, comm->staging, (int)bytes, MPI_BYTE,
                               comm->lane[LK_LANE_DIRECT], &request);
-    return lk_wait_request(comm, what, code, &request);
+    return collect(comm, what, code, &request, all, total);
 }
 
 static lk_status broadcast_unchecked(lk_comm *comm, const char *what, void *data, size_t bytes,
                                      int root) {
+    bool sends = comm->rank == root;
     for (size_t done = 0; done < bytes; done += LK_PIECE_BYTES) {
+        size_t piece = lk_piece(bytes - done);
+        char *place = (char *)data + done;
+        LK_TRY(sends ? stage(comm, place, piece) : reserve_staging(comm, piece));
         MPI_Request request;
-        int code = MPI_Ibcast((char *)data + done, (int)lk_piece(bytes - done), MPI_BYTE, root,
-                              comm->lane[LK_LANE_DIRECT], &request);
-        LK_TRY(lk_wait_request(comm, what, code, &request));
+        int code = MPI_Ibcast(comm->staging, (int)piece, MPI_BYTE, root, comm->lane[LK_LANE_DIRECT],
+                              &request);
+        LK_TRY(collect(comm, what, code, &request, place, sends ? 0 : piece));
+    }
+    return LK_OK;
+}
+
+/* For types of eight bytes. */
+static lk_status reduce_unchecked(lk_comm *comm, const char *what, void *values, size_t bytes,
+                                  MPI_Datatype type, MPI_Op operation) {
+    for (size_t done = 0; done < bytes; done += LK_PIECE_BYTES) {
+        size_t piece = lk_piece(bytes - done);
+        LK_TRY(stage(comm, (char *)values + done, piece));
+        MPI_Request request;
+        int code = MPI_Iallreduce(MPI_IN_PLACE, comm->staging, (int)(piece / 8), type, operation,
+                                  comm->lane[LK_LANE_DIRECT], &request);
+        LK_TRY(collect(comm, what, code, &request, (char *)values + done, piece));
     }
     return LK_OK;
 }
@@ -34,7 +74,9 @@ static lk_status report_mismatch(lk_comm *comm, const char *what, uint64_t signa
     lk_wait wait = lk_wait_begin(comm, LK_LANE_DIRECT, what);
     arrival mine = {signature, lk_position_of(&wait)};
     arrival *all = lk_allocate((size_t)comm->size, sizeof mine);
-    if (all && gather_unchecked(comm, what, &mine, sizeof mine, all) == LK_OK) {
+    if (all)
+        all[comm->rank] = mine;
+    if (all && gather_unchecked(comm, what, sizeof mine, all) == LK_OK) {
         int other = 1;
         while (all[other].signature == all[0].signature)
             other++;
@@ -52,15 +94,8 @@ static lk_status meet_and_compare(lk_comm *comm, const char *what, uint64_t deta
         return LK_OK;
     comm->started[LK_LANE_DIRECT]++;
     int64_t signature = (int64_t)(XXH3_64bits_withSeed(what, strlen(what), detail) >> 1);
-    /* Not on the stack: after a failed wait MPI may still write to it. */
-    int64_t *words = comm->meeting;
-    words[0] = signature;
-    words[1] = -signature;
-    words[2] = *least;
-    MPI_Request request;
-    int code = MPI_Iallreduce(MPI_IN_PLACE, words, 3, MPI_INT64_T, MPI_MIN,
-                              comm->lane[LK_LANE_DIRECT], &request);
-    LK_TRY(lk_wait_request(comm, what, code, &request));
+    int64_t words[] = {signature, -signature, *least};
+    LK_TRY(reduce_unchecked(comm, what, words, sizeof words, MPI_INT64_T, MPI_MIN));
     *least = words[2];
     return words[0] == -words[1] ? LK_OK : report_mismatch(comm, what, (uint64_t)signature);
 }
@@ -71,14 +106,10 @@ lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail) {
 
 lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
     LK_TRY(lk_comm_meet(comm, what, (uint64_t)count));
-    int64_t piece = LK_PIECE_BYTES / sizeof *values;
-    for (int64_t done = 0; comm->size > 1 && done < count; done += piece) {
-        MPI_Request request;
-        int code = MPI_Iallreduce(MPI_IN_PLACE, values + done, (int)lk_min64(piece, count - done),
-                                  MPI_DOUBLE, MPI_SUM, comm->lane[LK_LANE_DIRECT], &request);
-        LK_TRY(lk_wait_request(comm, what, code, &request));
-    }
-    return LK_OK;
+    if (comm->size == 1)
+        return LK_OK;
+    return reduce_unchecked(comm, what, values, (size_t)count * sizeof *values, MPI_DOUBLE,
+                            MPI_SUM);
 }
 
 lk_status lk_comm_broadcast(lk_comm *comm, const char *what, void *data, size_t bytes, int root) {
@@ -98,7 +129,7 @@ lk_status lk_comm_gather_all(lk_comm *comm, const char *what, const void *mine, 
     if (comm->size == 1)
         return LK_OK;
     if (bytes * (size_t)comm->size <= LK_PIECE_BYTES)
-        return gather_unchecked(comm, what, MPI_IN_PLACE, bytes, all);
+        return gather_unchecked(comm, what, bytes, all);
     for (int root = 0; root < comm->size; root++)
         LK_TRY(broadcast_unchecked(comm, what, (char *)all + (size_t)root * bytes, bytes, root));
     return LK_OK;

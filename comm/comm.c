@@ -125,6 +125,8 @@ void lk_comm_free(lk_comm *comm) {
     lk_comm_unshare_all(comm);
     if (comm->holds_mpi)
         lk_mpi_release(all_came);
+    if (all_came)
+        free(comm->staging);
     free(comm->members);
     free(comm);
     if (earlier != LK_OK)

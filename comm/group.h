@@ -28,7 +28,10 @@ struct lk_comm {
     MPI_Comm lane[LK_LANE_COUNT]; /* unused on one rank, as is the watchdog */
     struct lk_watchdog *watchdog;
     int64_t started[LK_LANE_COUNT]; /* collectives, ever */
-    int64_t meeting[3];
+    /* All that MPI sees of a host collective. After a failed wait it may still use this memory,
+     * which is then never freed. */
+    void *staging;
+    size_t staging_bytes;
     bool holds_mpi;                 /* see lk_mpi_acquire */
     char failure[LK_FAILURE_BYTES]; /* once set, every collective fails with it */
     const char *own_failure; /* what this rank brings to lk_comm_agree, while it waits there */

@@ -335,6 +335,8 @@ static void free_transport(lk_transport *transport) {
         transport->backend->wait(transport->state, LK_STREAM_COMPUTE);
         transport->backend->event_free(transport->state, self->event);
     }
+    if (transport->comm->failure[0]) /* MPI may still use the buffers of unfinished operations */
+        return;
     for (size_t i = 0; i < self->made; i++)
         free_operation(transport, &self->queue[i]);
     free_operation(transport, &self->direct);
