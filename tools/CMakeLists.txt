@@ -7,7 +7,8 @@ find_package(Iconv REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
 set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
-list(APPEND borrowed ${PROJECT_SOURCE_DIR}/src/data/array_storage.c)
+list(APPEND borrowed ${PROJECT_SOURCE_DIR}/src/data/array_storage.c
+    ${PROJECT_SOURCE_DIR}/src/train/flags.c ${PROJECT_SOURCE_DIR}/src/train/flags_parse.c)
 
 add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)

@@ -18,7 +18,10 @@ lk_flag_spec *lk_flags_find(const lk_flag_table *table, const char *name) {
 }
 
 lk_status lk_flags_add(lk_flag_table *table, lk_flag_spec spec) {
-    LK_TRY(lk_reserve(&table->spec, &table->capacity, table->count + 1, sizeof spec));
+    lk_flag_spec *more = reallocarray(table->spec, table->count + 1, sizeof spec);
+    if (!more)
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for the flag --%s", spec.name);
+    table->spec = more;
     table->spec[table->count++] = spec;
     return lk_flag_refresh(&table->spec[table->count - 1]);
 }
@@ -63,6 +66,7 @@ static void print_value(FILE *out, const lk_flag_spec *spec) {
         print_number(out, *(const double *)value);
         break;
     case LK_FLAG_TEXT:
+    case LK_FLAG_CONFIG:
         fputs(*(char *const *)value ? *(char *const *)value : "", out);
         break;
     case LK_FLAG_SIZES:
@@ -99,7 +103,7 @@ lk_status lk_flag_refresh(lk_flag_spec *spec) {
     if (length == 0 && !spec->given) {
         free(text);
         spec->text = NULL;
-    } else if (spec->type == LK_FLAG_TEXT && spec->given) {
+    } else if ((spec->type == LK_FLAG_TEXT || spec->type == LK_FLAG_CONFIG) && spec->given) {
         *(const char **)spec->value = text;
     }
     return LK_OK;
@@ -177,7 +181,7 @@ static bool parse_choice(const char *text, const char *choices, int *index) {
 static bool in_range(const lk_flag_spec *spec, double value) {
     if (spec->least == 0 && spec->most == 0)
         return isfinite(value) && (spec->type == LK_FLAG_NUMBER || value >= 0);
-    return value >= spec->least && value <= spec->most;
+    return isfinite(value) && value >= spec->least && value <= spec->most;
 }
 
 /* NULL on success, otherwise what was expected. */
@@ -185,14 +189,21 @@ static const char *parse_value(lk_flag_spec *spec, const char *text) {
     int64_t *integer = spec->value;
     double *number = spec->value, scaled;
     lk_interval *interval = spec->value;
+    int word;
     switch (spec->type) {
+    case LK_FLAG_SWITCH:
+        if (!parse_choice(text, "off|on|false|true|no|yes|0|1", &word))
+            return "on, off or no value";
+        *(bool *)spec->value = word % 2;
+        return NULL;
     case LK_FLAG_INTEGER:
         if (read_integer(&text, integer) && !*text && in_range(spec, (double)*integer))
             return NULL;
-        return spec->most ? "a whole number" : "a whole number that is not negative";
+        return spec->least || spec->most ? "a whole number" : "a whole number that is not negative";
     case LK_FLAG_NUMBER:
         return read_number(&text, number) && !*text && in_range(spec, *number) ? NULL : "a number";
     case LK_FLAG_TEXT:
+    case LK_FLAG_CONFIG:
         *(const char **)spec->value = text;
         return NULL;
     case LK_FLAG_SIZES:
@@ -221,43 +232,36 @@ static const char *parse_value(lk_flag_spec *spec, const char *text) {
     }
 }
 
-static lk_status set_flag(lk_flag_spec *spec, const char *text) {
-    LK_C_LOCALE;
-    const char *expected = parse_value(spec, text);
-    if (expected && spec->most)
-        return lk_fail(LK_BAD_INPUT, "--%s needs %s from %.10g to %.10g, not '%s'", spec->name,
-                       expected, spec->least, spec->most, text);
-    if (expected)
-        return lk_fail(LK_BAD_INPUT, "--%s needs %s, not '%s'", spec->name, expected, text);
-    return LK_OK;
+lk_text lk_flag_shown(const char *text) {
+    enum { LONGEST = 100 };
+    lk_text shown = {""};
+    size_t length = strnlen(text, LONGEST + 1);
+    bool cut = length > LONGEST;
+    while (cut && length > 0 && (text[length] & 0xC0) == 0x80) /* within a UTF-8 character */
+        length--;
+    for (size_t i = 0; i < length; i++)
+        shown.text[i] = (unsigned char)text[i] < ' ' || text[i] == 127 ? '?' : text[i];
+    if (cut && text[length])
+        memcpy(shown.text + length, "...", 4);
+    return shown;
 }
 
-lk_status lk_flags_parse(lk_flag_table *table, int argc, char **argv) {
-    for (int i = 1; i < argc; i++) {
-        if (strncmp(argv[i], "--", 2) != 0)
-            return lk_fail(LK_BAD_INPUT, "'%s' is not a flag; see --help", argv[i]);
-        char name[64];
-        const char *equals = strchr(argv[i], '=');
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(argv[i] + 2, "="), argv[i] + 2);
-        lk_flag_spec *spec = lk_flags_find(table, name);
-        if (!spec)
-            return lk_fail(LK_BAD_INPUT, "there is no flag --%s; see --help", name);
-        if (spec->type == LK_FLAG_SWITCH) {
-            if (equals)
-                return lk_fail(LK_BAD_INPUT, "--%s takes no value", name);
-            *(bool *)spec->value = true;
-        } else if (!equals && (i + 1 == argc || strncmp(argv[i + 1], "--", 2) == 0)) {
-            return lk_fail(LK_BAD_INPUT, "--%s needs a value", name);
-        } else {
-            LK_TRY(set_flag(spec, equals ? equals + 1 : argv[++i]));
-        }
-        spec->given = true;
-        LK_TRY(lk_flag_refresh(spec));
-    }
-    return LK_OK;
+lk_status lk_flag_set(lk_flag_spec *spec, const char *text) {
+    LK_C_LOCALE;
+    const char *expected = parse_value(spec, text);
+    if (expected && (spec->least || spec->most) && isfinite(spec->most))
+        return lk_fail(LK_BAD_INPUT, "--%s needs %s from %.15g to %.15g, not '%s'", spec->name,
+                       expected, spec->least, spec->most, lk_flag_shown(text).text);
+    if (expected)
+        return lk_fail(LK_BAD_INPUT, "--%s needs %s, not '%s'", spec->name, expected,
+                       lk_flag_shown(text).text);
+    spec->given = true;
+    return lk_flag_refresh(spec);
 }
 
 static const char *placeholder(const lk_flag_spec *spec) {
+    if (spec->choices)
+        return spec->choices;
     switch (spec->type) {
     case LK_FLAG_SWITCH:
         return "";
@@ -276,7 +280,7 @@ static const char *placeholder(const lk_flag_spec *spec) {
     case LK_FLAG_RANGE:
         return "LOW,HIGH";
     default:
-        return spec->choices ? spec->choices : "TEXT";
+        return "TEXT";
     }
 }
 
@@ -286,13 +290,16 @@ void lk_flags_print_help(const lk_flag_table *table, FILE *out) {
         const lk_flag_spec *spec = &table->spec[i];
         if (spec->heading)
             fprintf(out, "\n%s:\n", spec->heading);
-        int width = fprintf(out, "  --%s %s", spec->name, placeholder(spec));
+        int width = spec->letter ? fprintf(out, "  -%c, ", spec->letter) : fprintf(out, "  ");
+        width += fprintf(out, "--%s %s", spec->name, placeholder(spec));
         if (width >= HELP_COLUMN) {
             fputc('\n', out);
             width = 0;
         }
-        fprintf(out, "%*s%s", HELP_COLUMN - width, "", spec->help ? spec->help : "");
-        bool has_default = spec->text && spec->type != LK_FLAG_SWITCH &&
+        fprintf(out, "%*s", HELP_COLUMN - width, "");
+        for (const char *c = spec->help; c && *c; c++)
+            fprintf(out, "%c%*s", *c, *c == '\n' ? HELP_COLUMN : 0, "");
+        bool has_default = !table->hides_defaults && spec->text && spec->type != LK_FLAG_SWITCH &&
                            spec->type != LK_FLAG_RANGE && strcmp(spec->text, "0") != 0;
         if (has_default)
             fprintf(out, " (%s)", spec->text);

@@ -1,10 +1,10 @@
 /* Memory and text helpers for the subcommands. */
+#include "src/train/flags.h"
 #include "tools/lockstep/command.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static void *or_exit(void *memory) {
     if (!memory)
@@ -30,15 +30,5 @@ char *command_format(const char *format, ...) {
 }
 
 lk_text command_printable(const char *text) {
-    lk_text shown = {""};
-    size_t length = strnlen(text, 101);
-    bool cut = length > 100;
-    /* Not in the middle of a UTF-8 character. */
-    while (cut && length > 0 && (text[length] & 0xC0) == 0x80)
-        length--;
-    for (size_t i = 0; i < length; i++)
-        shown.text[i] = (unsigned char)text[i] < ' ' || text[i] == 127 ? '?' : text[i];
-    if (cut && text[length])
-        memcpy(shown.text + length, "...", 4);
-    return shown;
+    return lk_flag_shown(text);
 }
