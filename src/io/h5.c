@@ -146,11 +146,16 @@ lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk
         H5Pset_chunk(creation, shape.ndim, chunk);
         H5Pset_fletcher32(creation);
     }
+    /* Nothing may be left for the close to write (see `abandon`), and a flush would take time in
+     * proportion to the whole file. So chunks pass no cache, and a scalar lies in its header. */
+    LK_H5_SCOPED access = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_chunk_cache(access, 0, 0, 1);
+    if (shape.ndim == 0)
+        H5Pset_layout(creation, H5D_COMPACT);
     hid_t type = lk_h5_type(dtype);
-    hid_t dataset = H5Dcreate2(location, path, type, space, links, creation, H5P_DEFAULT);
+    hid_t dataset = H5Dcreate2(location, path, type, space, links, creation, access);
     lk_status status = LK_OK;
-    if (dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0 ||
-        H5Dflush(dataset) < 0) {
+    if (dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0) {
         status = lk_h5_fail(LK_FAILED, "cannot write %s", path);
         abandon(location);
     }
