@@ -1,5 +1,6 @@
 #include "src/core/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,6 +77,17 @@ lk_status lk_read_options(const char *call, void *options, size_t size, const vo
                        call, given_size, size);
     memcpy(options, given, given_size);
     return LK_OK;
+}
+
+void lk_warn_once(bool *given, const char *format, ...) {
+    if (__atomic_exchange_n(given, true, __ATOMIC_RELAXED))
+        return;
+    char message[sizeof last_message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "%s: warning: %s\n", program_invocation_short_name, message);
 }
 
 double lk_now(void) {

@@ -17,8 +17,40 @@
 
 enum { LONGEST_NAME = 128 };
 
+static bool is_open_file(int descriptor, int folder, const char *path) {
+    struct stat open, named;
+    return fstat(descriptor, &open) == 0 && fstatat(folder, path, &named, 0) == 0 &&
+           open.st_dev == named.st_dev && open.st_ino == named.st_ino;
+}
+
+/* A folder that has been removed has only its name in /proc, where nothing can be made. */
+static lk_path present_path(const lk_folder *folder) {
+    lk_path path, moved = {""};
+    snprintf(path.text, sizeof path.text, "%s", folder->path);
+    if (is_open_file(folder->descriptor, AT_FDCWD, path.text))
+        return path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", folder->descriptor);
+    bool has_name = readlink(path.text, moved.text, sizeof moved.text - 1) > 0 &&
+                    is_open_file(folder->descriptor, AT_FDCWD, moved.text);
+    return has_name ? moved : path;
+}
+
+lk_status lk_folder_confirm(const lk_folder *folder) {
+    static bool warned;
+    if (!is_open_file(folder->lock, folder->descriptor, ".lock"))
+        return lk_fail(LK_FAILED,
+                       "the folder %s, or its .lock, was removed during the run. Another job may "
+                       "have that name now, so this one writes nothing more",
+                       folder->path);
+    lk_path now = present_path(folder);
+    if (strcmp(now.text, folder->path) != 0)
+        lk_warn_once(&warned, "the run's folder %s is now %s; the run goes on there", folder->path,
+                     now.text);
+    return LK_OK;
+}
+
 lk_path lk_folder_file(const lk_folder *folder, const char *name) {
-    return lk_path_in(folder->path, name);
+    return lk_path_in(present_path(folder).text, name);
 }
 
 static lk_text checkpoint_name(int64_t step) {
@@ -84,7 +116,7 @@ static lk_status add_step(lk_folder *folder, int64_t step) {
 
 /* Also removes what a job that was killed in mid-save left. */
 static lk_status list_checkpoints(lk_folder *folder) {
-    DIR *listing = opendir(folder->path);
+    DIR *listing = opendir(present_path(folder).text);
     if (!listing)
         return fail_on("list", folder->path);
     lk_status status = LK_OK;
@@ -107,7 +139,10 @@ lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting) 
         return lk_fail(LK_BAD_INPUT, "--out is %s", *path ? "too long" : "empty");
     LK_TRY(make_folders(path));
     *folder = (lk_folder){.path = path, .waiting = waiting};
-    folder->lock = open(lk_folder_file(folder, ".lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    folder->descriptor = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    folder->lock = folder->descriptor < 0
+                       ? -1
+                       : openat(folder->descriptor, ".lock", O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (folder->lock < 0)
         return fail_on("write in the folder", path);
     LK_TRY(take_lock(folder));
@@ -117,15 +152,40 @@ lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting) 
 void lk_folder_close(lk_folder *folder) {
     if (folder->path && folder->lock >= 0)
         close(folder->lock);
+    if (folder->path && folder->descriptor >= 0)
+        close(folder->descriptor);
     free(folder->steps);
     *folder = (lk_folder){0};
+}
+
+/* Permissions and failing disks say nothing about what a file holds. */
+static lk_status check_readable(const lk_folder *folder, const char *path) {
+    char block[1 << 16];
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t length = file;
+    for (off_t place = 0; file >= 0 && (length = pread(file, block, sizeof block, place)) > 0;
+         place += length)
+        lk_comm_heartbeat(folder->waiting);
+    lk_status status = length < 0 ? fail_on("read", path) : LK_OK;
+    if (file >= 0)
+        close(file);
+    if (status == LK_OK)
+        return LK_OK;
+    return lk_fail(status,
+                   "%s. It may be intact, so the run does not go back to an older checkpoint; to "
+                   "do that, move it away",
+                   lk_error());
 }
 
 lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step) {
     for (size_t i = folder->count; i-- > 0;) {
         *step = folder->steps[i];
-        lk_status status =
-            lk_checkpoint_verify_for(lk_folder_checkpoint(folder, *step).text, folder->waiting);
+        lk_path path = lk_folder_checkpoint(folder, *step);
+        lk_status status = lk_checkpoint_verify_for(path.text, folder->waiting);
+        if (status == LK_BAD_INPUT) { /* twice, since an I/O error may pass */
+            LK_TRY(check_readable(folder, path.text));
+            status = lk_checkpoint_verify_for(path.text, folder->waiting);
+        }
         if (status != LK_BAD_INPUT)
             return status;
         if (i == 0)
@@ -150,14 +210,15 @@ lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step) {
 
 /* The link is relative, so the folder can be moved. It is removed if its target is gone. */
 static lk_status point_link(const lk_folder *folder, const char *name, int64_t step) {
-    lk_path link = lk_folder_file(folder, name), fresh = lk_folder_file(folder, ".link");
+    lk_path link = lk_folder_file(folder, name);
     if (step < 0 || access(lk_folder_checkpoint(folder, step).text, F_OK) != 0) {
         if (access(link.text, F_OK) != 0)
-            unlink(link.text);
+            unlinkat(folder->descriptor, name, 0);
         return LK_OK;
     }
-    unlink(fresh.text);
-    if (symlink(checkpoint_name(step).text, fresh.text) != 0 || rename(fresh.text, link.text) != 0)
+    int in = folder->descriptor;
+    unlinkat(in, ".link", 0);
+    if (symlinkat(checkpoint_name(step).text, in, ".link") || renameat(in, ".link", in, name))
         return lk_fail(LK_FAILED, "cannot make the link %s: %s", link.text, strerror(errno));
     return LK_OK;
 }
@@ -166,12 +227,13 @@ static lk_status set_aside(const lk_folder *folder, int64_t step) {
     char name[LONGEST_NAME];
     snprintf(name, sizeof name, "checkpoint-%" PRId64 ".h5.damaged", step);
     lk_path damaged = lk_folder_checkpoint(folder, step);
-    if (rename(damaged.text, lk_folder_file(folder, name).text) != 0)
+    if (renameat(folder->descriptor, checkpoint_name(step).text, folder->descriptor, name) != 0)
         return fail_on("rename", damaged.text);
     return LK_OK;
 }
 
 lk_status lk_folder_advance(lk_folder *folder, int64_t step, int64_t best_step, int64_t keep) {
+    LK_TRY(lk_folder_confirm(folder));
     while (folder->count > 0 && folder->steps[folder->count - 1] > step)
         LK_TRY(set_aside(folder, folder->steps[--folder->count]));
     if (folder->count == 0 || folder->steps[folder->count - 1] < step)
@@ -183,7 +245,7 @@ lk_status lk_folder_advance(lk_folder *folder, int64_t step, int64_t best_step, 
         if ((int64_t)(folder->count - i) <= keep || folder->steps[i] == best_step)
             folder->steps[kept++] = folder->steps[i];
         else
-            unlink(lk_folder_checkpoint(folder, folder->steps[i]).text);
+            unlinkat(folder->descriptor, checkpoint_name(folder->steps[i]).text, 0);
     }
     folder->count = kept;
     return LK_OK;
