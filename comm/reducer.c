@@ -2,11 +2,17 @@
 
 #include "src/core/error.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
-lk_status lk_reducer_init(lk_reducer *reducer, lk_transport *transport, lk_span gradients,
-                          const size_t *cuts, size_t cut_count, size_t bucket_bytes) {
-    *reducer = (lk_reducer){.transport = transport, .gradients = gradients};
+/* Not kept in the communicator, which may be freed before its optimizers. */
+static lk_reducer *alive;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+lk_status lk_reducer_init(lk_reducer *reducer, const lk_comm *comm, lk_transport *transport,
+                          lk_span gradients, const size_t *cuts, size_t cut_count,
+                          size_t bucket_bytes) {
+    *reducer = (lk_reducer){.comm = comm, .transport = transport, .gradients = gradients};
     if (!(reducer->begin = lk_allocate(cut_count + 1, sizeof(size_t))))
         return LK_OUT_OF_MEMORY;
     size_t end = gradients.bytes;
@@ -14,11 +20,39 @@ lk_status lk_reducer_init(lk_reducer *reducer, lk_transport *transport, lk_span 
         if (end - cuts[i] >= bucket_bytes)
             end = reducer->begin[reducer->count++] = cuts[i];
     reducer->begin[reducer->count++] = 0;
+    pthread_mutex_lock(&lock);
+    reducer->next = alive;
+    alive = reducer;
+    pthread_mutex_unlock(&lock);
     return LK_OK;
 }
 
 void lk_reducer_destroy(lk_reducer *reducer) {
+    pthread_mutex_lock(&lock);
+    lk_reducer **link = &alive;
+    while (*link && *link != reducer)
+        link = &(*link)->next;
+    if (*link)
+        *link = reducer->next;
+    pthread_mutex_unlock(&lock);
     free(reducer->begin);
+}
+
+static int count_reducers(const lk_comm *comm, int least_started) {
+    int count = 0;
+    pthread_mutex_lock(&lock);
+    for (const lk_reducer *reducer = alive; reducer; reducer = reducer->next)
+        count += reducer->comm == comm && reducer->started >= least_started;
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+bool lk_reducer_is_alone(const lk_reducer *reducer) {
+    return count_reducers(reducer->comm, 0) == 1;
+}
+
+bool lk_reducers_under_way(const lk_comm *comm) {
+    return count_reducers(comm, 1) > 0;
 }
 
 int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset) {
@@ -40,7 +74,8 @@ lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {
 }
 
 lk_status lk_reducer_finish(lk_reducer *reducer) {
-    lk_status status = lk_reducer_start(reducer, reducer->count);
+    LK_TRY(lk_reducer_start(reducer, reducer->count));
+    LK_TRY(lk_transport_join(reducer->transport));
     reducer->started = 0;
-    return status != LK_OK ? status : lk_transport_join(reducer->transport);
+    return LK_OK;
 }

@@ -6,17 +6,27 @@
 
 #include "comm/transport.h"
 
-typedef struct {
+typedef struct lk_reducer {
+    const lk_comm *comm;
+    struct lk_reducer *next; /* of all that are alive */
     lk_transport *transport;
     lk_span gradients;
     size_t *begin; /* of each bucket, in bytes; it ends where the one before it begins */
     int count, started;
 } lk_reducer;
 
-/* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`. */
-lk_status lk_reducer_init(lk_reducer *reducer, lk_transport *transport, lk_span gradients,
-                          const size_t *cuts, size_t cut_count, size_t bucket_bytes);
+/* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`.
+ * The reducer must not move afterwards. */
+lk_status lk_reducer_init(lk_reducer *reducer, const lk_comm *comm, lk_transport *transport,
+                          lk_span gradients, const size_t *cuts, size_t cut_count,
+                          size_t bucket_bytes);
 void lk_reducer_destroy(lk_reducer *reducer);
+
+/* Buckets may start before lk_reducer_finish only if no other reducer has the communicator: ranks
+ * that skip a backward pass would otherwise start the two's buckets in another order. */
+bool lk_reducer_is_alone(const lk_reducer *reducer);
+/* Whether a reducer of `comm` has started buckets that it has yet to finish. */
+bool lk_reducers_under_way(const lk_comm *comm);
 
 int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset);
 /* Starts those of the first `buckets` that have not been started in this step. */

@@ -1,6 +1,7 @@
 /* Values in and out of tensors, and between devices. These calls are never recorded. */
 #include "src/core/launch.h"
 #include "src/core/program.h"
+#include "src/core/writes.h"
 
 #include <math.h>
 
@@ -72,6 +73,7 @@ lk_status lk_assign(lk_tensor *target, lk_tensor *source) {
     LK_TRY(check_accessible(target));
     LK_TRY(check_accessible(source));
     LK_TRY(lk_check_writable("lk_assign", target));
+    LK_TRY(lk_begin_write("lk_assign or lk_write", target));
     lk_program *paused = lk_record_into(NULL);
     lk_scope scope;
     lk_scope_open(&scope);

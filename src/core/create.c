@@ -94,8 +94,11 @@ lk_tensor *lk_range(double start, double stop, double step, lk_dtype dtype) {
     if (!isfinite(count) || count > 0x1p53)
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_range: cannot count from %g to %g in steps of %g",
                             start, stop, step);
-    return lk_generate(LK_SHAPE((int64_t)fmax(count, 0)), dtype, generate_range,
-                       (double[]){start, step});
+    lk_tensor *range = lk_generate(LK_SHAPE((int64_t)fmax(count, 0)), dtype, generate_range,
+                                   (double[]){start, step});
+    if (range)
+        range->rows.kind = LK_ROWS_NONE;
+    return range;
 }
 
 lk_tensor *lk_wrap(lk_device *device, lk_shape shape, const int64_t *strides, lk_dtype dtype,

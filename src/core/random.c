@@ -24,18 +24,32 @@ lk_random_key lk_random_take(uint64_t draws) {
     return key;
 }
 
-/* 0 for a tensor without a row per sample: every rank then draws the same numbers for it. */
-static int64_t elements_per_row(int64_t count) {
-    return batch_rows > 0 && count % batch_rows == 0 ? count / batch_rows : 0;
+int64_t lk_random_rows(void) {
+    return batch_rows;
+}
+
+int64_t lk_random_guess_row_size(const char *call, lk_shape shape, bool doubtful) {
+    static bool warned;
+    if (batch_rows <= 0 || shape.ndim == 0 || lk_shape_count(shape) <= 0)
+        return 0;
+    bool leads = shape.size[0] % batch_rows == 0;
+    for (int axis = 0; shape.size[0] != batch_rows && axis < shape.ndim; axis++)
+        doubtful |= shape.size[axis] % batch_rows == 0;
+    if (doubtful)
+        lk_warn_once(
+            &warned,
+            "%s cannot tell where the %lld rows of this pass lie in shape %s, so its numbers "
+            "may depend on the rank count and --micro-batch. Give it a first axis of rows",
+            call, (long long)batch_rows, lk_shape_text(shape).text);
+    return leads ? lk_shape_count(shape) / batch_rows : 0;
 }
 
 lk_tensor *lk_random_begin_draw(const lk_tensor *x, lk_random_key *key, int64_t *row_size) {
     if (!x)
         return lk_null_argument(), NULL;
-    /* A graph may be recorded before the first position is given; its first axis is then the rows.
-     */
-    int64_t count = lk_count(x), first_axis = x->shape.ndim ? lk_max64(x->shape.size[0], 1) : 0;
-    *row_size = batch_rows == 0 && first_axis > 0 ? count / first_axis : elements_per_row(count);
+    /* A graph may be recorded before the first position is given. */
+    int64_t rows = batch_rows > 0 ? batch_rows : x->shape.ndim ? x->shape.size[0] : 0;
+    *row_size = rows > 0 && lk_count(x) % rows == 0 ? lk_count(x) / rows : 0;
     *key = lk_recording() ? (lk_random_key){0} : lk_random_take(1);
     return lk_recording() ? lk_program_random_key(x->device, &key->draw) : LK_NONE;
 }
@@ -94,7 +108,7 @@ static lk_tensor *draw(const char *call, lk_shape shape, lk_dtype dtype, lk_gene
                             d.offset, d.scale);
     lk_program_note_host_access();
     d.key = lk_random_take(1);
-    d.first = d.key.first_row * (uint64_t)elements_per_row(lk_shape_count(shape));
+    d.first = d.key.first_row * (uint64_t)lk_random_guess_row_size(call, shape, false);
     return lk_generate(shape, dtype, generator, &d);
 }
 

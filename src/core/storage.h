@@ -23,6 +23,12 @@ typedef struct lk_storage {
     int64_t first_use, last_use; /* planned: command indices, or -1 */
     size_t arena_offset;
     struct lk_storage *next;
+
+    /* See writes.h. */
+    bool watched; /* a node has used it */
+    struct lk_write_log *writes;
+    const char *sealed; /* why it cannot be written at present */
+    const char *stale;  /* while one node's backward runs: the call that overwrote its values */
 } lk_storage;
 
 /* Each has one reference. */

@@ -3,6 +3,7 @@
 
 #include "src/core/launch.h"
 #include "src/core/program.h"
+#include "src/core/writes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -68,7 +69,9 @@ lk_status lk_check_values(const lk_tensor *tensor) {
                        "backward has reused the memory of a tensor of shape %s; to use it "
                        "afterwards, give it to lk_keep first",
                        lk_shape_text(tensor->shape).text);
-    return LK_OK;
+    return tensor->storage->stale
+               ? lk_fail_overwritten(tensor->name, tensor->shape, tensor->storage->stale)
+               : LK_OK;
 }
 
 lk_status lk_check_writable(const char *call, const lk_tensor *tensor) {

@@ -25,8 +25,19 @@ typedef struct lk_node {
     lk_tensor *saved[LK_MAX_SAVED];
     void *context; /* freed with the node; for ops that are not built in */
     bool released; /* backward has reused what it needs */
+    bool recorded; /* its forward runs when a program is replayed */
     lk_tensor *inline_input[LK_INLINE_INPUTS];
 } lk_node;
+
+/* Where a batch's rows lie in a tensor; see graph/rows.h. */
+typedef struct {
+    enum { LK_ROWS_UNKNOWN, LK_ROWS_NONE, LK_ROWS_LOST, LK_ROWS_ALONG } kind;
+    int axis;
+    int64_t lead; /* the axis is [lead, rows, any rest], flattened */
+} lk_row_place;
+
+/* Whether values come from lk_grad, which backward treats as a constant. */
+typedef enum { LK_NO_GRADIENT_USED, LK_GRADIENT_USED, LK_GRADIENT_TERM_ADDED } lk_gradient_use;
 
 struct lk_tensor {
     lk_device *device;
@@ -46,6 +57,8 @@ struct lk_tensor {
     lk_tensor *grad;     /* contiguous; never replaced while a recording may refer to it */
     lk_tensor *targets;  /* of a loss: the one-element count that it is a mean over */
     lk_tensor *observed; /* of a statistic in an optimizer: its "gradient"; see lk_segment */
+    lk_row_place rows;
+    lk_gradient_use gradient_use;
 
     /* Scratch for a walk over the graph. */
     uint64_t visit;
@@ -105,7 +118,7 @@ void lk_axis_order(const lk_tensor *tensor, int order[LK_MAX_AXES]);
 /* The axis as an index from 0, or -1 with an error that names `call`. */
 int lk_resolve_axis(const char *call, const lk_tensor *tensor, int64_t axis);
 lk_status lk_broadcast_shapes(const char *call, lk_shape a, lk_shape b, lk_shape *result);
-/* Fails if backward has released the values. */
+/* Fails if backward has released the values, or needs ones that have been overwritten. */
 lk_status lk_check_values(const lk_tensor *tensor);
 /* Fails if several elements share a place through a stride of 0. */
 lk_status lk_check_writable(const char *call, const lk_tensor *tensor);

@@ -2,6 +2,8 @@
 #include "src/graph/op.h"
 
 #include "src/core/program.h"
+#include "src/core/writes.h"
+#include "src/graph/rows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -57,9 +59,13 @@ static lk_status check_inputs(const lk_op *op, int count, lk_tensor *const *inpu
     return LK_OK;
 }
 
+static void watch(const lk_tensor *tensor) {
+    if (tensor && tensor->storage)
+        tensor->storage->watched = true;
+}
+
 /* Gives `result` a lasting copy of the node, with all that it holds. */
 static lk_status attach(lk_tensor *result, lk_node *draft) {
-    static uint64_t nodes_made;
     lk_tensor **many = NULL;
     if (draft->input_count > LK_INLINE_INPUTS &&
         !(many = lk_allocate((size_t)draft->input_count, sizeof *many)))
@@ -70,10 +76,13 @@ static lk_status attach(lk_tensor *result, lk_node *draft) {
         return lk_error_status();
     }
     *node = *draft;
-    node->order = __atomic_add_fetch(&nodes_made, 1, __ATOMIC_RELAXED);
+    node->order = lk_next_moment();
+    node->recorded = lk_recording() != NULL;
     node->input = many ? many : node->inline_input;
     for (int i = 0; i < node->input_count; i++)
-        node->input[i] = lk_retain(draft->input[i]);
+        watch(node->input[i] = lk_retain(draft->input[i]));
+    for (int slot = 0; slot < LK_MAX_SAVED; slot++)
+        watch(node->saved[slot]);
     *draft = (lk_node){0};
     result->node = node;
     return LK_OK;
@@ -90,6 +99,21 @@ static lk_tensor *run_forward(lk_node *draft, bool differentiable) {
         lk_hold(&result->targets, values->targets);
     will_backward = outer_will_backward;
     return lk_scope_close(&scope, result);
+}
+
+/* An op without a gradient, such as lk_detach, makes a constant on purpose. */
+static lk_gradient_use gradient_use_of(const lk_node *node, const lk_tensor *result) {
+    if (!node->op->backward || no_grad_depth || eval_depth)
+        return LK_NO_GRADIENT_USED;
+    lk_gradient_use use = LK_NO_GRADIENT_USED;
+    for (int i = 0; i < node->input_count; i++) {
+        const lk_tensor *input = node->input[i];
+        if (input->gradient_use && !input->requires_grad && result->requires_grad &&
+            lk_count(result) == 1 && strcmp(node->op->name, "add") == 0)
+            return LK_GRADIENT_TERM_ADDED;
+        use = input->gradient_use > use ? input->gradient_use : use;
+    }
+    return use;
 }
 
 lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *context, int count,
@@ -110,6 +134,10 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
             if (inputs[i]->targets && lk_count(result) == 1)
                 lk_hold(&result->targets, inputs[i]->targets);
         result->requires_grad = differentiable && lk_dtype_is_float(result->dtype);
+        if (outermost) {
+            result->gradient_use = gradient_use_of(&draft, result);
+            result->rows = lk_rows_of_result(&draft, result);
+        }
         bool remembered = result->requires_grad || (outermost && lk_recording());
         if (remembered && attach(result, &draft) != LK_OK) {
             lk_free(result);

@@ -1,4 +1,5 @@
 /* The backward pass: every node once, newest first, with no recursion. */
+#include "src/core/writes.h"
 #include "src/graph/walk.h"
 
 static _Thread_local unsigned current_flags;
@@ -10,6 +11,20 @@ unsigned lk_backward_flags(void) {
 static void release_values(lk_tensor *tensor) {
     lk_storage_release(tensor->storage);
     tensor->storage = NULL;
+}
+
+/* Only the op knows which values it needs, so overwritten ones are made to fail when read. Static
+ * graphs have a check of their own. */
+static void mark_overwritten(const lk_node *node, bool marked) {
+    for (int i = 0; !node->recorded && i < node->input_count + LK_MAX_SAVED; i++) {
+        const lk_tensor *used =
+            i < node->input_count ? node->input[i] : node->saved[i - node->input_count];
+        lk_storage *storage = used ? used->storage : NULL;
+        if (!storage || !storage->writes || (marked && storage->stale))
+            continue;
+        lk_view view = lk_view_of(used);
+        storage->stale = marked ? lk_overwriter(storage, &view, node->order) : NULL;
+    }
 }
 
 static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags) {
@@ -26,8 +41,11 @@ static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags)
     lk_scope_open(&scope);
     if (tensor->flow && kept)
         status = lk_deposit_grad(tensor, tensor->flow);
-    if (tensor->flow && status == LK_OK)
+    if (tensor->flow && status == LK_OK) {
+        mark_overwritten(node, true);
         status = node->op->backward(node, tensor->flow);
+        mark_overwritten(node, false);
+    }
     lk_scope_close(&scope, NULL);
     lk_hold(&tensor->flow, NULL);
 
@@ -55,8 +73,11 @@ static lk_status seed(lk_tensor *output, lk_tensor *upstream) {
 
 static lk_status run(const lk_walk *walk, lk_tensor *output, lk_tensor *upstream, unsigned flags,
                      const lk_backward_observer *observer) {
-    for (size_t i = 0; i < walk->leaves; i++)
-        walk->tensor[i]->users_left = walk->tensor[i]->users;
+    for (size_t i = 0; i < walk->leaves; i++) {
+        lk_tensor *leaf = walk->tensor[i];
+        LK_TRY(lk_check_unsealed("backward", leaf->grad ? leaf->grad->storage : NULL));
+        leaf->users_left = leaf->users;
+    }
     LK_TRY(seed(output, upstream));
     if (observer)
         LK_TRY(observer->begin(observer->context, walk->tensor, output->node ? walk->leaves : 0));
@@ -72,6 +93,19 @@ static lk_status run(const lk_walk *walk, lk_tensor *output, lk_tensor *upstream
     return LK_OK;
 }
 
+/* A gradient as data, as in adversarial training, is sound; a term that is one alone never is. */
+static lk_status check_gradient_use(const lk_tensor *output) {
+    static bool warned;
+    if (output->gradient_use == LK_GRADIENT_TERM_ADDED)
+        return lk_fail(LK_BAD_INPUT,
+                       "backward: a term of the loss is computed from lk_grad alone, and would "
+                       "train nothing: there are no second derivatives");
+    if (output->gradient_use == LK_GRADIENT_USED)
+        lk_warn_once(&warned, "the loss uses values from lk_grad. They count as constants, since "
+                              "there are no second derivatives; lk_detach says that this is meant");
+    return LK_OK;
+}
+
 lk_status lk_backward_observed(lk_tensor *output, lk_tensor *upstream, unsigned flags,
                                const lk_backward_observer *observer) {
     if (!output || !upstream)
@@ -79,6 +113,7 @@ lk_status lk_backward_observed(lk_tensor *output, lk_tensor *upstream, unsigned 
     if (!output->requires_grad)
         return lk_fail(LK_BAD_INPUT, "backward: the output depends on nothing that requires a "
                                      "gradient, or was computed in evaluation mode");
+    LK_TRY(check_gradient_use(output));
     lk_walk walk = {0};
     unsigned outer_flags = current_flags;
     current_flags = flags;

@@ -1,6 +1,7 @@
 /* Where gradients are added up. A variable's always accumulates in its own `grad`, so one
  * recording serves every micro-batch. A computed tensor's first gradient is adopted, not copied. */
 #include "src/core/program.h"
+#include "src/core/writes.h"
 #include "src/graph/walk.h"
 
 lk_tensor *lk_set_requires_grad(lk_tensor *tensor, bool required) {
@@ -15,6 +16,7 @@ lk_tensor *lk_set_requires_grad(lk_tensor *tensor, bool required) {
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_set_requires_grad: %s has no gradient",
                             lk_dtype_name(tensor->dtype));
     tensor->requires_grad = required;
+    tensor->gradient_use = LK_NO_GRADIENT_USED;
     return tensor;
 }
 
@@ -37,6 +39,8 @@ lk_tensor *lk_grad(lk_tensor *tensor) {
             lk_retain(lk_new_lasting_zeros(tensor->device, tensor->shape, tensor->dtype));
         lk_free(tensor->grad);
     }
+    if (tensor->grad)
+        tensor->grad->gradient_use = LK_GRADIENT_USED;
     return tensor->grad;
 }
 
@@ -53,6 +57,7 @@ lk_status lk_set_grad(lk_tensor *tensor, lk_tensor *gradient) {
 lk_status lk_zero_grad(lk_tensor *tensor) {
     if (!tensor)
         return lk_null_argument();
+    LK_TRY(tensor->grad ? lk_begin_write("lk_zero_grad", tensor->grad) : LK_OK);
     tensor->has_grad = false;
     return tensor->grad ? lk_fill(tensor->grad, 0) : LK_OK;
 }

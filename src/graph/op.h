@@ -7,6 +7,17 @@
 #include "lockstep/autograd.h"
 #include "src/core/launch.h"
 
+/* For rows.c. Unless an op says otherwise, its result has its inputs' axes, broadcast. The last
+ * four take their axes from the integer attributes. */
+typedef enum {
+    LK_KEEPS_AXES,
+    LK_RESHAPES,
+    LK_PERMUTES,
+    LK_SWAPS_AXES,
+    LK_ADDS_AXIS,
+    LK_REMOVES_AXIS
+} lk_axis_move;
+
 typedef struct lk_op {
     const char *name; /* the public call without "lk_"; stored in model files */
     /* Checks the inputs and returns the result. The inputs are on one device, and LK_NONE only
@@ -19,6 +30,7 @@ typedef struct lk_op {
     int inputs;               /* how many; 0 if it varies */
     unsigned optional_inputs; /* bit i: input i may be LK_NONE */
     const void *data;         /* for ops that share their functions */
+    lk_axis_move moves_axes;
 } lk_op;
 
 /* LK_OP(identifier) = {...}; defines an op that lk_find_op knows. */

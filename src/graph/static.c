@@ -1,6 +1,7 @@
 /* A static graph is a tape that is kept, with the program that it was recorded into. */
 #include "lockstep/graph.h"
 #include "src/core/program.h"
+#include "src/core/writes.h"
 #include "src/graph/walk.h"
 
 #include <stdlib.h>
@@ -12,6 +13,9 @@ struct lk_graph {
     int64_t forward_length; /* the commands after these are the backward pass */
     lk_tensor *output, *upstream;
     bool keeps_all, ready_for_backward;
+    lk_walk walk;
+    int *backward_uses; /* per tensor of the walk: the backward commands that use its storage */
+    uint64_t forward_moment;
 };
 
 static _Thread_local lk_graph *unfinished;
@@ -23,6 +27,8 @@ void lk_graph_free(lk_graph *graph) {
     lk_release(graph->output);
     lk_pool_free(graph->pool);
     lk_arena_free(&graph->arena);
+    lk_walk_free(&graph->walk);
+    free(graph->backward_uses);
     free(graph);
 }
 
@@ -40,29 +46,52 @@ lk_status lk_graph_begin(void) {
     return LK_OK;
 }
 
-static lk_status keep_all(lk_graph *graph) {
-    lk_walk walk = {0};
-    lk_status status = lk_walk_graph(&walk, graph->output, false);
-    for (size_t i = walk.leaves; status == LK_OK && i < walk.count; i++) {
-        status = lk_keep(walk.tensor[i]) ? LK_OK : lk_error_status();
-        for (int slot = 0; status == LK_OK && slot < LK_MAX_SAVED; slot++)
-            if (walk.tensor[i]->node->saved[slot])
-                status = lk_storage_make_real(walk.tensor[i]->node->saved[slot]->storage);
+static lk_status keep_all(const lk_walk *walk) {
+    for (size_t i = walk->leaves; i < walk->count; i++) {
+        LK_TRY(lk_keep(walk->tensor[i]) ? LK_OK : lk_error_status());
+        for (int slot = 0; slot < LK_MAX_SAVED; slot++)
+            if (walk->tensor[i]->node->saved[slot])
+                LK_TRY(lk_storage_make_real(walk->tensor[i]->node->saved[slot]->storage));
     }
-    lk_walk_free(&walk);
-    return status;
+    return LK_OK;
+}
+
+static void count_uses(lk_graph *graph, int sign) {
+    for (size_t i = 0; i < graph->walk.count; i++)
+        if (graph->walk.tensor[i]->storage)
+            graph->backward_uses[i] += sign * graph->walk.tensor[i]->storage->pins;
 }
 
 static lk_status record_backward(lk_graph *graph) {
     lk_tensor *output = graph->output;
     LK_TRY(lk_check_values(output));
-    LK_TRY(graph->keeps_all ? keep_all(graph) : LK_OK);
+    LK_TRY(lk_walk_graph(&graph->walk, output, false));
+    LK_TRY(graph->keeps_all ? keep_all(&graph->walk) : LK_OK);
     LK_TRY(lk_storage_make_real(output->storage));
     graph->forward_length = lk_program_length(graph->program);
     if (!output->requires_grad)
         return LK_OK;
+    if (!(graph->backward_uses = lk_allocate(graph->walk.count, sizeof(int))))
+        return LK_OUT_OF_MEMORY;
     graph->upstream = lk_new_lasting_zeros(output->device, output->shape, output->dtype);
-    return lk_backward_from(output, graph->upstream, 0);
+    count_uses(graph, -1);
+    lk_status status = lk_backward_from(output, graph->upstream, 0);
+    count_uses(graph, 1);
+    return status;
+}
+
+static lk_status check_unchanged(const lk_graph *graph) {
+    for (size_t i = 0; i < graph->walk.count; i++) {
+        const lk_tensor *tensor = graph->walk.tensor[i];
+        LK_TRY(lk_check_unsealed("lk_graph_backward", tensor->grad ? tensor->grad->storage : NULL));
+        if (graph->backward_uses[i] == 0 || !tensor->storage || !tensor->storage->writes)
+            continue;
+        lk_view view = lk_view_of(tensor);
+        const char *overwriter = lk_overwriter(tensor->storage, &view, graph->forward_moment);
+        if (overwriter)
+            return lk_fail_overwritten(tensor->name, tensor->shape, overwriter);
+    }
+    return LK_OK;
 }
 
 lk_graph *lk_graph_end(lk_tensor *output, unsigned flags) {
@@ -90,6 +119,7 @@ lk_status lk_graph_forward(lk_graph *graph) {
         return lk_null_argument();
     lk_status status = lk_program_run(graph->program, 0, graph->forward_length);
     graph->ready_for_backward = status == LK_OK;
+    graph->forward_moment = lk_next_moment();
     return status;
 }
 
@@ -104,6 +134,7 @@ lk_status lk_graph_backward(lk_graph *graph, lk_tensor *upstream) {
         return lk_fail(LK_BAD_INPUT, "lk_graph_backward: the upstream gradient is %s, not %s",
                        lk_shape_text(upstream->shape).text,
                        lk_shape_text(graph->output->shape).text);
+    LK_TRY(check_unchanged(graph));
     LK_TRY(upstream == LK_NONE ? lk_fill(graph->upstream, 1)
                                : lk_assign(graph->upstream, upstream));
     graph->ready_for_backward = graph->keeps_all;

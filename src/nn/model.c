@@ -82,6 +82,7 @@ static lk_tensor *add(lk_model *model, const char *name, lk_model_entry entry) {
         !lk_set_name(lk_set_requires_grad(entry.tensor, !entry.is_statistic), name))
         return break_model(model);
     model->entry[model->count++] = entry;
+    entry.tensor->rows.kind = LK_ROWS_NONE;
     return lk_pool_adopt(&model->pool, entry.tensor);
 }
 

@@ -60,5 +60,8 @@ LK_OP(detach_op) = {.name = "detach", .forward = detach_forward, .inputs = 1};
 
 lk_tensor *lk_detach(lk_tensor *tensor) {
     bool computed = tensor && tensor->node;
-    return computed ? LK_APPLY(&detach_op, NULL, tensor) : lk_alias(tensor);
+    lk_tensor *result = computed ? LK_APPLY(&detach_op, NULL, tensor) : lk_alias(tensor);
+    if (result && !computed)
+        result->rows = tensor->rows;
+    return result;
 }

@@ -1,20 +1,35 @@
 /* Dropout keeps no mask: backward draws the same numbers again. */
 #include "src/core/random.h"
+#include "src/graph/rows.h"
 #include "src/ops/common.h"
 
 #include <math.h>
 #include <string.h>
 
-_Static_assert(sizeof(lk_dropout_params) <= sizeof((lk_attributes){0}.integer), "too large");
-
-static lk_tensor *masked(const lk_node *node, lk_tensor *x) {
+typedef struct {
     lk_dropout_params params;
-    memcpy(&params, node->attributes.integer, sizeof params);
+    int64_t before, rows; /* as from lk_around_rows */
+} draw_note;
+
+_Static_assert(sizeof(draw_note) <= sizeof((lk_attributes){0}.integer), "too large");
+
+/* The elements of `x`, seen as [first, second, the rest], with those two axes exchanged. */
+static lk_tensor *exchanged(lk_tensor *x, int64_t first, int64_t second) {
+    return lk_transpose(lk_packed_as(x, LK_SHAPE(first, second, lk_count(x) / first / second)), 0,
+                        1);
+}
+
+/* The kernel numbers the elements row by row. */
+static lk_tensor *masked(const lk_node *node, lk_tensor *x) {
+    draw_note draw;
+    memcpy(&draw, node->attributes.integer, sizeof draw);
+    bool rows_lead = draw.before == 1;
     lk_shape flat = LK_SHAPE(lk_count(x));
-    lk_tensor *y = lk_new(x->device, x->shape, x->dtype);
-    lk_status status = LK_LAUNCH(dropout, &params, 1, lk_packed_as(y, flat), lk_packed_as(x, flat),
-                                 node->saved[0] ? node->saved[0] : LK_NONE);
-    return status == LK_OK ? y : NULL;
+    lk_tensor *y = lk_new(x->device, flat, x->dtype);
+    lk_tensor *by_row = lk_packed_as(rows_lead ? x : exchanged(x, draw.before, draw.rows), flat);
+    if (LK_LAUNCH(dropout, &draw.params, 1, y, by_row, node->saved[0] ? node->saved[0] : LK_NONE))
+        return NULL;
+    return lk_packed_as(rows_lead ? y : exchanged(y, draw.rows, draw.before), x->shape);
 }
 
 /* number: the rate. The integers are no input: forward notes its draw there, for backward. */
@@ -28,10 +43,13 @@ static lk_tensor *dropout_forward(lk_node *node) {
                             lk_dtype_name(x->dtype));
     if (params.rate == 0 || lk_is_eval())
         return x;
+    lk_shape around = lk_around_rows(x);
     lk_tensor *key = lk_random_begin_draw(x, &params.key, &params.row_size);
+    params.row_size = around.size[1] ? params.row_size : 0;
     if (key != LK_NONE && !lk_save(node, 0, key))
         return NULL;
-    memcpy(node->attributes.integer, &params, sizeof params);
+    draw_note draw = {params, around.size[0], around.size[1]};
+    memcpy(node->attributes.integer, &draw, sizeof draw);
     return masked(node, x);
 }
 

@@ -1,5 +1,6 @@
 /* The public view of the graph behind a tensor. */
 #include "lockstep/inspect.h"
+#include "src/core/writes.h"
 #include "src/graph/walk.h"
 #include "src/ops/custom.h"
 
@@ -91,8 +92,10 @@ static lk_status check_writable(lk_tensor *variable, void *context) {
 }
 
 static lk_status descend(lk_tensor *variable, void *learning_rate) {
-    return variable->grad ? lk_accumulate(variable, variable->grad, -*(double *)learning_rate)
-                          : LK_OK;
+    if (!variable->grad)
+        return LK_OK;
+    LK_TRY(lk_begin_write("lk_descend", variable));
+    return lk_accumulate(variable, variable->grad, -*(double *)learning_rate);
 }
 
 lk_status lk_descend(lk_tensor *output, double learning_rate) {

@@ -97,22 +97,23 @@ static lk_status give_to_first(lk_node *node, lk_tensor *grad) {
                      lk_packed_as(grad, chosen), lk_packed_as(index, chosen));
 }
 
-#define REDUCTION(call, forward_function, backward_function, ...)                                  \
+#define REDUCTION(call, move, forward_function, backward_function, ...)                            \
     static const reduction call##_reduction = {__VA_ARGS__};                                       \
     LK_OP(call##_op) = {.name = #call,                                                             \
                         .forward = forward_function,                                               \
                         .backward = backward_function,                                             \
                         .inputs = 1,                                                               \
-                        .data = &call##_reduction}
+                        .data = &call##_reduction,                                                 \
+                        .moves_axes = move}
 
 /* Each of these defines an op and its public call. */
 #define OVER_ALL(call, ...)                                                                        \
-    REDUCTION(call, __VA_ARGS__);                                                                  \
+    REDUCTION(call, LK_KEEPS_AXES, __VA_ARGS__);                                                   \
     lk_tensor *lk_##call(lk_tensor *x) {                                                           \
         return LK_APPLY(&call##_op, NULL, x);                                                      \
     }
 #define ALONG_AXIS(call, ...)                                                                      \
-    REDUCTION(call, __VA_ARGS__, .along_axis = true);                                              \
+    REDUCTION(call, LK_REMOVES_AXIS, __VA_ARGS__, .along_axis = true);                             \
     lk_tensor *lk_##call(lk_tensor *x, int axis) {                                                 \
         return LK_APPLY(&call##_op, &(lk_attributes){.integer = {axis}}, x);                       \
     }

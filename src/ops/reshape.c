@@ -23,8 +23,11 @@ static lk_tensor *reshape_forward(lk_node *node) {
     return lk_packed_as(x, shape);
 }
 
-LK_OP(reshape_op) = {
-    .name = "reshape", .forward = reshape_forward, .backward = restore_shape, .inputs = 1};
+LK_OP(reshape_op) = {.name = "reshape",
+                     .forward = reshape_forward,
+                     .backward = restore_shape,
+                     .inputs = 1,
+                     .moves_axes = LK_RESHAPES};
 
 lk_tensor *lk_reshape(lk_tensor *x, lk_shape shape) {
     lk_attributes attributes = lk_shape_attributes(shape);
@@ -40,8 +43,11 @@ static lk_tensor *flatten_forward(lk_node *node) {
     return lk_packed_as(x, LK_SHAPE(x->shape.size[0], lk_shape_count(row)));
 }
 
-LK_OP(flatten_op) = {
-    .name = "flatten", .forward = flatten_forward, .backward = restore_shape, .inputs = 1};
+LK_OP(flatten_op) = {.name = "flatten",
+                     .forward = flatten_forward,
+                     .backward = restore_shape,
+                     .inputs = 1,
+                     .moves_axes = LK_RESHAPES};
 
 lk_tensor *lk_flatten(lk_tensor *x) {
     return LK_APPLY(&flatten_op, NULL, x);

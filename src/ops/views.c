@@ -20,8 +20,11 @@ static lk_status squeeze_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], lk_unsqueeze(grad, (int)node->attributes.integer[0]));
 }
 
-LK_OP(squeeze_op) = {
-    .name = "squeeze", .forward = squeeze_forward, .backward = squeeze_backward, .inputs = 1};
+LK_OP(squeeze_op) = {.name = "squeeze",
+                     .forward = squeeze_forward,
+                     .backward = squeeze_backward,
+                     .inputs = 1,
+                     .moves_axes = LK_REMOVES_AXIS};
 
 lk_tensor *lk_squeeze(lk_tensor *x, int axis) {
     return LK_APPLY(&squeeze_op, &(lk_attributes){.integer = {axis}}, x);
@@ -47,8 +50,11 @@ static lk_status unsqueeze_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], lk_squeeze(grad, (int)node->attributes.integer[0]));
 }
 
-LK_OP(unsqueeze_op) = {
-    .name = "unsqueeze", .forward = unsqueeze_forward, .backward = unsqueeze_backward, .inputs = 1};
+LK_OP(unsqueeze_op) = {.name = "unsqueeze",
+                       .forward = unsqueeze_forward,
+                       .backward = unsqueeze_backward,
+                       .inputs = 1,
+                       .moves_axes = LK_ADDS_AXIS};
 
 lk_tensor *lk_unsqueeze(lk_tensor *x, int axis) {
     return LK_APPLY(&unsqueeze_op, &(lk_attributes){.integer = {axis}}, x);
@@ -80,8 +86,11 @@ static lk_status permute_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], lk_permute(grad, inverse));
 }
 
-LK_OP(permute_op) = {
-    .name = "permute", .forward = permute_forward, .backward = permute_backward, .inputs = 1};
+LK_OP(permute_op) = {.name = "permute",
+                     .forward = permute_forward,
+                     .backward = permute_backward,
+                     .inputs = 1,
+                     .moves_axes = LK_PERMUTES};
 
 lk_tensor *lk_permute(lk_tensor *x, const int *axes) {
     lk_attributes attributes = {0};
@@ -112,8 +121,11 @@ static lk_status transpose_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], swapped(node, grad));
 }
 
-LK_OP(transpose_op) = {
-    .name = "transpose", .forward = transpose_forward, .backward = transpose_backward, .inputs = 1};
+LK_OP(transpose_op) = {.name = "transpose",
+                       .forward = transpose_forward,
+                       .backward = transpose_backward,
+                       .inputs = 1,
+                       .moves_axes = LK_SWAPS_AXES};
 
 lk_tensor *lk_transpose(lk_tensor *x, int axis, int other_axis) {
     return LK_APPLY(&transpose_op, (&(lk_attributes){.integer = {axis, other_axis}}), x);

@@ -160,9 +160,11 @@ static lk_status finish(lk_exact_sum *sum) {
         for (int rank = 0; rank < sum->ranks; rank++)
             for (int i = 0; rank != sum->rank && i < sum->own.count; i++)
                 LK_TRY(add_message(sum, slice_of(sum, sum->own.piece[i].values, rank), rank, true));
+        lk_retain(inbox); /* for good if the exchange fails: MPI may still write to it */
         LK_TRY(lk_transport_exchange(sum->transport, "the exact gradient exchange", sum->messages,
                                      (int)sum->message_count));
         LK_TRY(lk_transport_join(sum->transport));
+        lk_release(inbox);
     }
     piece_stack tree;
     tree.count = 0;

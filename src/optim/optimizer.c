@@ -169,8 +169,9 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
         cuts[i] = (size_t)optimizer->segment[i].offset * sizeof(float);
     lk_span span = lk_span_of(optimizer->gradients);
     size_t asked = (size_t)optimizer->options.bucket_bytes;
-    lk_status status = lk_reducer_init(&optimizer->reducer, optimizer->transport, span, cuts, count,
-                                       asked ? asked : automatic_bucket_bytes(span.bytes));
+    lk_status status =
+        lk_reducer_init(&optimizer->reducer, optimizer->options.comm, optimizer->transport, span,
+                        cuts, count, asked ? asked : automatic_bucket_bytes(span.bytes));
     free(cuts);
     return status;
 }
@@ -201,6 +202,9 @@ static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
 static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     lk_comm *comm = optimizer->options.comm;
     lk_status status = check_model(model);
+    if (lk_reducers_under_way(comm))
+        status = lk_fail(LK_BAD_INPUT, "lk_optimizer_new: another optimizer's gradients are on "
+                                       "their way; call lk_optimizer_step on it first");
     LK_TRY(lk_comm_agree(comm, status != LK_OK ? status : check_options(&optimizer->options)));
     optimizer->model = model;
     optimizer->device = model->entry[0].tensor->device;

@@ -1,6 +1,7 @@
 /* One optimizer step: backward passes, the sum over ranks, and the update. Each pass
  * differentiates the sum over its targets and counts them in the gradient buffer's header; the
  * update divides by the global count. So parts of any size weigh exactly what they should. */
+#include "src/core/writes.h"
 #include "src/graph/walk.h"
 #include "src/optim/optimizer.h"
 #include "src/parallel/parallel.h"
@@ -20,7 +21,7 @@ void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last) {
 static lk_status start_buckets(void *context, int64_t buckets, lk_tensor *const *tensors) {
     (void)tensors;
     lk_optimizer *optimizer = context;
-    if (!optimizer->overlapping)
+    if (!optimizer->overlapping || !lk_reducer_is_alone(&optimizer->reducer))
         return LK_OK;
     lk_hooks()->overlap = overlap_kernel;
     lk_hooks()->overlap_context = optimizer->transport;
@@ -80,6 +81,11 @@ static lk_status differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t
     LK_TRY(
         lk_accumulate(lk_strided(optimizer->gradients, LK_SCALAR, NULL, LK_HEADER_LOSS), total, 1));
     LK_TRY(lk_accumulate(optimizer->header_targets, targets, 1));
+    if (!loss->requires_grad && rows > 0)
+        return lk_fail(LK_BAD_INPUT,
+                       "the loss has no gradient, so it would train nothing: it uses only frozen "
+                       "weights or none, or reaches them through lk_detach, lk_no_grad_begin or "
+                       "an op such as lk_argmax");
     if (!loss->requires_grad)
         return LK_OK;
     lk_backward_observer observer = {backward_begins, variable_finished, optimizer};
@@ -105,7 +111,12 @@ lk_status lk_optimizer_backward(lk_optimizer *optimizer, lk_tensor *loss, int64_
     if (lk_is_eval())
         return lk_fail(LK_BAD_INPUT, "lk_optimizer_backward: called in evaluation mode");
     lk_optimizer_begin_pass(optimizer, last);
-    return lk_optimizer_differentiate(optimizer, loss, rows);
+    lk_status status = lk_optimizer_differentiate(optimizer, loss, rows);
+    if (optimizer->reducer.started > 0)
+        optimizer->gradients->storage->sealed =
+            "the gradients have been on their way to the other ranks since lk_optimizer_backward "
+            "was told `last`; pass false there, or call lk_optimizer_step first";
+    return status;
 }
 
 /* Brings control_tensor up to date. It seldom changes, so a steady step uploads nothing. */
@@ -126,6 +137,7 @@ static lk_status send_control(lk_optimizer *optimizer, bool *any_used) {
 lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
     bool any_used, weighted = optimizer->weighted;
     optimizer->weighted = optimizer->overlapping = false;
+    optimizer->gradients->storage->sealed = NULL;
     lk_hooks()->overlap = NULL;
     LK_TRY(send_control(optimizer, &any_used));
     if (optimizer->exact)
@@ -156,6 +168,7 @@ lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
                                    .clip_norm = o->clip_norm,
                                    .clip_min = o->clip_min,
                                    .clip_max = o->clip_max};
+    LK_TRY(lk_begin_write("lk_optimizer_step", optimizer->weights));
     LK_TRY(LK_LAUNCH(plan_update, &params, 3, optimizer->report, optimizer->plans, optimizer->steps,
                      optimizer->gradients, optimizer->table));
     LK_TRY(LK_LAUNCH(update, &params, 4, optimizer->weights, optimizer->gradients, optimizer->first,

@@ -2,6 +2,7 @@
 #include "src/parallel/parallel.h"
 
 #include "src/core/launch.h"
+#include "src/core/writes.h"
 #include "src/ops/batch_norm.h"
 
 lk_transport *lk_transport_for(lk_comm *comm, lk_device *device) {
@@ -39,6 +40,8 @@ static lk_status run_collective(const char *call, lk_host_function *function, lk
                        lk_comm_size(comm) - 1);
     if (lk_comm_size(comm) == 1)
         return LK_OK;
+    if (!lk_in_scope()) /* within an op, it is part of computing the tensor */
+        LK_TRY(lk_begin_write(call, tensor));
     lk_transport *transport = lk_transport_for(comm, tensor->device);
     if (!transport)
         return lk_error_status();

@@ -1,8 +1,11 @@
 /* Optimizer steps on two ranks whose results can be worked out by hand. */
+#include "comm/comm.h"
 #include "lockstep/lockstep.h"
 #include "tests/support/ranks.h"
 
 #include <math.h>
+#include <mpi.h>
+#include <string.h>
 
 static lk_comm *comm;
 static int rank;
@@ -125,6 +128,95 @@ static void one_nan_skips_everywhere(void) {
     tear_down(f);
 }
 
+/* Rank 1 has no rows. Were buckets sent during backward, rank 0's would mix the two's. */
+static void two_optimizers_keep_their_gradients_apart(void) {
+    fixture f[] = {set_up(LK_OPTIMIZER_OPTIONS(LK_SGD)), set_up(LK_OPTIMIZER_OPTIONS(LK_SGD))};
+    for (int which = 0; rank == 0 && which < 2; which++) {
+        lk_tensor *loss = lk_zeros(LK_SHAPE(1, 1), LK_F32);
+        for (int i = 0; i < 3; i++)
+            loss = lk_add(loss, lk_mul_scalar(f[which].weight[i], 1 + i + 10 * which));
+        REQUIRE_OK(lk_optimizer_backward(f[which].optimizer, loss, 1, true));
+    }
+    step(f[1], 1);
+    step(f[0], 1);
+    for (int which = 0; which < 2; which++) {
+        for (int i = 0; i < 3; i++)
+            REQUIRE(lk_item(f[which].weight[i]) == -i - 10 * which);
+        tear_down(f[which]);
+    }
+}
+
+static void gradients_on_their_way_cannot_change(void) {
+    fixture f = set_up(LK_OPTIMIZER_OPTIONS(LK_SGD));
+    lk_tensor *late = f.weight[2];
+    REQUIRE_OK(lk_graph_begin());
+    lk_graph *graph = lk_graph_end(lk_mul_scalar(late, 10), 0);
+    REQUIRE_OK(lk_graph_forward(graph));
+    REQUIRE_OK(lk_optimizer_backward(f.optimizer, lk_mul_scalar(late, 7), 1, true));
+    REQUIRE(lk_backward(lk_mul_scalar(late, 10)) == LK_BAD_INPUT && strstr(lk_error(), "`last`"));
+    REQUIRE(lk_graph_backward(graph, LK_NONE) == LK_BAD_INPUT && strstr(lk_error(), "`last`"));
+    REQUIRE(lk_set_grad(late, late) == LK_BAD_INPUT && lk_zero_grad(late) == LK_BAD_INPUT);
+    lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(LK_SGD);
+    options.comm = comm;
+    REQUIRE(!lk_optimizer_new(f.model, &options) && strstr(lk_error(), "on their way"));
+    lk_error_clear();
+    step(f, 1);
+    REQUIRE(lk_item(late) == -6);
+    /* Without `last` it is counted. */
+    REQUIRE_OK(lk_optimizer_backward(f.optimizer, lk_mul_scalar(late, 7), 1, false));
+    REQUIRE_OK(lk_backward(lk_mul_scalar(late, 10)));
+    step(f, 1);
+    REQUIRE(lk_item(late) == -6 - 17);
+    lk_graph_free(graph);
+    tear_down(f);
+}
+
+/* MPI's profiling interface shows the buffers that it is given. */
+static const char *last_buffer;
+static int buffers_seen;
+
+static void note_buffer(const void *buffer) {
+    char here;
+    REQUIRE(llabs((intptr_t)buffer - (intptr_t)&here) > 1 << 20); /* not on the stack */
+    last_buffer = buffer;
+    buffers_seen++;
+}
+
+int MPI_Ibcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm group,
+               MPI_Request *request) {
+    note_buffer(buffer);
+    return PMPI_Ibcast(buffer, count, type, root, group, request);
+}
+
+int MPI_Iallreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op operation,
+                   MPI_Comm group, MPI_Request *request) {
+    note_buffer(in);
+    note_buffer(out);
+    return PMPI_Iallreduce(in, out, count, type, operation, group, request);
+}
+
+int MPI_Iallgather(const void *in, int in_count, MPI_Datatype in_type, void *out, int count,
+                   MPI_Datatype type, MPI_Comm group, MPI_Request *request) {
+    note_buffer(in);
+    note_buffer(out);
+    return PMPI_Iallgather(in, in_count, in_type, out, count, type, group, request);
+}
+
+/* After a failed wait MPI may write to its buffer at any time, so that is never the caller's. */
+static void mpi_gets_no_memory_of_the_callers(void) {
+    int seen = buffers_seen, both[2];
+    double *sum = malloc(sizeof *sum);
+    *sum = rank + 1;
+    REQUIRE_OK(lk_comm_sum(comm, "a sum", sum, 1));
+    REQUIRE(*sum == 3 && last_buffer != (char *)sum);
+    free(sum);
+    REQUIRE_OK(lk_comm_gather_all(comm, "a gather", &rank, sizeof rank, both));
+    REQUIRE(both[0] == 0 && both[1] == 1);
+    REQUIRE(lk_comm_agree(comm, rank ? lk_fail(LK_FAILED, "from rank 1") : LK_OK) == LK_FAILED);
+    REQUIRE(strcmp(lk_error(), "from rank 1") == 0 && buffers_seen >= seen + 6);
+    lk_error_clear();
+}
+
 int main(void) {
     comm = lk_comm_world();
     REQUIRE(lk_comm_size(comm) == 2);
@@ -136,6 +228,9 @@ int main(void) {
     }
     groups_scale_and_freezing_stops();
     one_nan_skips_everywhere();
+    two_optimizers_keep_their_gradients_apart();
+    gradients_on_their_way_cannot_change();
+    mpi_gets_no_memory_of_the_callers();
     lk_comm_free(comm);
     return 0;
 }

@@ -1,0 +1,177 @@
+/* What would train wrongly without a word gives the right result, or a message. */
+#include "tests/support/unit.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+/* Each test has a process of its own, so standard error need not be put back. */
+static FILE *catch_warnings(void) {
+    FILE *file = tmpfile();
+    dup2(fileno(file), STDERR_FILENO);
+    return file;
+}
+
+static bool has_warned(FILE *file, const char *text) {
+    char all[2048] = "";
+    return pread(fileno(file), all, sizeof all - 1, 0) > 0 && strstr(all, text);
+}
+
+START_TEST(overwritten_values_fail_backward) {
+    lk_tensor *w = VARIABLE(LK_SHAPE(2), LK_F32, 1, 2), *x = TENSOR(LK_SHAPE(2), LK_F32, 3, 4);
+    lk_tensor *product = lk_sum(lk_mul(w, lk_set_name(x, "x"))), *sum = lk_sum(lk_add(w, x));
+    ASSERT_OK(lk_set(x, (int64_t[]){1}, 9));
+    ASSERT_ERROR(lk_backward(product) == LK_BAD_INPUT, "x of shape [2] had in forward");
+    ASSERT_OK(lk_backward(sum)); /* which needs no values */
+    ASSERT_OK(lk_backward(lk_sum(lk_mul(w, x))));
+    ASSERT_VALUES(lk_grad(w), 0, 1 + 3, 1 + 9);
+
+    lk_tensor *result = lk_exp(w);
+    ASSERT_OK(lk_assign(result, x));
+    ASSERT_ERROR(lk_backward(lk_sum(result)) == LK_BAD_INPUT, "overwritten");
+}
+END_TEST
+
+START_TEST(a_static_graph_notices_too) {
+    lk_tensor *w = VARIABLE(LK_SHAPE(2), LK_F32, 1, 2), *x = TENSOR(LK_SHAPE(2), LK_F32, 3, 4);
+    lk_tensor *shift = lk_zeros(LK_SHAPE(2), LK_F32);
+    ASSERT_OK(lk_graph_begin());
+    lk_graph *graph = lk_graph_end(lk_sum(lk_add(lk_mul(w, x), shift)), 0);
+    ASSERT_OK(lk_graph_forward(graph));
+    ASSERT_OK(lk_write(x, LK_F32, (float[]){5, 6}));
+    ASSERT_ERROR(lk_graph_backward(graph, LK_NONE) == LK_BAD_INPUT, "overwritten");
+    ASSERT_OK(lk_graph_forward(graph));
+    ASSERT_OK(lk_assign(shift, x)); /* which backward does not need */
+    ASSERT_OK(lk_zero_grads(lk_graph_output(graph)));
+    ASSERT_OK(lk_graph_backward(graph, LK_NONE));
+    ASSERT_VALUES(lk_grad(w), 0, 5, 6);
+    lk_graph_free(graph);
+}
+END_TEST
+
+START_TEST(a_step_overwrites_the_weights) {
+    lk_model *model = lk_model_new();
+    lk_tensor *w = lk_model_parameter(model, "w", lk_ones(LK_SHAPE(1), LK_F32));
+    lk_optimizer *optimizer = lk_optimizer_new(model, &LK_OPTIMIZER_OPTIONS(LK_SGD));
+    lk_tensor *earlier = lk_square(w);
+    ASSERT_OK(lk_backward(lk_square(w)));
+    ASSERT_OK(lk_optimizer_step(optimizer, 0.1));
+    ASSERT_ERROR(lk_backward(earlier) == LK_BAD_INPUT, "lk_optimizer_step has overwritten");
+    earlier = lk_square(w);
+    ASSERT_OK(lk_descend(earlier, 0.1));
+    ASSERT_ERROR(lk_backward(earlier) == LK_BAD_INPUT, "lk_descend has overwritten");
+    lk_optimizer_free(optimizer);
+    lk_model_free(model);
+}
+END_TEST
+
+static lk_tensor *random_box(lk_tensor *whole, int64_t bounds[3][2], unsigned *seed) {
+    for (int axis = 0; axis < 3; axis++) {
+        bounds[axis][0] = rand_r(seed) % 4;
+        bounds[axis][1] = bounds[axis][0] + 1 + rand_r(seed) % (4 - bounds[axis][0]);
+        whole = lk_slice(whole, axis, bounds[axis][0], bounds[axis][1]);
+    }
+    return whole;
+}
+
+/* As when a loop fills a sequence step by step. */
+START_TEST(only_a_write_that_overlaps_counts) {
+    unsigned seed = 1;
+    lk_tensor *w = VARIABLE(LK_SCALAR, LK_F32, 1), *whole = lk_ones(LK_SHAPE(4, 4, 4), LK_F32);
+    for (int trial = 0; trial < 500; trial++) {
+        int64_t read[3][2], written[3][2];
+        lk_tensor *loss = lk_sum(lk_mul(w, random_box(whole, read, &seed)));
+        ASSERT_OK(lk_assign(random_box(whole, written, &seed), w));
+        bool overlap = true;
+        for (int axis = 0; axis < 3; axis++)
+            overlap &= read[axis][0] < written[axis][1] && written[axis][0] < read[axis][1];
+        ck_assert_int_eq(lk_backward(loss), overlap ? LK_BAD_INPUT : LK_OK);
+    }
+}
+END_TEST
+
+START_TEST(a_loss_that_trains_nothing_is_refused) {
+    FILE *warnings = catch_warnings();
+    lk_model *model = lk_model_new();
+    lk_tensor *w = lk_model_parameter(model, "w", lk_ones(LK_SHAPE(2), LK_F32));
+    lk_optimizer *optimizer = lk_optimizer_new(model, NULL);
+    ASSERT_ERROR(lk_optimizer_backward(optimizer, lk_sum(lk_detach(w)), 2, false), "no gradient");
+
+    lk_tensor *x = VARIABLE(LK_SHAPE(2), LK_F32, 3, 4);
+    ASSERT_OK(lk_backward(lk_sum(lk_mul(w, x))));
+    lk_tensor *penalty = lk_mul_scalar(lk_sum(lk_square(lk_grad(x))), 0.1);
+    ASSERT_ERROR(lk_backward(lk_mul_scalar(lk_add(lk_sum(w), penalty), 2)), "lk_grad alone");
+    ASSERT_OK(lk_backward(lk_sum(lk_mul(w, lk_detach(lk_grad(x))))));
+    ck_assert(!has_warned(warnings, "lk_grad"));
+    ASSERT_OK(lk_backward(lk_sum(lk_square(lk_sub(lk_grad(x), w)))));
+    ck_assert(has_warned(warnings, "no second derivatives"));
+    lk_optimizer_free(optimizer);
+    lk_model_free(model);
+    fclose(warnings);
+}
+END_TEST
+
+enum { ROWS = 4, LAYOUTS = 7 };
+
+/* Dropout on x [rows, 4, 8] in some layout, turned back into x's. All sizes are multiples of the
+ * parts' rows, so that no shape gives the rows away. */
+static lk_tensor *dropped(int layout, lk_tensor *x, lk_tensor *weight) {
+    int64_t rows = lk_size(x, 0);
+    lk_tensor *by_time = lk_transpose(x, 0, 1), *steps[4];
+    switch (layout) {
+    case 0:
+        return lk_reshape(lk_dropout(lk_reshape(x, LK_SHAPE(-1, 8)), 0.5), lk_shape_of(x));
+    case 1:
+        return lk_transpose(lk_dropout(lk_tanh(lk_matmul(by_time, weight)), 0.5), 0, 1);
+    case 2:
+        by_time = lk_dropout(lk_reshape(by_time, LK_SHAPE(-1, 8)), 0.5);
+        return lk_transpose(lk_reshape(by_time, LK_SHAPE(4, rows, 8)), 0, 1);
+    case 3:
+        return lk_permute(lk_dropout(lk_permute(x, (int[]){1, 2, 0}), 0.5), (int[]){2, 0, 1});
+    case 4:
+        for (int t = 0; t < 4; t++)
+            steps[t] = lk_unsqueeze(lk_squeeze(lk_slice(x, 1, t, t + 1), 1), 0);
+        return lk_transpose(lk_dropout(lk_concat(steps, 4, 0), 0.5), 0, 1);
+    case 5:
+        return lk_matmul(x, lk_dropout(lk_mul_scalar(weight, 2), 0.5));
+    default:
+        return lk_mul(x, lk_unsqueeze(lk_dropout(lk_sum_axis(by_time, 0), 0.5), 1));
+    }
+}
+
+START_TEST(dropout_follows_the_rows) {
+    FILE *warnings = catch_warnings();
+    lk_model *model = lk_model_new();
+    lk_tensor *weight = lk_model_parameter(model, "w", lk_normal(LK_SHAPE(8, 8), LK_F32, 0, 1));
+    float values[ROWS][4][8];
+    ASSERT_OK(lk_read(lk_normal(LK_SHAPE(ROWS, 4, 8), LK_F32, 0, 1), LK_F32, values));
+    for (int layout = 0; layout < LAYOUTS; layout++) {
+        lk_tensor *result[2], *gradient[2];
+        for (int size = ROWS; size > 0; size--) {
+            lk_tensor *results[ROWS], *gradients[ROWS];
+            int parts = 0;
+            for (int first = 0; first < ROWS; first += size, parts++) {
+                int rows = size < ROWS - first ? size : ROWS - first;
+                lk_random_position(3, first, rows);
+                lk_tensor *x = lk_from_data(LK_SHAPE(rows, 4, 8), LK_F32, values[first]);
+                results[parts] = dropped(layout, lk_set_requires_grad(x, true), weight);
+                ASSERT_OK(lk_backward(lk_sum(results[parts])));
+                gradients[parts] = lk_grad(x);
+            }
+            result[size < ROWS] = lk_concat(results, parts, 0);
+            gradient[size < ROWS] = lk_concat(gradients, parts, 0);
+            ASSERT_CLOSE(result[size < ROWS], result[0], 1e-5);
+            ASSERT_CLOSE(gradient[size < ROWS], gradient[0], 1e-5);
+        }
+    }
+    ck_assert(!has_warned(warnings, "warning"));
+    lk_random_position(3, 2, 2);
+    ck_assert(lk_dropout(lk_ones(LK_SHAPE(5, 2, 3), LK_F32), 0.5));
+    ck_assert(has_warned(warnings, "cannot tell where the 2 rows"));
+    lk_model_free(model);
+    fclose(warnings);
+}
+END_TEST
+
+TEST_MAIN(overwritten_values_fail_backward, a_static_graph_notices_too,
+          a_step_overwrites_the_weights, only_a_write_that_overlaps_counts,
+          a_loss_that_trains_nothing_is_refused, dropout_follows_the_rows)
