@@ -94,11 +94,14 @@ typedef struct {
     int64_t count;
 } stretch;
 
+typedef enum { PARAMETER, STATISTIC, MATRIX } segment_role;
+
 /* Inlined with constant choices, so that each loop is straight vector code. */
-LK_FUNCTION void update_as(int kind, bool has_first, bool is_statistic, lk_update_rule rule,
+LK_FUNCTION void update_as(int kind, bool has_first, segment_role role, lk_update_rule rule,
                            lk_segment_plan plan, stretch s) {
     rule.kind = kind;
-    plan.is_statistic = is_statistic;
+    plan.is_statistic = role == STATISTIC;
+    plan.is_matrix = role == MATRIX;
 #pragma omp simd
     for (int64_t i = 0; i < s.count; i++) {
         float weight = s.weights[i], first = has_first ? s.first[i] : 0;
@@ -115,21 +118,23 @@ LK_FUNCTION void update_as(int kind, bool has_first, bool is_statistic, lk_updat
 
 static void update_stretch(lk_update_rule rule, lk_segment_plan plan, stretch s) {
     if (plan.is_statistic)
-        update_as(LK_RULE_SGD, false, true, rule, plan, s);
+        update_as(LK_RULE_SGD, false, STATISTIC, rule, plan, s);
+    else if (plan.is_matrix)
+        update_as(LK_RULE_ADAMW, true, MATRIX, rule, plan, s);
     else if (rule.kind == LK_RULE_ADAM)
-        update_as(LK_RULE_ADAM, true, false, rule, plan, s);
+        update_as(LK_RULE_ADAM, true, PARAMETER, rule, plan, s);
     else if (rule.kind == LK_RULE_ADAMW)
-        update_as(LK_RULE_ADAMW, true, false, rule, plan, s);
+        update_as(LK_RULE_ADAMW, true, PARAMETER, rule, plan, s);
     else if (rule.kind == LK_RULE_ADAGRAD)
-        update_as(LK_RULE_ADAGRAD, false, false, rule, plan, s);
+        update_as(LK_RULE_ADAGRAD, false, PARAMETER, rule, plan, s);
     else if (rule.kind == LK_RULE_RMSPROP && s.first)
-        update_as(LK_RULE_RMSPROP, true, false, rule, plan, s);
+        update_as(LK_RULE_RMSPROP, true, PARAMETER, rule, plan, s);
     else if (rule.kind == LK_RULE_RMSPROP)
-        update_as(LK_RULE_RMSPROP, false, false, rule, plan, s);
+        update_as(LK_RULE_RMSPROP, false, PARAMETER, rule, plan, s);
     else if (s.first)
-        update_as(LK_RULE_SGD, true, false, rule, plan, s);
+        update_as(LK_RULE_SGD, true, PARAMETER, rule, plan, s);
     else
-        update_as(LK_RULE_SGD, false, false, rule, plan, s);
+        update_as(LK_RULE_SGD, false, PARAMETER, rule, plan, s);
 }
 
 static void zero(float *gradients, int64_t begin, int64_t end) {

@@ -75,7 +75,7 @@ KERNEL(plan_update, lk_optimizer_args) {
 
 KERNEL(update, lk_optimizer_args) {
     ARRAYS(weights, gradients, first, second, plans, segments);
-    const pack zeros = {{0, 0, 0, 0}};
+    const pack zeros = {{0}};
     int64_t s = -1;
     FOR_CHUNK_PACKS (i) {
         bool own = i >= p.begin && i < p.end;

@@ -40,12 +40,14 @@ typedef struct {
     float lr_factor, decay_factor;
     float statistic_momentum;
     int32_t is_statistic;
+    int32_t is_matrix;  /* Muon updates it, in place of the rule's kind */
+    float matrix_scale; /* of its step, for its shape */
 } lk_segment;
 
 typedef struct {
-    int32_t active, is_statistic;
+    int32_t active, is_statistic, is_matrix;
     float scale, lr, decay;
-    float step_size, second_scale; /* with Adam's bias corrections */
+    float step_size, second_scale; /* with Adam's bias corrections, or a matrix's scale */
 } lk_segment_plan;
 
 typedef struct {
@@ -75,20 +77,24 @@ LK_FUNCTION lk_segment_plan lk_plan_segment(lk_update_rule rule, lk_step_report 
     lk_segment_plan plan;
     plan.active = report.applied && used > 0;
     plan.is_statistic = segment.is_statistic;
+    plan.is_matrix = segment.is_matrix;
     plan.scale = segment.is_statistic && plan.active ? 1 / used : report.scale;
     plan.lr = segment.is_statistic ? segment.statistic_momentum : rule.lr * segment.lr_factor;
     plan.decay = rule.weight_decay * segment.decay_factor;
     plan.step_size = plan.lr;
     plan.second_scale = 1;
-    if (rule.kind >= LK_RULE_ADAM) {
+    if (segment.is_matrix) {
+        plan.step_size = plan.active ? plan.lr * segment.matrix_scale : 0.0f;
+    } else if (rule.kind >= LK_RULE_ADAM) {
         plan.step_size = plan.lr / -expm1((float)(steps + 1) * log1p(-rule.rate1));
         plan.second_scale = 1 / sqrt(-expm1((float)(steps + 1) * log1p(-rule.rate2)));
     }
     return plan;
 }
 
-/* `first` is the momentum, and `second` the sum or the mean of squares. All three point to the
- * caller's local variables. */
+/* `first` is the momentum, and `second` the sum or the mean of squares. A matrix is only decayed
+ * here: `second` receives its direction, which src/optim/muon.c orthogonalises and applies. All
+ * three point to the caller's local variables. */
 LK_FUNCTION void lk_update_element(lk_update_rule rule, lk_segment_plan plan, float summed_gradient,
                                    float *weight, float *first, float *second) {
     float g = summed_gradient * plan.scale;
@@ -103,6 +109,11 @@ LK_FUNCTION void lk_update_element(lk_update_rule rule, lk_segment_plan plan, fl
     else
         g += plan.decay * *weight;
 
+    if (plan.is_matrix) {
+        *first += (1 - rule.momentum) * (g - *first);
+        *second = g + rule.momentum * (*first - g);
+        return;
+    }
     if (rule.kind == LK_RULE_ADAGRAD)
         *second += g * g;
     else if (rule.kind != LK_RULE_SGD)

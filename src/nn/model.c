@@ -120,31 +120,55 @@ lk_tensor *lk_model_find(const lk_model *model, const char *name) {
     return tensor ? tensor : LK_FAIL_NULL(LK_BAD_INPUT, "the model has no tensor named %s", name);
 }
 
-/* Freezes the matching tensors if `factors` is NULL. */
-static lk_status set_matching(lk_model *model, const char *pattern, const double *factors) {
+typedef void entry_change(lk_model_entry *entry, const double *values);
+
+static lk_status change_matching(lk_model *model, const char *pattern, entry_change *change,
+                                 const double *values) {
     if (!model || !pattern)
         return lk_null_argument();
     if (model->in_optimizer)
         return lk_fail(LK_BAD_INPUT, "cannot change '%s': the model already has an optimizer",
                        pattern);
     bool matched = false;
-    for (lk_model_entry *entry = model->entry; entry != model->entry + model->count; entry++) {
-        if (fnmatch(pattern, entry->tensor->name, 0) != 0)
+    for (size_t i = 0; i < model->count; i++) {
+        if (fnmatch(pattern, model->entry[i].tensor->name, 0) != 0)
             continue;
         matched = true;
-        if (factors) {
-            entry->lr_factor = factors[0];
-            entry->decay_factor = factors[1];
-        } else {
-            entry->tensor->requires_grad = false;
-            entry->momentum = 0;
-        }
+        change(&model->entry[i], values);
     }
-    return matched ? LK_OK : lk_fail(LK_BAD_INPUT, "no tensor of the model matches '%s'", pattern);
+    if (matched)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT, "no tensor of the model matches '%s'%s%s", pattern,
+                   model->count ? "; the first is named " : "",
+                   model->count ? model->entry[0].tensor->name : "");
+}
+
+static void freeze(lk_model_entry *entry, const double *unused) {
+    (void)unused;
+    entry->tensor->requires_grad = false;
+    entry->momentum = 0;
+}
+
+static void skip_muon(lk_model_entry *entry, const double *unused) {
+    (void)unused;
+    entry->skips_muon = true;
+}
+
+static void set_factors(lk_model_entry *entry, const double *factors) {
+    entry->lr_factor = factors[0];
+    entry->decay_factor = factors[1];
+}
+
+static void scale_rate(lk_model_entry *entry, const double *factor) {
+    entry->lr_factor *= *factor;
 }
 
 lk_status lk_model_freeze(lk_model *model, const char *pattern) {
-    return set_matching(model, pattern, NULL);
+    return change_matching(model, pattern, freeze, NULL);
+}
+
+lk_status lk_model_skip_muon(lk_model *model, const char *pattern) {
+    return change_matching(model, pattern, skip_muon, NULL);
 }
 
 lk_status lk_model_group(lk_model *model, const char *pattern, double lr_factor,
@@ -152,7 +176,11 @@ lk_status lk_model_group(lk_model *model, const char *pattern, double lr_factor,
     if (!(lr_factor >= 0 && decay_factor >= 0))
         return lk_fail(LK_BAD_INPUT, "lk_model_group: the factors %g and %g must not be negative",
                        lr_factor, decay_factor);
-    return set_matching(model, pattern, (double[]){lr_factor, decay_factor});
+    return change_matching(model, pattern, set_factors, (double[]){lr_factor, decay_factor});
+}
+
+lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double factor) {
+    return change_matching(model, pattern, scale_rate, &factor);
 }
 
 lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors) {

@@ -6,7 +6,7 @@
 
 typedef struct {
     lk_tensor *tensor; /* carries the name; a frozen parameter requires no gradient */
-    bool is_statistic;
+    bool is_statistic, skips_muon;
     double momentum, lr_factor, decay_factor;
 } lk_model_entry;
 
@@ -27,6 +27,9 @@ struct lk_layer {
     const lk_layer *inner[2]; /* of a layer made of others */
     lk_attributes settings;
 };
+
+/* Multiplies the learning rate of the matching tensors, on top of lk_model_group. */
+lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double factor);
 
 /* Copies `layer` into the model. NULL if one of its first `tensors` tensors is. */
 lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors);

@@ -14,10 +14,14 @@ static lk_status check_options(const lk_optimizer_options *o) {
         double value;
         bool valid;
     } checks[] = {
-        {"kind", "an lk_optimizer_kind", o->kind, (unsigned)o->kind <= LK_ADAMW},
+        {"kind", "an lk_optimizer_kind", o->kind, (unsigned)o->kind <= LK_MUON},
         {"momentum", "at least 0", o->momentum, o->momentum >= 0 && isfinite(o->momentum)},
-        {"momentum", "0, except for SGD and RMSProp", o->momentum,
-         o->momentum == 0 || o->kind == LK_SGD || o->kind == LK_RMSPROP},
+        {"momentum", "0, except for SGD, RMSProp and Muon", o->momentum,
+         o->momentum == 0 || o->kind == LK_SGD || o->kind == LK_RMSPROP || o->kind == LK_MUON},
+        {"momentum", "below 1 for Muon", o->momentum, o->kind != LK_MUON || o->momentum < 1},
+        {"ema_decay", "in [0, 1)", o->ema_decay, o->ema_decay >= 0 && o->ema_decay < 1},
+        {"muon_lr_factor", "at least 0", o->muon_lr_factor,
+         o->muon_lr_factor >= 0 && isfinite((float)o->muon_lr_factor)},
         {"beta1", "in [0, 1)", o->beta1, o->beta1 >= 0 && o->beta1 < 1},
         {"beta2", "in [0, 1)", o->beta2, o->beta2 >= 0 && o->beta2 < 1},
         {"epsilon", "at least 1e-37", o->epsilon, o->epsilon >= 1e-37},
@@ -57,20 +61,34 @@ static lk_status check_same_on_all_ranks(const lk_optimizer *optimizer) {
     FILE *lines = open_memstream(&text, &length);
     for (size_t i = 0; lines && i < optimizer->model->count; i++) {
         const lk_model_entry *e = &optimizer->model->entry[i];
-        fprintf(lines, "%s %s%s, factors %g and %g\n", e->tensor->name,
+        fprintf(lines, "%s %s%s%s, factors %g and %g\n", e->tensor->name,
                 lk_shape_text(e->tensor->shape).text,
-                e->is_statistic || e->tensor->requires_grad ? "" : " frozen", e->lr_factor,
-                e->decay_factor);
+                e->is_statistic || e->tensor->requires_grad ? "" : " frozen",
+                e->skips_muon ? " without Muon" : "", e->lr_factor, e->decay_factor);
     }
     if (lines) {
-        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d\n", o->kind, o->momentum,
-                o->beta1, o->beta2, o->epsilon, o->weight_decay, o->clip_norm, o->clip_min,
-                o->clip_max, (long long)o->bucket_bytes, o->shard);
+        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d %.17g %g %d\n", o->kind,
+                o->momentum, o->beta1, o->beta2, o->epsilon, o->weight_decay, o->clip_norm,
+                o->clip_min, o->clip_max, (long long)o->bucket_bytes, o->shard, o->ema_decay,
+                o->muon_lr_factor, o->muon_matches_adamw);
         fclose(lines);
     }
     lk_status status = lk_comm_same(o->comm, "the model", text ? text : "");
     free(text);
     return status;
+}
+
+static lk_segment segment_for(const lk_optimizer_options *o, const lk_model_entry *e,
+                              int64_t offset) {
+    lk_segment segment = {offset,          lk_count(e->tensor), e->lr_factor,
+                          e->decay_factor, e->momentum,         .is_statistic = e->is_statistic};
+    segment.is_matrix = o->kind == LK_MUON && !e->is_statistic && !e->skips_muon &&
+                        e->tensor->shape.ndim > 1 && segment.count > 0;
+    if (segment.is_matrix) {
+        segment.lr_factor = e->lr_factor * o->muon_lr_factor;
+        segment.matrix_scale = lk_muon_scale(o, e->tensor->shape);
+    }
+    return segment;
 }
 
 /* Returns the length of the flat buffers, or -1. */
@@ -87,8 +105,8 @@ static int64_t lay_out(lk_optimizer *optimizer) {
             continue;
         int64_t count = lk_count(e->tensor);
         optimizer->tensor[optimizer->segment_count] = e->tensor;
-        optimizer->segment[optimizer->segment_count++] = (lk_segment){
-            length, count, e->lr_factor, e->decay_factor, e->momentum, e->is_statistic};
+        optimizer->segment[optimizer->segment_count++] =
+            segment_for(&optimizer->options, e, length);
         length += lk_round_up(count + e->is_statistic, LK_SEGMENT_ALIGNMENT);
     }
     if (optimizer->segment_count == 0)
@@ -114,14 +132,27 @@ static lk_status move_into_buffers(lk_optimizer *optimizer, lk_tensor *tensor, l
     return gradient ? LK_OK : lk_error_status();
 }
 
+/* Muon needs a matrix's state on one rank, so a bound within one moves to its nearer end. */
+static int64_t outside_matrices(const lk_optimizer *optimizer, int64_t bound) {
+    for (int64_t i = 0; i < optimizer->segment_count; i++) {
+        lk_segment segment = optimizer->segment[i];
+        int64_t end = segment.offset + lk_round_up(segment.count, LK_SEGMENT_ALIGNMENT);
+        if (segment.is_matrix && segment.offset < bound && bound < end)
+            return bound - segment.offset < end - bound ? segment.offset : end;
+    }
+    return bound;
+}
+
 static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
     const lk_optimizer_options *o = &optimizer->options;
     if (!(optimizer->shard_bounds = lk_allocate((size_t)optimizer->ranks + 1, sizeof(size_t))))
         return LK_OUT_OF_MEMORY;
-    for (int rank = 0; rank <= optimizer->ranks; rank++)
-        optimizer->shard_bounds[rank] = (size_t)(length / LK_SEGMENT_ALIGNMENT * rank /
-                                                 optimizer->ranks * LK_SEGMENT_ALIGNMENT) *
-                                        sizeof(float);
+    for (int rank = 0; rank <= optimizer->ranks; rank++) {
+        int64_t bound =
+            length / LK_SEGMENT_ALIGNMENT * rank / optimizer->ranks * LK_SEGMENT_ALIGNMENT;
+        bound = o->shard ? outside_matrices(optimizer, bound) : bound;
+        optimizer->shard_bounds[rank] = (size_t)bound * sizeof(float);
+    }
     const size_t *own = optimizer->shard_bounds + lk_comm_rank(o->comm);
     optimizer->begin = o->shard ? (int64_t)(own[0] / sizeof(float)) : 0;
     optimizer->end = o->shard ? (int64_t)(own[1] / sizeof(float)) : length;
@@ -131,12 +162,14 @@ static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
     bool has_first = o->kind >= LK_ADAM || o->momentum > 0, has_second = o->kind != LK_SGD;
     optimizer->first = has_first ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
     optimizer->second = has_second ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    optimizer->average = o->ema_decay > 0 ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    optimizer->own_weights = lk_strided(optimizer->weights, shape, NULL, optimizer->begin);
 
     int64_t count = optimizer->segment_count;
     optimizer->table = lk_new_from_host(device, LK_SHAPE(count * (int64_t)sizeof(lk_segment)),
                                         LK_U8, optimizer->segment);
-    optimizer->plans =
-        lk_new_lasting_zeros(device, LK_SHAPE(count * (int64_t)sizeof(lk_segment_plan)), LK_U8);
+    optimizer->plans = lk_new_lasting_zeros(
+        device, LK_SHAPE(count * (int64_t)(sizeof(lk_segment_plan) / sizeof(float))), LK_F32);
     optimizer->steps = lk_new_lasting_zeros(device, LK_SHAPE(count), LK_I64);
     optimizer->report = lk_new_lasting_zeros(device, LK_SHAPE(LK_REPORT_SLOTS), LK_F32);
 
@@ -150,7 +183,8 @@ static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
     bool complete = optimizer->first && optimizer->second && optimizer->table && optimizer->plans &&
                     optimizer->steps && optimizer->report && optimizer->control &&
                     optimizer->control_on_device && optimizer->control_tensor &&
-                    optimizer->header_control && optimizer->header_targets;
+                    optimizer->header_control && optimizer->header_targets && optimizer->average &&
+                    optimizer->own_weights;
     return complete ? LK_OK : lk_error_status();
 }
 
@@ -185,6 +219,8 @@ static lk_status build(lk_optimizer *optimizer) {
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         LK_TRY(move_into_buffers(optimizer, optimizer->tensor[i], optimizer->segment[i]));
     LK_TRY(make_state(optimizer, length));
+    if (optimizer->options.kind == LK_MUON && !(optimizer->muon = lk_muon_new(optimizer)))
+        return lk_error_status();
     return make_reducer(optimizer);
 }
 
@@ -196,7 +232,8 @@ static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
         if (frozen->storage != optimizer->weights->storage)
             LK_TRY(lk_broadcast(comm, frozen, 0));
     }
-    return LK_OK;
+    return optimizer->average == LK_NONE ? LK_OK
+                                         : lk_copy(optimizer->average, optimizer->own_weights);
 }
 
 static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
@@ -244,7 +281,13 @@ void lk_optimizer_free(lk_optimizer *optimizer) {
         lk_hooks()->overlap = NULL;
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         lk_hold(&optimizer->tensor[i]->observed, NULL);
-    lk_exact_sum_free(optimizer->exact);
+    if (optimizer->reducer.started > 0 || optimizer->cut_short) { /* MPI may still use them */
+        lk_retain(optimizer->gradients)->storage->sealed = NULL;
+        lk_retain(optimizer->weights);
+    } else {
+        lk_exact_sum_free(optimizer->exact);
+    }
+    lk_muon_free(optimizer->muon);
     lk_reducer_destroy(&optimizer->reducer);
     lk_pool_clear(&optimizer->pool);
     if (optimizer->own_comm)

@@ -7,6 +7,7 @@
 #include "lockstep/optim.h"
 #include "src/nn/model.h"
 #include "src/optim/exact_sum.h"
+#include "src/optim/muon.h"
 
 /* The header slots from LK_HEADER_STOP on, which the host sets. */
 enum { LK_REQUESTS = LK_HEADER_SLOTS - LK_HEADER_STOP };
@@ -29,6 +30,9 @@ struct lk_optimizer {
     size_t *shard_bounds;      /* bytes, per rank */
     int64_t begin, end;        /* the elements that this rank updates */
     lk_tensor *first, *second; /* its state for them; LK_NONE where the rule has none */
+    lk_tensor *average;        /* likewise: their moving average */
+    lk_tensor *own_weights;    /* a view of them */
+    lk_muon *muon;
     lk_tensor *table, *plans, *steps, *report;
     lk_step_result result; /* the report, as lk_optimizer_result last read it */
 
@@ -41,6 +45,7 @@ struct lk_optimizer {
     int ready;        /* buckets with none */
     bool overlapping; /* the running backward pass is the step's last */
     bool weighted;    /* the step's passes have counted their targets */
+    bool cut_short;   /* an exchange has failed */
     lk_exact_sum *exact;
 };
 
@@ -56,8 +61,9 @@ lk_status lk_optimizer_reduce(lk_optimizer *optimizer);
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr);
 lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]);
 
-/* Collective. Copies one segment's part of `state` (first or second) to or from `values`, which
- * hold the whole segment. Reading fills them on rank 0; writing takes them from every rank. */
+/* Collective. Copies one segment's part of `state` (first, second or average) to or from
+ * `values`, which hold the whole segment. Reading fills them on rank 0; writing takes them from
+ * every rank. */
 lk_status lk_optimizer_read_state(lk_optimizer *optimizer, lk_tensor *state, int64_t segment,
                                   float *values);
 lk_status lk_optimizer_write_state(lk_optimizer *optimizer, lk_tensor *state, int64_t segment,

@@ -134,7 +134,12 @@ static lk_status send_control(lk_optimizer *optimizer, bool *any_used) {
     return lk_write(optimizer->control_tensor, LK_F32, optimizer->control);
 }
 
-lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
+static lk_status exchanged(lk_optimizer *optimizer, lk_status status) {
+    optimizer->cut_short |= status != LK_OK && optimizer->ranks > 1;
+    return status;
+}
+
+static lk_status reduce(lk_optimizer *optimizer) {
     bool any_used, weighted = optimizer->weighted;
     optimizer->weighted = optimizer->overlapping = false;
     optimizer->gradients->storage->sealed = NULL;
@@ -155,10 +160,23 @@ lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
     return lk_transport_join(optimizer->transport);
 }
 
+lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
+    return exchanged(optimizer, reduce(optimizer));
+}
+
+static lk_status share_weights(lk_optimizer *optimizer) {
+    if (!optimizer->options.shard || optimizer->ranks == 1)
+        return LK_OK;
+    lk_status status =
+        lk_transport_gather_all(optimizer->transport, "the exchange of updated weights",
+                                lk_span_of(optimizer->weights), optimizer->shard_bounds);
+    return exchanged(optimizer, status != LK_OK ? status : lk_transport_join(optimizer->transport));
+}
+
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
     const lk_optimizer_options *o = &optimizer->options;
     lk_update_params params = {.begin = optimizer->begin, .end = optimizer->end};
-    params.rule = (lk_update_rule){.kind = o->kind,
+    params.rule = (lk_update_rule){.kind = o->kind == LK_MUON ? LK_ADAMW : o->kind,
                                    .lr = lr,
                                    .momentum = o->momentum,
                                    .epsilon = o->epsilon,
@@ -173,11 +191,42 @@ lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
                      optimizer->gradients, optimizer->table));
     LK_TRY(LK_LAUNCH(update, &params, 4, optimizer->weights, optimizer->gradients, optimizer->first,
                      optimizer->second, optimizer->plans, optimizer->table));
-    if (!o->shard || optimizer->ranks == 1)
-        return LK_OK;
-    LK_TRY(lk_transport_gather_all(optimizer->transport, "the exchange of updated weights",
-                                   lk_span_of(optimizer->weights), optimizer->shard_bounds));
-    return lk_transport_join(optimizer->transport);
+    LK_TRY(optimizer->muon ? lk_muon_apply(optimizer->muon) : LK_OK);
+    if (optimizer->average != LK_NONE)
+        LK_TRY(lk_map((lk_map_params){LK_FORMULA_towards, LK_F32, 1 - o->ema_decay, 0},
+                      optimizer->average, optimizer->average, optimizer->own_weights, LK_NONE));
+    return share_weights(optimizer);
+}
+
+/* A piece at a time, so that it needs no third copy of the model. */
+static lk_status swap_values(lk_tensor *a, lk_tensor *b) {
+    enum { PIECE = 1 << 22 };
+    lk_tensor *spare = lk_new(a->device, LK_SHAPE(lk_min64(lk_count(a), PIECE)), LK_F32);
+    for (int64_t first = 0; first < lk_count(a); first += PIECE) {
+        lk_shape piece = LK_SHAPE(lk_min64(lk_count(a) - first, PIECE));
+        lk_tensor *from_a = lk_strided(a, piece, NULL, first);
+        lk_tensor *from_b = lk_strided(b, piece, NULL, first);
+        lk_tensor *held = lk_strided(spare, piece, NULL, 0);
+        LK_TRY(lk_copy(held, from_a));
+        LK_TRY(lk_copy(from_a, from_b));
+        LK_TRY(lk_copy(from_b, held));
+    }
+    return LK_OK;
+}
+
+lk_status lk_optimizer_swap_average(lk_optimizer *optimizer) {
+    if (!optimizer)
+        return lk_null_argument();
+    if (optimizer->average == LK_NONE || optimizer->overlapping)
+        return lk_fail(LK_BAD_INPUT, "lk_optimizer_swap_average: %s",
+                       optimizer->overlapping ? "call lk_optimizer_step first"
+                                              : "there is no average; see ema_decay");
+    LK_TRY(lk_begin_write("lk_optimizer_swap_average", optimizer->weights));
+    lk_scope scope;
+    lk_scope_open(&scope);
+    lk_status status = swap_values(optimizer->own_weights, optimizer->average);
+    lk_scope_close(&scope, NULL);
+    return status != LK_OK ? status : share_weights(optimizer);
 }
 
 lk_status lk_optimizer_step(lk_optimizer *optimizer, double lr) {

@@ -22,7 +22,7 @@ static const state_field integers[] = {
 static const state_field numbers[] = {FIELD(best_loss), FIELD(test_loss), FIELD(test_accuracy)};
 
 static const char *const moment_groups[] = {"optimizer/first_moment", "optimizer/second_moment"};
-static const char steps_group[] = "optimizer/steps";
+static const char steps_group[] = "optimizer/steps", average_group[] = "ema";
 
 static void *field_of(const lk_run_state *state, state_field field) {
     return (char *)state + field.offset;
@@ -39,7 +39,8 @@ static member_name member(const char *group, const lk_tensor *tensor) {
 }
 
 static lk_tensor *moment_of(const lk_optimizer *optimizer, int64_t segment, int which) {
-    if (optimizer->segment[segment].is_statistic)
+    if (optimizer->segment[segment].is_statistic ||
+        (which == 1 && optimizer->segment[segment].is_matrix))
         return LK_NONE;
     return which == 0 ? optimizer->first : optimizer->second;
 }
@@ -115,6 +116,21 @@ static void write_optimizer(const transfer *t, lk_checkpoint_writer *writer) {
     }
 }
 
+/* A frozen weight is its own average, so the group is a whole model. */
+static void write_average(const transfer *t, lk_checkpoint_writer *writer) {
+    lk_optimizer *optimizer = t->optimizer;
+    int64_t segment = 0;
+    for (size_t i = 0; optimizer->average != LK_NONE && i < optimizer->model->count; i++) {
+        lk_tensor *tensor = optimizer->model->entry[i].tensor;
+        lk_status status = LK_OK;
+        if (segment < optimizer->segment_count && optimizer->tensor[segment] == tensor)
+            status = lk_optimizer_read_state(optimizer, optimizer->average, segment++, t->values);
+        else if (t->has_file)
+            status = lk_read(tensor, LK_F32, t->values);
+        write_values(t, writer, average_group, tensor, status);
+    }
+}
+
 lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const char *settings,
                              const char *description, lk_optimizer *optimizer) {
     LK_H5_QUIET;
@@ -138,6 +154,7 @@ lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const 
         write_model(&t, &writer);
     }
     write_optimizer(&t, &writer);
+    write_average(&t, &writer);
     return end_transfer(&t, t.has_file ? lk_checkpoint_end(&writer) : writer.status);
 }
 
@@ -209,9 +226,34 @@ static lk_status read_optimizer(const transfer *t, const char *path) {
     return lk_comm_agree(t->comm, status);
 }
 
-lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer) {
+static lk_status read_average(const transfer *t, const char *path) {
+    lk_optimizer *optimizer = t->optimizer;
+    LK_H5_SCOPED file = t->has_file ? lk_h5_open(path) : H5I_INVALID_HID;
+    LK_TRY(lk_comm_agree(t->comm, t->has_file && file < 0 ? LK_BAD_INPUT : LK_OK));
+    lk_status status = LK_OK;
+    for (int64_t i = 0; i < optimizer->segment_count; i++) {
+        const lk_tensor *tensor = optimizer->tensor[i];
+        bool kept = t->has_file && lk_h5_exists(file, member(average_group, tensor).text);
+        LK_TRY(share_array(t, file, member(kept ? average_group : "model", tensor).text,
+                           tensor->shape));
+        if (status == LK_OK)
+            status = lk_optimizer_write_state(optimizer, optimizer->average, i, t->values);
+    }
+    return lk_comm_agree(t->comm, status);
+}
+
+static lk_status read_with(lk_status (*read)(const transfer *, const char *), const char *path,
+                           lk_optimizer *optimizer) {
     LK_H5_QUIET;
     transfer t;
     lk_status status = begin_transfer(&t, optimizer);
-    return end_transfer(&t, status != LK_OK ? status : read_optimizer(&t, path));
+    return end_transfer(&t, status != LK_OK ? status : read(&t, path));
+}
+
+lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer) {
+    return read_with(read_optimizer, path, optimizer);
+}
+
+lk_status lk_checkpoint_read_average(const char *path, lk_optimizer *optimizer) {
+    return optimizer->average == LK_NONE ? LK_OK : read_with(read_average, path, optimizer);
 }

@@ -25,5 +25,7 @@ lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const 
 lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char **settings);
 /* Collective. A tensor that the file has no state for starts afresh. */
 lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer);
+/* Collective. Where the file has no average, that starts from its weights. */
+lk_status lk_checkpoint_read_average(const char *path, lk_optimizer *optimizer);
 
 #endif
