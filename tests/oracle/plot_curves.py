@@ -51,6 +51,22 @@ def test_values_lie_where_the_axes_say():
     np.testing.assert_allclose(by_time, [[1.5], [1.5]], atol=0.01)
 
 
+def test_any_metric():
+    line = {"split": "validation", "count": 9, "loss": 1, "<f1>": 0.5, "recall": [1, 0]}
+    lines = "".join(json.dumps(line | {"step": s, "mae": s / 4}) + "\n" for s in (1, 2))
+
+    def titles(*flags):
+        return [g.find("{*}text").text for g in plot("a", *flags).findall("{*}g")]
+
+    run("a", [2, 1], lines)
+    assert titles() == ["Training loss", "Validation loss", "Validation <f1>", "Validation mae"]
+    assert titles("--metric", "mae,train/l*") == ["Validation mae", "Training loss"]
+    mae = next(curves(plot("a", "--metric", "mae"), "Validation mae"))
+    np.testing.assert_allclose(mae, [[1, 2], [0.25, 0.5]], atol=0.01)
+    for pattern, name in [("no run has a metric 'f2'", "f2"), ("no number for recall", "recall")]:
+        expect(pattern, lockstep("plot", "a", "--metric", name, "-o", "out.svg", status=2))
+
+
 def test_long_run_on_a_log_scale():
     picture = plot(run("a", np.exp(-np.arange(1, 30_001) / 3000).tolist()))
     x, y = next(curves(picture, "Training loss (log scale)"))

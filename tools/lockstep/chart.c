@@ -199,20 +199,6 @@ static void write_curve(FILE *out, const curve *line, int run, const axis *x, co
                 pixel_x(x, line->failure_x), TOP + 14, colour(run));
 }
 
-static void write_panel(FILE *out, const chart *figure, const chart_panel *panel, const axis *x) {
-    axis y = vertical_axis(panel, figure->runs);
-    fprintf(out, "<text x=\"%d\" y=\"%d\" font-size=\"14\" font-weight=\"bold\">%s%s</text>\n",
-            LEFT, TOP - 10, panel->title, y.log ? " (log scale)" : "");
-    fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
-            LEFT + PLOT_WIDTH / 2, TOP + PLOT_HEIGHT + 35, figure->x_title);
-    write_grid(out, x, &y);
-    for (int run = 0; run < figure->runs; run++)
-        if (panel->curves[run].halvings > 0)
-            write_band(out, &panel->curves[run], run, x, &y);
-    for (int run = 0; run < figure->runs; run++)
-        write_curve(out, &panel->curves[run], run, x, &y);
-}
-
 /* The last `most` bytes or so, since the ends of paths tell runs apart. */
 static void write_name(FILE *out, const char *name, size_t most) {
     if (strlen(name) > most) {
@@ -231,6 +217,21 @@ static void write_name(FILE *out, const char *name, size_t most) {
     }
 }
 
+static void write_panel(FILE *out, const chart *figure, const chart_panel *panel, const axis *x) {
+    axis y = vertical_axis(panel, figure->runs);
+    fprintf(out, "<text x=\"%d\" y=\"%d\" font-size=\"14\" font-weight=\"bold\">", LEFT, TOP - 10);
+    write_name(out, panel->title, PLOT_WIDTH / 8);
+    fprintf(out, "%s</text>\n", y.log ? " (log scale)" : "");
+    fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
+            LEFT + PLOT_WIDTH / 2, TOP + PLOT_HEIGHT + 35, figure->x_title);
+    write_grid(out, x, &y);
+    for (int run = 0; run < figure->runs; run++)
+        if (panel->curves[run].halvings > 0)
+            write_band(out, &panel->curves[run], run, x, &y);
+    for (int run = 0; run < figure->runs; run++)
+        write_curve(out, &panel->curves[run], run, x, &y);
+}
+
 static void write_legend(FILE *out, const chart *figure, int top, int width) {
     for (int run = 0; run < figure->runs; run++) {
         int y = top + LEGEND_ROW * run;
@@ -242,18 +243,8 @@ static void write_legend(FILE *out, const chart *figure, int top, int width) {
     }
 }
 
-static bool has_content(const chart_panel *panel, int runs) {
-    for (int run = 0; run < runs; run++)
-        if (panel->curves[run].count > 0 || panel->curves[run].has_failed)
-            return true;
-    return false;
-}
-
 void chart_write(const chart *figure, FILE *out) {
-    int shown = 0;
-    for (int i = 0; i < figure->panels; i++)
-        shown += has_content(&figure->panel[i], figure->runs);
-    int width = 2 * PANEL_WIDTH, panels_height = (shown + 1) / 2 * PANEL_HEIGHT;
+    int width = 2 * PANEL_WIDTH, panels_height = (figure->panels + 1) / 2 * PANEL_HEIGHT;
     int height = panels_height + LEGEND_ROW * (figure->runs + 1);
     fprintf(out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
@@ -261,14 +252,11 @@ void chart_write(const chart *figure, FILE *out) {
             "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
             width, height, width, height);
     axis x = horizontal_axis(figure);
-    for (int i = 0, slot = 0; i < figure->panels; i++) {
-        if (!has_content(&figure->panel[i], figure->runs))
-            continue;
-        fprintf(out, "<g transform=\"translate(%d %d)\">\n", slot % 2 * PANEL_WIDTH,
-                slot / 2 * PANEL_HEIGHT);
+    for (int i = 0; i < figure->panels; i++) {
+        fprintf(out, "<g transform=\"translate(%d %d)\">\n", i % 2 * PANEL_WIDTH,
+                i / 2 * PANEL_HEIGHT);
         write_panel(out, figure, &figure->panel[i], &x);
         fputs("</g>\n", out);
-        slot++;
     }
     write_legend(out, figure, panels_height + LEGEND_ROW / 2, width);
     fputs("</svg>\n", out);

@@ -27,7 +27,7 @@ void curve_add(curve *line, double x, double y);
 typedef enum { SCALE_AUTO, SCALE_LINEAR, SCALE_LOG } chart_scale;
 
 typedef struct {
-    const char *title;
+    const char *title; /* any bytes */
     chart_scale scale;
     curve *curves; /* one for each run */
 } chart_panel;
@@ -39,7 +39,6 @@ typedef struct {
     const chart_panel *panel;
 } chart;
 
-/* Leaves out the panels that have nothing to show. */
 void chart_write(const chart *figure, FILE *out);
 
 #endif

@@ -17,6 +17,7 @@ static const struct {
     {"import", import_command, "make a dataset from tables, images, text, .npy or IDX files"},
     {"inspect", inspect_command, "describe and verify a dataset, a checkpoint or any HDF5 file"},
     {"plot", plot_command, "draw the learning curves of runs"},
+    {"compare", compare_command, "tabulate runs: the flags that differ, and the best results"},
     {"predict", predict_command, "run a trained model on new data"},
     {"export", export_command, "write a model's weights for other frameworks"},
     {"diff", diff_command, "compare two checkpoints"},

@@ -1,126 +1,177 @@
 /* `lockstep plot`: the learning curves in the metrics.jsonl of several runs. */
-#include "src/io/plain_file.h"
 #include "tools/lockstep/chart.h"
 #include "tools/lockstep/input.h"
 #include "tools/lockstep/output.h"
+#include "tools/lockstep/run_log.h"
 
-#include <inttypes.h>
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_LINE_BYTES = 1 << 16, PANELS = 4 };
-
-static const struct {
-    const char *title, *split, *key;
-    bool is_loss;
-} metrics[PANELS] = {{"Training loss", "train", "loss", true},
-                     {"Test loss", "test", "loss", true},
-                     {"Test accuracy", "test", "accuracy", false},
-                     {"Learning rate", "train", "lr", false}};
+enum { MOST_PANELS = 64 };
 
 typedef struct {
-    chart_panel *panels;
+    run_split split;
+    char *key;
+    int place; /* panels are drawn by rising place, and then by split */
+    chart_panel drawn;
+} panel;
+
+typedef struct {
+    char *patterns[MOST_PANELS]; /* of --metric */
+    bool matched[MOST_PANELS], by_time;
+    int pattern_count, runs, panels;
+    chart_scale scale; /* of the losses; with --metric, of all */
+    panel panel[MOST_PANELS];
+} plot;
+
+typedef struct {
+    plot *plot;
     int run;
-    bool by_time;
-    const char *path;
-    int64_t line, values;
+    bool has_lines;
     double seconds, earlier_seconds; /* of this launch, and of those that the run resumed from */
 } run_reader;
 
-static lk_status refuse(const run_reader *reader, const char *cause, const char *detail) {
-    return lk_fail(LK_BAD_INPUT, "%s, line %" PRId64 ": %s%s", reader->path, reader->line, cause,
-                   command_printable(detail).text);
+/* Negative if it is not to be drawn. */
+static int place_of(plot *p, run_split split, const char *key, const json_t *value) {
+    if (p->pattern_count == 0)
+        return strcmp(key, "loss") == 0        ? 0
+               : strcmp(key, "lr") == 0        ? 2
+               : run_log_is_result(key, value) ? 1
+                                               : -1;
+    char full_name[256];
+    snprintf(full_name, sizeof full_name, "%s/%s", run_split_names[split], key);
+    int place = -1;
+    for (int i = p->pattern_count; i-- > 0;) {
+        bool named = strcmp(p->patterns[i], key) == 0;
+        bool matches = !fnmatch(p->patterns[i], key, 0) || !fnmatch(p->patterns[i], full_name, 0);
+        if (named || (matches && (json_is_number(value) || json_is_null(value)))) {
+            p->matched[i] = true;
+            place = i;
+        }
+    }
+    return place;
 }
 
-static lk_status add_record(run_reader *reader, const json_t *record) {
-    const char *split = json_string_value(json_object_get(record, "split"));
-    if (!split || (strcmp(split, "train") != 0 && strcmp(split, "test") != 0))
-        return refuse(reader, "split is neither train nor test: ", split ? split : "it is no text");
-    const char *key = reader->by_time ? "seconds" : "step";
-    const json_t *position = json_object_get(record, key);
-    double x = json_number_value(position);
-    bool needed = !reader->by_time || strcmp(split, "train") == 0;
-    if (needed && !(json_is_number(position) && x >= 0 && x < 1e18))
-        return refuse(reader, "there is no number from 0 for ", key);
-    if (needed && reader->by_time) {
-        reader->earlier_seconds += x < reader->seconds ? reader->seconds : 0;
-        reader->seconds = x;
+static panel *panel_for(plot *p, run_split split, const char *key, int place) {
+    static const char *const titles[RUN_SPLITS] = {"Training", "Validation", "Test"};
+    for (int i = 0; i < p->panels; i++)
+        if (p->panel[i].split == split && strcmp(p->panel[i].key, key) == 0)
+            return &p->panel[i];
+    if (p->panels == MOST_PANELS)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "a picture has up to %d panels; choose with --metric",
+                            MOST_PANELS);
+    chart_panel drawn = {strcmp(key, "lr") ? command_format("%s %s", titles[split], key)
+                                           : command_format("Learning rate"),
+                         p->pattern_count || place == 0 ? p->scale : SCALE_LINEAR,
+                         command_allocate((size_t)p->runs, sizeof(curve))};
+    p->panel[p->panels] = (panel){split, command_format("%s", key), place, drawn};
+    return &p->panel[p->panels++];
+}
+
+static lk_status read_position(run_reader *reader, run_split split, const json_t *line, double *x) {
+    bool by_time = reader->plot->by_time, needed = !by_time || split == RUN_TRAIN;
+    const char *key = by_time ? "seconds" : "step";
+    const json_t *position = json_object_get(line, key);
+    *x = json_number_value(position);
+    if (needed && !(json_is_number(position) && *x >= 0 && *x < 1e18))
+        return lk_fail(LK_BAD_INPUT, "there is no number from 0 for %s", key);
+    if (needed && by_time) {
+        reader->earlier_seconds += *x < reader->seconds ? reader->seconds : 0;
+        reader->seconds = *x;
     }
-    if (reader->by_time)
-        x = reader->earlier_seconds + reader->seconds;
-    for (int i = 0; i < PANELS; i++) {
-        const json_t *value = json_object_get(record, metrics[i].key);
-        if (!value || strcmp(split, metrics[i].split) != 0)
+    if (by_time)
+        *x = reader->earlier_seconds + reader->seconds;
+    return LK_OK;
+}
+
+static lk_status add_line(void *context, run_split split, json_t *line) {
+    run_reader *reader = context;
+    double x;
+    LK_TRY(read_position(reader, split, line, &x));
+    reader->has_lines = true;
+    const char *key;
+    json_t *value;
+    json_object_foreach(line, key, value) {
+        int place = place_of(reader->plot, split, key, value);
+        if (place < 0)
             continue;
         if (!json_is_number(value) && !json_is_null(value))
-            return refuse(reader, "there is no number for ", metrics[i].key);
-        curve_add(&reader->panels[i].curves[reader->run], x,
+            return lk_fail(LK_BAD_INPUT, "there is no number for %s", command_printable(key).text);
+        panel *found = panel_for(reader->plot, split, key, place);
+        if (!found)
+            return LK_BAD_INPUT;
+        curve_add(&found->drawn.curves[reader->run], x,
                   json_is_null(value) ? NAN : json_number_value(value));
-        reader->values++;
     }
     return LK_OK;
 }
 
-static lk_status read_lines(run_reader *reader, FILE *file) {
-    static char buffer[MAX_LINE_BYTES];
-    while (fgets(buffer, sizeof buffer, file)) {
-        reader->line++;
-        const char *text = buffer + (strncmp(buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-        if (strlen(buffer) == sizeof buffer - 1)
-            return refuse(reader, "it is longer than the limit of 64 KiB", "");
-        if (!text[strspn(text, " \t\r\n")])
-            continue;
-        json_error_t error;
-        json_t *record = json_loads(text, JSON_DECODE_INT_AS_REAL, &error);
-        if (!record && feof(file) && reader->values > 0) /* the run is still writing this line */
-            break;
-        lk_status status =
-            record ? add_record(reader, record) : refuse(reader, "not JSON in UTF-8: ", error.text);
-        json_decref(record);
-        LK_TRY(status);
+static lk_status read_runs(plot *p, char **runs, const char *output) {
+    for (int run = 0; run < p->runs; run++) {
+        lk_path path = run_log_path(runs[run]);
+        run_reader reader = {p, .run = run};
+        LK_TRY(command_spare_input(output, path.text));
+        LK_TRY(run_log_read(path.text, add_line, &reader));
+        if (!reader.has_lines)
+            return lk_fail(LK_BAD_INPUT, "%s has no metrics yet", path.text);
     }
-    if (ferror(file))
-        return lk_fail(LK_FAILED, "cannot read %s to its end", reader->path);
-    return reader->values ? LK_OK : lk_fail(LK_BAD_INPUT, "%s has no metrics yet", reader->path);
+    for (int i = 0; i < p->pattern_count; i++)
+        if (!p->matched[i])
+            return lk_fail(LK_BAD_INPUT,
+                           "no run has a metric '%s'; --metric '*' draws all that they have",
+                           command_printable(p->patterns[i]).text);
+    return p->panels ? LK_OK : lk_fail(LK_BAD_INPUT, "the runs have no metrics yet");
 }
 
-static lk_status read_run(run_reader reader, const char *run, const char *output) {
-    lk_path inside = lk_path_in(run, "metrics.jsonl");
-    reader.path = path_is_folder(run) ? inside.text : run;
-    LK_TRY(command_spare_input(output, reader.path));
-    FILE *file = lk_input_open(reader.path, &(int64_t){0});
-    if (!file)
-        return LK_BAD_INPUT;
-    lk_status status = read_lines(&reader, file);
-    fclose(file);
-    return status;
+static int by_place(const void *a, const void *b) {
+    const panel *left = a, *right = b;
+    int order =
+        left->place != right->place ? left->place - right->place : strcmp(left->key, right->key);
+    return order ? order : (int)left->split - (int)right->split;
 }
 
-static lk_status write_figure(const chart *figure, const char *path) {
+static lk_status write_figure(plot *p, char **runs, const char *path) {
+    chart_panel panels[MOST_PANELS];
+    qsort(p->panel, (size_t)p->panels, sizeof *p->panel, by_place);
+    for (int i = 0; i < p->panels; i++)
+        panels[i] = p->panel[i].drawn;
     lk_replacement replacement;
     FILE *out = lk_output_begin(&replacement, path);
     if (!out)
         return lk_error_status();
-    chart_write(figure, out);
+    chart_write(&(chart){p->by_time ? "seconds" : "step", p->runs, p->panels, runs, panels}, out);
     LK_TRY(lk_output_end(&replacement, out, LK_OK));
     printf("wrote %s\n", path);
     return LK_OK;
 }
 
+static lk_status read_patterns(plot *p, const char *list) {
+    for (char *rest = command_format("%s", list); rest;) {
+        if (p->pattern_count == MOST_PANELS)
+            return lk_fail(LK_BAD_INPUT, "--metric takes up to %d names", MOST_PANELS);
+        p->patterns[p->pattern_count++] = strsep(&rest, ",");
+    }
+    return LK_OK;
+}
+
 lk_status plot_command(int argc, char **argv) {
-    const char *output = NULL;
-    bool by_time = false, log = false, linear = false, force = false;
+    static plot p; /* what it points to lasts as long as the process */
+    const char *output = NULL, *metrics = NULL;
+    bool log = false, linear = false, force = false;
     const command_option options[] = {
         {"output", "FILE", "the SVG file to write", .text = &output, .required = true},
         OUTPUT_FORCE_OPTION(force),
-        {"by-time", NULL, "against seconds of training, not steps", .on = &by_time},
+        {"metric", "NAME,...", "draw only these: such as f1, grad_norm or 'test/*'",
+         .text = &metrics},
+        {"by-time", NULL, "against seconds of training, not steps", .on = &p.by_time},
         {"log", NULL, "losses on a log scale (if they span more than a factor of 20)", .on = &log},
         {"linear", NULL, "losses on a linear scale", .on = &linear},
         {0}};
     const command_syntax syntax = {
         "DIR... -o OUT.svg [FLAGS]",
-        "Draws the loss, accuracy and learning rate of up to 32 runs, finished or not. Each is\n"
+        "Draws the losses, metrics and learning rate of up to 32 runs, finished or not. Each is\n"
         "a run's folder or its metrics.jsonl.",
         options, 1, CHART_MAX_RUNS};
     command_operands runs;
@@ -129,21 +180,10 @@ lk_status plot_command(int argc, char **argv) {
         return lk_fail(LK_BAD_INPUT, "give --log or --linear, not both");
     if (path_has_extension(output, "png pdf jpg jpeg h5 jsonl"))
         return lk_fail(LK_BAD_INPUT, "the picture is SVG, so %s is the wrong name for it", output);
-
-    chart_panel panels[PANELS];
-    chart_scale loss_scale = log ? SCALE_LOG : linear ? SCALE_LINEAR : SCALE_AUTO;
-    for (int i = 0; i < PANELS; i++)
-        panels[i] = (chart_panel){metrics[i].title, metrics[i].is_loss ? loss_scale : SCALE_LINEAR,
-                                  command_allocate((size_t)runs.count, sizeof(curve))};
-    lk_status status = LK_OK;
-    for (int run = 0; run < runs.count && status == LK_OK; run++)
-        status = read_run((run_reader){panels, run, .by_time = by_time}, runs.items[run], output);
-    const chart figure = {by_time ? "seconds" : "step", runs.count, PANELS, runs.items, panels};
-    if (status == LK_OK)
-        status = command_check_output(output, OUTPUT_PICTURE, force);
-    if (status == LK_OK)
-        status = write_figure(&figure, output);
-    for (int i = 0; i < PANELS; i++)
-        free(panels[i].curves);
-    return status;
+    p.runs = runs.count;
+    p.scale = log ? SCALE_LOG : linear ? SCALE_LINEAR : SCALE_AUTO;
+    LK_TRY(metrics ? read_patterns(&p, metrics) : LK_OK);
+    LK_TRY(read_runs(&p, runs.items, output));
+    LK_TRY(command_check_output(output, OUTPUT_PICTURE, force));
+    return write_figure(&p, runs.items, output);
 }
