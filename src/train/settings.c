@@ -35,6 +35,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("batch", INTEGER, batch, "rows per step, over all ranks"), FROM(1, 1 << 24)},
         {FLAG("exact", SWITCH, exact, "the same bits on any number of ranks")},
         {FLAG("micro-batch", INTEGER, micro_batch, "most rows that a rank computes at once"), FREE, FROM(1, 1 << 24)},
+        {FLAG("batch-norm", CHOICE, local_batch_norm, "statistics of all ranks' rows, or of each rank's"), FREE, .choices = "global|local"},
         {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
         {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
         {FLAG("patience", INTEGER, patience, "end after N evaluations without a better test loss"), FREE},
@@ -223,6 +224,12 @@ bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const 
         if (on_one_line(*now) != *before)
             return false;
     return *before == '\n' || !*before;
+}
+
+bool lk_setting_changed_from(const lk_settings *settings, const char *saved, const char *name,
+                             const char *formerly) {
+    return saved_value(saved, name) ? !lk_setting_unchanged(settings, saved, name)
+                                    : strcmp(lk_setting(settings, name), formerly) != 0;
 }
 
 static lk_status check_flag(const lk_settings *settings, const char *saved,

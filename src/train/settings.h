@@ -16,6 +16,7 @@ typedef struct {
     int64_t epochs, steps; /* -1 if not given */
     int64_t batch, micro_batch, patience, skip_nonfinite;
     bool exact;
+    int local_batch_norm;
 
     int optimizer, schedule;
     double lr, momentum, weight_decay, beta1, beta2, epsilon, dropout;
@@ -47,6 +48,9 @@ char *lk_settings_text(const lk_settings *settings, bool for_ranks_to_compare);
 /* Whether a flag's line in `saved` is what it would be now. A flag that is newer than `saved`
  * counts as unchanged unless it was given. */
 bool lk_setting_unchanged(const lk_settings *settings, const char *saved, const char *name);
+/* The opposite, where a flag that is newer than `saved` was `formerly`. */
+bool lk_setting_changed_from(const lk_settings *settings, const char *saved, const char *name,
+                             const char *formerly);
 /* Fails if a flag that shapes the training differs from `saved`. */
 lk_status lk_settings_check_unchanged(const lk_settings *settings, const char *saved);
 /* Likewise, for the flags that give weights their meaning: the program's own, and --standardize. */

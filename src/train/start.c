@@ -53,6 +53,13 @@ static void adapt_to_data(const lk_trainer *t, lk_run_state *state) {
     }
 }
 
+static bool has_statistics(const lk_model *model) {
+    for (size_t i = 0; i < model->count; i++)
+        if (model->entry[i].is_statistic)
+            return true;
+    return false;
+}
+
 static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
     lk_path path = lk_folder_checkpoint(&t->folder, step);
     char *flags = NULL;
@@ -67,6 +74,10 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
                     path.text, lk_error());
     b->resumes = true;
     b->same_optimizer = status == LK_OK && lk_setting_unchanged(&t->settings, flags, "optimizer");
+    if (status == LK_OK && has_statistics(t->model) && !t->settings.exact &&
+        lk_setting_changed_from(&t->settings, flags, "batch-norm", "global"))
+        lk_warn("--batch-norm is now %s, unlike in %s; that changes the training",
+                lk_setting(&t->settings, "batch-norm"), path.text);
     free(flags);
     LK_TRY(status);
     adapt_to_data(t, &b->state);
@@ -132,13 +143,6 @@ static lk_status make_optimizer(lk_trainer *t) {
     return lk_trainer_agree(t, t->settings.exact && !optimizer->exact ? LK_OUT_OF_MEMORY : LK_OK);
 }
 
-static bool has_statistics(const lk_model *model) {
-    for (size_t i = 0; i < model->count; i++)
-        if (model->entry[i].is_statistic)
-            return true;
-    return false;
-}
-
 /* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
 static lk_status prepare_steps(lk_trainer *t) {
     const lk_settings *s = &t->settings;
@@ -146,7 +150,7 @@ static lk_status prepare_steps(lk_trainer *t) {
     t->passes.info = &t->info;
     t->passes.optimizer = t->optimizer;
     t->passes.precision = s->precision;
-    if (t->ranks > 1 && !s->exact && has_statistics(t->model))
+    if (t->ranks > 1 && !s->exact && !s->local_batch_norm && has_statistics(t->model))
         t->passes.statistics_comm = t->comm;
     t->upload = (lk_upload){t->dataset, t->device, t->optimizer->transport, .turn = 0};
     const double slow_disk_bytes_per_second = 100e6;
