@@ -86,9 +86,7 @@ static lk_status report_mismatch(lk_comm *comm, const char *what, uint64_t signa
     return lk_comm_break(comm, lk_error());
 }
 
-/* Also finds the least `*least` of all ranks, at no extra cost. */
-static lk_status meet_and_compare(lk_comm *comm, const char *what, uint64_t detail,
-                                  int64_t *least) {
+lk_status lk_comm_meet_least(lk_comm *comm, const char *what, uint64_t detail, int64_t *least) {
     LK_TRY(lk_comm_usable(comm));
     if (comm->size == 1)
         return LK_OK;
@@ -101,7 +99,7 @@ static lk_status meet_and_compare(lk_comm *comm, const char *what, uint64_t deta
 }
 
 lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail) {
-    return meet_and_compare(comm, what, detail, &(int64_t){0});
+    return lk_comm_meet_least(comm, what, detail, &(int64_t){0});
 }
 
 lk_status lk_comm_sum(lk_comm *comm, const char *what, double *values, int64_t count) {
@@ -147,7 +145,7 @@ lk_status lk_comm_agree(lk_comm *comm, lk_status status) {
         snprintf(failure.message, sizeof failure.message, "%s", lk_error());
     int64_t lowest = status == LK_OK ? comm->size : comm->rank;
     comm->own_failure = failure.message;
-    lk_status met = meet_and_compare(comm, what, 0, &lowest);
+    lk_status met = lk_comm_meet_least(comm, what, 0, &lowest);
     comm->own_failure = NULL;
     if (met != LK_OK)
         return status == LK_OK ? met : lk_fail(status, "%s", failure.message);

@@ -56,6 +56,8 @@ lk_status lk_mpi_check(lk_comm *comm, const char *what, int code);
 
 /* Starts a collective in the direct lane: returns once all ranks have reached the same one. */
 lk_status lk_comm_meet(lk_comm *comm, const char *what, uint64_t detail);
+/* Also finds the least `*least` of all ranks, at no extra cost. */
+lk_status lk_comm_meet_least(lk_comm *comm, const char *what, uint64_t detail, int64_t *least);
 
 /* Threads for rank `mine` of the `count` on a node, given the cores that each may use. */
 int lk_core_share(const cpu_set_t *cores, int count, int mine);

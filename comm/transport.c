@@ -141,6 +141,16 @@ lk_status lk_transport_broadcast_now(lk_transport *transport, const char *what, 
     return break_if_failed(transport, transport->kind->broadcast_now(transport, what, span, root));
 }
 
+static lk_status run_stretch(void *context, const lk_stretch *stretch) {
+    lk_transport *transport = context;
+    LK_TRY(usable(transport));
+    return break_if_failed(transport, transport->kind->run_stretch(transport, stretch));
+}
+
+lk_collective lk_transport_call(lk_transport *transport, lk_collective_place place) {
+    return (lk_collective){transport->kind->run_stretch ? run_stretch : NULL, transport, place};
+}
+
 void lk_transport_poll(lk_transport *transport) {
     if (transport && !transport->comm->failure[0])
         break_if_failed(transport, transport->kind->poll(transport));
@@ -176,7 +186,7 @@ lk_status lk_transport_wait_for(lk_transport *transport, lk_wait *wait, void *ev
 lk_status lk_transport_await(lk_transport *transport, const char *what, void *event) {
     LK_TRY(usable(transport));
     lk_wait wait = lk_wait_begin(transport->comm, LK_LANE_QUEUED, what);
-    wait.needs = 0; /* the event may come before any collective */
+    wait.needs = transport->at_last_stretch; /* the event may come before any later collective */
     return break_if_failed(transport, lk_transport_wait_for(transport, &wait, event));
 }
 

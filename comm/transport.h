@@ -8,6 +8,7 @@
 
 #include "comm/comm.h"
 #include "src/core/device.h"
+#include "src/core/stretch.h"
 
 typedef struct lk_transport lk_transport;
 
@@ -45,6 +46,9 @@ lk_status lk_transport_sum_now(lk_transport *transport, const char *what, lk_spa
                                lk_dtype dtype);
 lk_status lk_transport_broadcast_now(lk_transport *transport, const char *what, lk_span span,
                                      int root);
+
+/* For lk_collective_call: in line if the call makes one of those two, and else beside. */
+lk_collective lk_transport_call(lk_transport *transport, lk_collective_place place);
 
 /* Moves started operations along; MPI does nothing between calls. Cheap when none is under way. */
 void lk_transport_poll(lk_transport *transport);

@@ -14,6 +14,7 @@ typedef struct {
     lk_status (*poll)(lk_transport *);
     lk_status (*join)(lk_transport *);
     /* Only where the device itself waits for other ranks. */
+    lk_status (*run_stretch)(lk_transport *, const lk_stretch *);
     lk_status (*settle)(lk_transport *);
     void (*abort)(lk_transport *);
     void (*free)(lk_transport *);
@@ -28,6 +29,9 @@ struct lk_transport {
     void *state;
     lk_wait_guard *guard; /* the device's, if this transport has ever filled it */
     lk_courier *courier;  /* or NULL */
+    /* The queued lane's count at the latest stretch, which no rank can be short of while it waits
+     * for this one. */
+    int64_t at_last_stretch;
     lk_transport *next;
 };
 

@@ -106,13 +106,18 @@ lk_status lk_run_host(lk_host_function *function, void *context, int64_t word,
     return status;
 }
 
-lk_status lk_host_call(const char *name, lk_host_function *function, void *context, int64_t word,
-                       int count, lk_tensor *const *tensors) {
+lk_status lk_collective_call(lk_collective collective, const char *name, lk_host_function *function,
+                             void *context, int64_t word, int count, lk_tensor *const *tensors) {
     lk_device *device;
     LK_TRY(check_arguments(name, count, tensors, &device));
     if (lk_recording())
-        return lk_program_add_host(function, context, word, count, tensors);
+        return lk_program_add_host(collective, device, function, context, word, count, tensors);
     return lk_run_host(function, context, word, tensors);
+}
+
+lk_status lk_host_call(const char *name, lk_host_function *function, void *context, int64_t word,
+                       int count, lk_tensor *const *tensors) {
+    return lk_collective_call((lk_collective){0}, name, function, context, word, count, tensors);
 }
 
 enum { MAP_ARGS = 4 };

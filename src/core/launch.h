@@ -4,6 +4,7 @@
 #define LK_CORE_LAUNCH_H
 
 #include "kernels/calls/tensor.h"
+#include "src/core/stretch.h"
 #include "src/core/tensor.h"
 
 #define LK_TENSORS(...)                                                                            \
@@ -19,12 +20,16 @@
 lk_status lk_launch(const char *kernel, const void *params, size_t params_size, int outputs,
                     int count, lk_tensor *const *tensors);
 
-/* Host work in the midst of the kernels, such as a collective or a user's callback: it runs now,
+/* Host work in the midst of the kernels, such as a user's callback: it runs now,
  * or at this point of every replay. Whatever it touches must be among `tensors`. It may run ops;
  * their results are freed when it returns. */
 typedef lk_status lk_host_function(void *context, int64_t word, lk_tensor *const *tensors);
 lk_status lk_host_call(const char *name, lk_host_function *function, void *context, int64_t word,
                        int count, lk_tensor *const *tensors);
+/* A host call that need not break a CUDA graph. It may run ahead of the kernels around it, so it
+ * launches none, and of the transport uses only the two sums and the broadcast. */
+lk_status lk_collective_call(lk_collective collective, const char *name, lk_host_function *function,
+                             void *context, int64_t word, int count, lk_tensor *const *tensors);
 
 /* out = formula(x, y, g, p, q), with the inputs broadcast to out's shape. */
 lk_status lk_map(lk_map_params params, lk_tensor *out, lk_tensor *x, lk_tensor *y, lk_tensor *g);

@@ -8,12 +8,13 @@
 typedef enum { KERNEL, HOST_CALL, MARK } command_kind;
 
 /* One allocation, with its arrays behind it. */
-typedef struct {
+typedef struct lk_command {
     command_kind kind;
     int count;
     lk_storage **storage; /* pinned; NULL for an argument left out */
+    lk_device *device;    /* NULL for a mark, and for a host call without tensors */
+    uint64_t identity;    /* see lk_stretch */
 
-    lk_device *device;
     const char *name;
     lk_kernel *kernel;
     lk_call call;
@@ -22,6 +23,7 @@ typedef struct {
     void *graph;
     bool has_run;
 
+    lk_collective collective;
     lk_host_function *function;
     void *context;
     int64_t word;
@@ -38,6 +40,7 @@ struct lk_program {
     bool touched_host;
     lk_tensor *random_key;
     uint64_t draws;
+    int64_t occasion;
 };
 
 static _Thread_local lk_program *recording;
@@ -150,12 +153,15 @@ lk_status lk_program_add_kernel(lk_device *device, const char *name, lk_kernel *
     return LK_OK;
 }
 
-lk_status lk_program_add_host(lk_host_function *function, void *context, int64_t word, int count,
+lk_status lk_program_add_host(lk_collective collective, lk_device *device,
+                              lk_host_function *function, void *context, int64_t word, int count,
                               lk_tensor *const *tensors) {
     void *extra;
     command *c = append(HOST_CALL, count, tensors, (size_t)count * sizeof(lk_tensor *), &extra);
     if (!c)
         return lk_error_status();
+    c->collective = collective;
+    c->device = device;
     c->function = function;
     c->context = context;
     c->word = word;
@@ -209,6 +215,7 @@ static lk_status grow_arena(lk_arena *arena, lk_device *device, size_t bytes) {
 }
 
 static void bind_to_arena(lk_program *program) {
+    static uint64_t identities;
     for (size_t i = 0; i < program->planned_count; i++) {
         lk_storage *storage = program->planned[i];
         storage->buffer = program->arena->storage->buffer;
@@ -217,6 +224,7 @@ static void bind_to_arena(lk_program *program) {
     for (size_t i = 0; i < program->count; i++) {
         command *c = program->commands[i];
         drop_graph(c);
+        c->identity = __atomic_add_fetch(&identities, 1, __ATOMIC_RELAXED);
         for (int arg = 0; c->kind == KERNEL && arg < c->count; arg++) {
             lk_view *view = (lk_view *)&c->call.arg[arg];
             view->buffer = c->storage[arg] ? c->storage[arg]->buffer : NULL;
@@ -270,7 +278,7 @@ static lk_status capture(command *const *commands, int64_t count) {
 }
 
 /* Kernels of one device, and marks. The first time they run one by one, which warms them up. */
-static lk_status run_stretch(command *const *commands, int64_t count) {
+static lk_status run_as_graph(command *const *commands, int64_t count) {
     command *first = commands[0];
     lk_device *device = first->device;
     bool as_graph = device->backend->capture_begin && first->has_run && !lk_hooks()->timed;
@@ -280,6 +288,53 @@ static lk_status run_stretch(command *const *commands, int64_t count) {
     if (!first->graph)
         LK_TRY(capture(commands, count));
     return lk_device_check(device, device->backend->graph_launch(device->state, first->graph));
+}
+
+static lk_status run_host_call(const command *c) {
+    host_calls_replaying++;
+    lk_status status = lk_run_host(c->function, c->context, c->word, c->tensor);
+    host_calls_replaying--;
+    return status;
+}
+
+lk_status lk_stretch_run_call(const lk_stretch *stretch, int64_t index) {
+    const command *c = stretch->commands[index];
+    return c->kind == HOST_CALL ? run_host_call(c) : LK_OK;
+}
+
+lk_status lk_stretch_run_kernel(const lk_stretch *stretch, int64_t index) {
+    return run_kernels(stretch->commands + index, 1);
+}
+
+/* How many commands from the first on are marks, kernels of its device, or calls of `transport`. */
+static int64_t length_of_run(command *const *commands, int64_t count, const void *transport) {
+    for (int64_t i = 0; i < count; i++) {
+        const command *c = commands[i];
+        if (c->kind == KERNEL && c->device != commands[0]->device)
+            return i;
+        if (c->kind == HOST_CALL && !(c->collective.run && c->collective.transport == transport))
+            return i;
+    }
+    return count;
+}
+
+/* Runs as many commands as can go together, from a kernel or a host call on, and counts them. */
+static lk_status run_some(const lk_program *program, command *const *commands, int64_t *count) {
+    int64_t kernels = length_of_run(commands, *count, NULL);
+    const command *next = commands[kernels < *count ? kernels : 0];
+    lk_collective collective = next->collective;
+    if (collective.run && collective.place == LK_IN_LINE && next->device == commands[0]->device) {
+        *count = length_of_run(commands, *count, collective.transport);
+        lk_stretch stretch = {commands, *count, commands[0]->identity, program->occasion,
+                              .may_capture = !lk_hooks()->timed};
+        return collective.run(collective.transport, &stretch);
+    }
+    *count = kernels > 0 ? kernels : 1;
+    return kernels > 0 ? run_as_graph(commands, kernels) : run_host_call(commands[0]);
+}
+
+void lk_program_set_occasion(lk_program *program, int64_t occasion) {
+    program->occasion = occasion;
 }
 
 lk_status lk_program_run(lk_program *program, int64_t first, int64_t end) {
@@ -294,21 +349,13 @@ lk_status lk_program_run(lk_program *program, int64_t first, int64_t end) {
         LK_TRY(lk_store(program->random_key, &key));
     }
     command *const *commands = program->commands;
-    for (int64_t i = first, stretch_end = first; i < end; i++) {
-        command *c = commands[i];
-        if (c->kind == MARK) {
-            c->tensor[0]->has_grad = true;
-        } else if (c->kind == HOST_CALL) {
-            host_calls_replaying++;
-            lk_status status = lk_run_host(c->function, c->context, c->word, c->tensor);
-            host_calls_replaying--;
-            LK_TRY(status);
-        } else if (i >= stretch_end) {
-            for (stretch_end = i + 1; stretch_end < end; stretch_end++)
-                if (commands[stretch_end]->kind != MARK &&
-                    commands[stretch_end]->device != c->device)
-                    break;
-            LK_TRY(run_stretch(commands + i, stretch_end - i));
+    for (int64_t i = first, done = first; i < end; i++) {
+        if (commands[i]->kind == MARK) {
+            commands[i]->tensor[0]->has_grad = true;
+        } else if (i >= done) {
+            int64_t count = end - i;
+            LK_TRY(run_some(program, commands + i, &count));
+            done = i + count;
         }
     }
     return LK_OK;

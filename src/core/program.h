@@ -1,6 +1,7 @@
 /* A program is a recorded list of kernels and host calls. Recording runs nothing and allocates
  * nothing; planning then packs the temporaries into one arena by their lifetimes. A replay does no
- * shape checks, look-ups or allocation, and on CUDA each run of kernels is one graph launch. */
+ * shape checks, look-ups or allocation, and on CUDA each run of kernels is one graph launch. A
+ * run that has collectives in line is a stretch, which stretch.h describes. */
 #ifndef LK_CORE_PROGRAM_H
 #define LK_CORE_PROGRAM_H
 
@@ -27,6 +28,9 @@ bool lk_program_touched_host(const lk_program *program);
 /* Call after recording. Planned storage that must stay readable has been made real by then. */
 lk_status lk_program_plan(lk_program *program, lk_arena *arena);
 lk_status lk_program_run(lk_program *program, int64_t first, int64_t end);
+/* Spares the ranks a meeting before each stretch. They all give the same number, and whenever they
+ * give it each runs the program that it did the last time. 0, the default, promises nothing. */
+void lk_program_set_occasion(lk_program *program, int64_t occasion);
 void lk_arena_free(lk_arena *arena);
 
 /* Sets tensor->has_grad: now, or at this point of every replay. */
@@ -37,7 +41,8 @@ lk_tensor *lk_program_random_key(lk_device *device, uint64_t *draw);
 /* For launch.c and access.c. */
 lk_status lk_program_add_kernel(lk_device *device, const char *name, lk_kernel *kernel,
                                 const lk_call *call, size_t params_size, lk_tensor *const *tensors);
-lk_status lk_program_add_host(lk_host_function *function, void *context, int64_t word, int count,
+lk_status lk_program_add_host(lk_collective collective, lk_device *device,
+                              lk_host_function *function, void *context, int64_t word, int count,
                               lk_tensor *const *tensors);
 void lk_program_note_host_access(void);
 bool lk_replaying_host_call(void);

@@ -36,7 +36,8 @@ static lk_status start_ready_buckets(lk_optimizer *optimizer) {
         optimizer->ready++;
     if (optimizer->ready == before)
         return LK_OK;
-    return lk_host_call("all-reduce", start_buckets, optimizer, optimizer->ready, 0, NULL);
+    return lk_collective_call(lk_transport_call(optimizer->transport, LK_BESIDE_KERNELS),
+                              "all-reduce", start_buckets, optimizer, optimizer->ready, 0, NULL);
 }
 
 static void count_unfinished(lk_optimizer *optimizer, const lk_tensor *variable, int change) {

@@ -25,6 +25,11 @@ static lk_status sum_tensor(void *transport, int64_t unused, lk_tensor *const *t
                                 tensors[0]->dtype);
 }
 
+static lk_status sum_statistics(void *transport, int64_t unused, lk_tensor *const *tensors) {
+    (void)unused;
+    return lk_transport_sum_now(transport, "batch norm", lk_span_of(tensors[0]), tensors[0]->dtype);
+}
+
 static lk_status broadcast_tensor(void *transport, int64_t root, lk_tensor *const *tensors) {
     return lk_transport_broadcast_now(transport, "lk_broadcast", lk_span_of(tensors[0]), (int)root);
 }
@@ -45,7 +50,8 @@ static lk_status run_collective(const char *call, lk_host_function *function, lk
     lk_transport *transport = lk_transport_for(comm, tensor->device);
     if (!transport)
         return lk_error_status();
-    return lk_host_call(call, function, transport, root, 1, &tensor);
+    return lk_collective_call(lk_transport_call(transport, LK_IN_LINE), call, function, transport,
+                              root, 1, &tensor);
 }
 
 lk_status lk_all_reduce(lk_comm *comm, lk_tensor *tensor) {
@@ -59,9 +65,13 @@ lk_status lk_broadcast(lk_comm *comm, lk_tensor *tensor, int root) {
     return run_collective("lk_broadcast", broadcast_tensor, comm, tensor, root);
 }
 
+static lk_status share_statistics(lk_comm *comm, lk_tensor *tensor) {
+    return run_collective("lk_batch_norm", sum_statistics, comm, tensor, 0);
+}
+
 lk_comm *lk_share_statistics(lk_comm *comm) {
     lk_rank_group *group = lk_statistics_group();
     lk_comm *old = group->comm;
-    *group = (lk_rank_group){comm, lk_comm_rank(comm), lk_comm_size(comm), lk_all_reduce};
+    *group = (lk_rank_group){comm, lk_comm_rank(comm), lk_comm_size(comm), share_statistics};
     return old;
 }

@@ -48,6 +48,9 @@ static lk_status train_on_rows(lk_trainer *t, const lk_batch *batch, int64_t fir
     lk_random_position(t->state.step + 1, first, count); /* a recording may have drawn */
     lk_optimizer_begin_pass(t->optimizer, last);
     lk_comm_heartbeat(t->comm);
+    /* Every rank has a full micro-batch in all passes but the last. */
+    if (pass->program && !batch->x)
+        lk_program_set_occasion(pass->program, last ? 2 + batch->rows : 1);
     return lk_pass_run(&t->passes, pass);
 }
 

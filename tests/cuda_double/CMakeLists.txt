@@ -26,7 +26,7 @@ const lk_gpu_program lk_gpu_programs[] = {\n${programs}{0}};\n")
 
 # It has the driver's name, which is what --device auto looks for. The sanitizers cannot follow its
 # coroutines.
-add_library(cuda_double SHARED cublas.c devices.c kernels.c nccl.c streams.c ${kernel_sources})
+add_library(cuda_double SHARED counts.c cublas.c devices.c kernels.c nccl.c streams.c ${kernel_sources})
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(cuda_double PRIVATE -fno-sanitize=all -fno-strict-aliasing)
 target_link_libraries(cuda_double PRIVATE ${MPI_C_LIBRARIES} m)

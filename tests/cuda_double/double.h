@@ -7,8 +7,10 @@
  * CUDA_DOUBLE_MEMORY     MiB that each has (1024)
  * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
  *                        numbered as they are created
+ * CUDA_DOUBLE_COUNTS     NAME: each rank leaves `double_counts` in the file NAME.RANK
  * CUDA_DOUBLE_STUCK      1: ncclCommAbort never returns, as when it waits for a frozen rank
- * CUDA_DOUBLE_NCCL       what goes wrong on rank 1: "connect"; or later, "error" or "hang" */
+ * CUDA_DOUBLE_NCCL       what goes wrong on rank 1: "connect"; or later, "error" or "hang"
+ * CUDA_DOUBLE_NCCL_AFTER how much later, in groups of collectives (5) */
 #ifndef LK_TESTS_CUDA_DOUBLE_H
 #define LK_TESTS_CUDA_DOUBLE_H
 
@@ -40,6 +42,16 @@ void double_nudge(cudaStream_t stream);
 /* Blocks until all streams are idle. */
 void double_finish_all(void);
 bool double_capturing(void);
+/* Whether any graph still holds work of a second stream, as NCCL's is. */
+bool double_has_branched_graphs(void);
+
+extern struct double_counts {
+    long graph_launches;
+    long kernels_beside; /* in graphs, and free to run while a collective does */
+    long groups_issued;  /* by the host, to run or to be captured */
+    long groups_run;
+    long meetings; /* of the hosts; seen only if this library is in LD_PRELOAD */
+} double_counts;
 
 int double_current_device(void);
 /* Whether the bytes lie within one allocation of the current device. */

@@ -26,17 +26,18 @@ typedef struct {
 
 typedef struct {
     int count;
-    bool posted, stuck;
+    bool posted;
     operation operations[MOST_OPERATIONS];
     meeting *meetings;
 } group;
 
 static struct ncclComm {
-    int rank, size, device, groups;
+    int rank, size, device;
     int polls_left; /* until the latest call takes effect */
     ncclResult_t error;
     bool open, grouping, finished;
     group pending;
+    const group *running;
     cudaStream_t stream;
 } world;
 
@@ -97,9 +98,13 @@ static bool run_group(void *arguments) {
     group *g = arguments;
     if (!world.open) /* aborted */
         return true;
-    if (g->stuck && is_faulty("error"))
+    DEMAND(!world.running || world.running == g);
+    world.running = g;
+    bool fault_is_due =
+        double_counts.groups_run >= double_setting("CUDA_DOUBLE_NCCL_AFTER", GROUPS_BEFORE_FAULT);
+    if (fault_is_due && is_faulty("error"))
         world.error = ncclRemoteError;
-    if (g->stuck)
+    if (fault_is_due && (is_faulty("error") || is_faulty("hang")))
         return false;
     if (!g->posted)
         g->meetings = double_allocate((size_t)g->count * sizeof(meeting));
@@ -111,9 +116,12 @@ static bool run_group(void *arguments) {
         MPI_Testall(2 * world.size, g->meetings[i].requests, &done, MPI_STATUSES_IGNORE);
     for (int i = 0; i < g->count && done; i++)
         conclude(&g->operations[i], &g->meetings[i]);
-    if (done)
-        free(g->meetings);
-    return done;
+    if (!done)
+        return false;
+    free(g->meetings);
+    world.running = NULL;
+    double_counts.groups_run++;
+    return true;
 }
 
 static ncclResult_t take_a_while(void) {
@@ -124,8 +132,6 @@ static ncclResult_t take_a_while(void) {
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     DEMAND(comm == &world && world.open);
     if (world.polls_left > 0 && --world.polls_left == 0 && world.pending.count > 0) {
-        world.pending.stuck =
-            ++world.groups > GROUPS_BEFORE_FAULT && (is_faulty("error") || is_faulty("hang"));
         double_enqueue(world.stream, run_group, &world.pending, sizeof world.pending);
         world.pending.count = 0;
     }
@@ -161,6 +167,7 @@ ncclResult_t ncclGroupStart(void) {
 
 ncclResult_t ncclGroupEnd(void) {
     world.grouping = false;
+    double_counts.groups_issued++;
     return take_a_while();
 }
 
@@ -169,7 +176,7 @@ static ncclResult_t note(ncclComm_t comm, verb v, const void *data, size_t count
     size_t bytes = count * (type == ncclFloat64 ? 8 : type == ncclFloat32 ? 4 : 1);
     DEMAND(comm == &world && world.grouping && world.pending.count < MOST_OPERATIONS);
     DEMAND(world.device == double_current_device() && double_on_device(data, bytes));
-    DEMAND((!world.stream || stream == world.stream) && !double_capturing());
+    DEMAND(!world.stream || stream == world.stream);
     world.stream = stream;
     world.pending.operations[world.pending.count++] =
         (operation){v, peer, bytes, type, (char *)data};
@@ -210,7 +217,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    DEMAND(comm == &world && world.open);
+    DEMAND(comm == &world && world.open && !double_has_branched_graphs());
     world.open = false;
     while (double_setting("CUDA_DOUBLE_STUCK", 0))
         pause();

@@ -21,30 +21,51 @@ struct CUstream_st {
     int number, device;
     job_list jobs;
     uint64_t queued, finished;
+    cudaStream_t stand_in; /* runs what was captured from this one as a graph's side branch */
 };
 
-/* A point in a stream; the stream is NULL until the event is recorded. */
+/* A point in a stream, or in its branch of a graph; the stream is NULL until it is recorded. */
 struct CUevent_st {
     cudaStream_t stream;
     uint64_t count;
+    int capture; /* the number of the one it was recorded in, or 0 */
 };
 typedef struct CUevent_st point;
 
+/* The stream that began the capture, and one that joined it by waiting for an event. */
+enum { MAIN, SIDE, BRANCHES };
+
 struct CUgraph_st {
-    job_list jobs;
+    cudaStream_t stream[BRANCHES];
+    job_list jobs[BRANCHES];
+    uint64_t length[BRANCHES];
+    uint64_t rejoined; /* the side's jobs that the main branch has waited for */
+    long beside;       /* main work that need not wait for the side's latest */
 };
 
 static struct CUstream_st streams[MOST_STREAMS];
 static int stream_count;
-static cudaStream_t captured_stream;
-static cudaGraph_t captured_graph;
+static cudaGraph_t captured;
+static int captures, branched_graphs;
 
 static bool is_lazy(void) {
     return double_setting("CUDA_DOUBLE_SEED", 0) == 0;
 }
 
 bool double_capturing(void) {
-    return captured_stream;
+    return captured;
+}
+
+bool double_has_branched_graphs(void) {
+    return branched_graphs > 0;
+}
+
+/* BRANCHES if the stream is not being captured. */
+static int branch_of(cudaStream_t stream) {
+    int branch = captured ? MAIN : BRANCHES;
+    while (branch < BRANCHES && captured->stream[branch] != stream)
+        branch++;
+    return branch;
 }
 
 static bool reached(void *argument) {
@@ -61,12 +82,18 @@ static void run_next(cudaStream_t stream) {
     free(next);
 }
 
-void double_nudge(cudaStream_t stream) {
+static void nudge(cudaStream_t stream) {
     job *next = stream->jobs.first;
     if (next && next->work == reached && !reached(next->arguments))
-        double_nudge(((point *)next->arguments)->stream);
+        nudge(((point *)next->arguments)->stream);
     else
         run_next(stream);
+}
+
+void double_nudge(cudaStream_t stream) {
+    nudge(stream);
+    if (stream->stand_in)
+        nudge(stream->stand_in);
 }
 
 /* In bursts, so that one stream can get far ahead of another. */
@@ -91,7 +118,7 @@ static bool work_towards(point target) {
         uint64_t before = all_finished();
         run_at_random();
         if (!reached(&target))
-            double_nudge(target.stream);
+            nudge(target.stream);
         if (all_finished() == before)
             return false;
     }
@@ -109,8 +136,12 @@ static void append(job_list *list, double_work *work, const void *arguments, siz
 
 void double_enqueue(cudaStream_t stream, double_work *work, const void *arguments, size_t bytes) {
     DEMAND(stream && stream->device == double_current_device());
-    if (stream == captured_stream) {
-        append(&captured_graph->jobs, work, arguments, bytes);
+    int branch = branch_of(stream);
+    if (branch < BRANCHES) {
+        append(&captured->jobs[branch], work, arguments, bytes);
+        captured->length[branch]++;
+        captured->beside +=
+            branch == MAIN && work != reached && captured->rejoined < captured->length[SIDE];
         return;
     }
     append(&stream->jobs, work, arguments, bytes);
@@ -132,8 +163,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    DEMAND(stream && !captured_stream);
-    while (!work_towards((point){stream, stream->queued}))
+    DEMAND(stream && !captured);
+    while (!work_towards((point){stream, stream->queued, 0}))
         usleep(50);
     return cudaSuccess;
 }
@@ -155,20 +186,30 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-    DEMAND(event && stream && stream != captured_stream);
-    *event = (point){stream, stream->queued};
+    DEMAND(event && stream);
+    int branch = branch_of(stream);
+    *event = branch < BRANCHES ? (point){stream, captured->length[branch], captures}
+                               : (point){stream, stream->queued, 0};
     return cudaSuccess;
 }
 
 /* Only a host that keeps asking gets its work done. */
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-    DEMAND(event && !captured_stream);
+    DEMAND(event && !event->capture && !captured);
     bool done = reached(event) || (double_random(8) == 0 && work_towards(*event));
     return done ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-    DEMAND(event && stream && stream != captured_stream && flags == 0);
+    DEMAND(event && stream && flags == 0);
+    if (event->capture) {
+        DEMAND(captured && event->capture == captures);
+        if (!captured->stream[SIDE] && branch_of(stream) != MAIN)
+            captured->stream[SIDE] = stream;
+        if (branch_of(stream) == MAIN && branch_of(event->stream) == SIDE)
+            captured->rejoined = event->count;
+    }
+    DEMAND((branch_of(stream) < BRANCHES) == (event->capture != 0));
     long skipped = double_setting("CUDA_DOUBLE_SKIP_WAIT", -1);
     if (event->stream && event->stream->number * 10 + stream->number != skipped)
         double_enqueue(stream, reached, event, sizeof *event);
@@ -176,16 +217,18 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
-    DEMAND(stream && !captured_stream && mode == cudaStreamCaptureModeThreadLocal);
-    captured_stream = stream;
-    captured_graph = double_allocate(sizeof *captured_graph);
+    DEMAND(stream && !captured && mode == cudaStreamCaptureModeThreadLocal);
+    captured = double_allocate(sizeof *captured);
+    captured->stream[MAIN] = stream;
+    captures++;
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-    DEMAND(stream && stream == captured_stream);
-    captured_stream = NULL;
-    *graph = captured_graph;
+    DEMAND(branch_of(stream) == MAIN && captured->rejoined == captured->length[SIDE]);
+    branched_graphs += captured->stream[SIDE] != NULL;
+    *graph = captured;
+    captured = NULL;
     return cudaSuccess;
 }
 
@@ -193,21 +236,47 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *launchable, cudaGraph
                                           unsigned long long flags) {
     DEMAND(flags == 0);
     cudaGraph_t copy = double_allocate(sizeof *copy);
-    for (const job *each = graph->jobs.first; each; each = each->next)
-        append(&copy->jobs, each->work, each->arguments, each->bytes);
+    *copy = *graph;
+    for (int branch = MAIN; branch < BRANCHES; branch++) {
+        copy->jobs[branch] = (job_list){0};
+        for (const job *each = graph->jobs[branch].first; each; each = each->next)
+            append(&copy->jobs[branch], each->work, each->arguments, each->bytes);
+    }
+    branched_graphs += copy->stream[SIDE] != NULL;
     *launchable = (cudaGraphExec_t)copy;
     return cudaSuccess;
 }
 
+/* The side branch is not ordered with the stream that it was captured from. */
 cudaError_t cudaGraphLaunch(cudaGraphExec_t launchable, cudaStream_t stream) {
-    for (const job *each = ((cudaGraph_t)launchable)->jobs.first; each; each = each->next)
-        double_enqueue(stream, each->work, each->arguments, each->bytes);
+    cudaGraph_t graph = (cudaGraph_t)launchable;
+    cudaStream_t side = graph->stream[SIDE];
+    if (side && !side->stand_in)
+        cudaStreamCreateWithPriority(&side->stand_in, cudaStreamNonBlocking, 0);
+    cudaStream_t runner[] = {stream, side ? side->stand_in : stream};
+    uint64_t before[] = {runner[MAIN]->queued, runner[SIDE]->queued};
+    for (int branch = MAIN; branch < BRANCHES; branch++) {
+        for (const job *each = graph->jobs[branch].first; each; each = each->next) {
+            if (each->work != reached) {
+                double_enqueue(runner[branch], each->work, each->arguments, each->bytes);
+                continue;
+            }
+            const point *event = (const point *)each->arguments;
+            int leader = event->stream == side ? SIDE : MAIN;
+            point target = {runner[leader], before[leader] + event->count, 0};
+            double_enqueue(runner[branch], reached, &target, sizeof target);
+        }
+    }
+    double_counts.graph_launches++;
+    double_counts.kernels_beside += graph->beside;
     return cudaSuccess;
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-    for (job *each; (each = graph->jobs.first); free(each))
-        graph->jobs.first = each->next;
+    for (job_list *jobs = graph->jobs; jobs < graph->jobs + BRANCHES; jobs++)
+        for (job *each; (each = jobs->first); free(each))
+            jobs->first = each->next;
+    branched_graphs -= graph->stream[SIDE] != NULL;
     free(graph);
     return cudaSuccess;
 }

@@ -37,6 +37,9 @@ def make():
         with h5py.File(f"{name}.h5", "w") as file:
             file["train/x"], file["test/x"] = inputs[:rows], inputs[ROWS:]
             file["train/y"], file["test/y"] = labels[:rows], labels[ROWS:]
+    with h5py.File("packed.h5", "w") as file:  # cannot be mapped, so it may be streamed
+        file.create_dataset("train/x", data=x[:ROWS], chunks=(1, INPUTS), compression="gzip")
+        file["train/y"] = y[:ROWS]
 
 
 def read_seen(folder):

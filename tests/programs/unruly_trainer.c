@@ -1,5 +1,5 @@
 /* A small network with batch norm and dropout, in which one rank misbehaves on cue:
- *   --cue NAME --cue-rank R --cue-step S [--cue-steps N]
+ *   --cue NAME --cue-rank R --cue-step S [--cue-steps N] [--replay]
  * The trainer's flags apply. Each rank writes its process id to pid.RANK. With AS_GUEST set, the
  * trainer leaves the process alone, as inside a simulation. */
 #include "lockstep/lockstep.h"
@@ -17,7 +17,8 @@ enum { WIDTH = 12, MOST_ROWS = 64, SLOW_MICROSECONDS = 120000 };
 static struct {
     const char *name;
     int64_t rank, step, steps;
-} cue = {"", 0, 0, 1};
+    bool replay; /* for a cue that is not in `forward` */
+} cue = {"", 0, 0, 1, false};
 static lk_trainer *trainer;
 static int rank;
 
@@ -48,6 +49,8 @@ herr_t H5Dwrite(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list,
 
 herr_t H5Dread(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, void *data) {
     wait_for_disk();
+    if (trainer && trainer->started && cued("unreadable"))
+        return -1;
     return ((__typeof__(H5Dread) *)dlsym(RTLD_NEXT, "H5Dread"))(dataset, type, memory, file, list,
                                                                 data);
 }
@@ -136,6 +139,7 @@ int main(int argc, char **argv) {
                                       {"cue-rank", LK_FLAG_INTEGER, &cue.rank, "", true},
                                       {"cue-step", LK_FLAG_INTEGER, &cue.step, "", true},
                                       {"cue-steps", LK_FLAG_INTEGER, &cue.steps, "", true},
+                                      {"replay", LK_FLAG_SWITCH, &cue.replay, "", true},
                                       {0}};
     options.comm = getenv("AS_GUEST") ? lk_comm_self() : NULL;
     trainer = lk_trainer_new(argc, argv, &options);
@@ -155,7 +159,7 @@ int main(int argc, char **argv) {
     layers[2] = lk_linear_layer(model, "head", width, data->classes);
     /* A bias before batch norm has a gradient of pure rounding noise, which Adam would magnify. */
     lk_model_freeze(model, "body.bias");
-    bool replay = !cue.name[0]; /* or `forward` would miss its cue */
+    bool replay = !cue.name[0] || (cue.replay && !is_cast_as("eager"));
     lk_trainer_start(trainer, &(lk_task){sizeof(lk_task), forward, NULL, layers, replay});
     do
         act_before_step();
