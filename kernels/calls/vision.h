@@ -14,6 +14,7 @@ static inline int64_t lk_volume(const int32_t sizes[LK_SPATIAL_AXES]) {
 /* convolution(y; x, weight, bias [outputs]?), with weight [outputs, inputs / groups, taps].
  * convolution_input_grad(dx; dy, weight) overwrites dx.
  * convolution_weight_grad(dweight; dy, x) adds to dweight, which has the compute type.
+ * A GPU's `weight`, but not its dweight, has the channels last in memory.
  * There is at least one row, one input channel and one output channel. */
 typedef struct {
     lk_window window;

@@ -1,89 +1,84 @@
-/* Convolution as matrix products on unfolded patches, a few rows at a time. */
+/* The three convolution kernels: their paths, and the small case that proves one. */
 #include "kernels/gpu/convolution.h"
-#include "kernels/gpu/patches.h"
 
-enum { MOST_PATCH_ELEMENTS = 1 << 24 }; /* unless one row has more */
+LK_GPU_OPTIONAL const lk_gpu_path lk_gpu_library_convolution;
 
-/* Row-major [lines, groups * width] from element `first` on, seen as [groups, lines, width]. */
-static lk_view by_groups(lk_view view, int64_t first, int64_t groups, int64_t lines,
-                         int64_t width) {
-    view = lk_gpu_reshaped(view, first, groups, lines, width);
-    view.stride[0] = width;
-    view.stride[1] = groups * width;
-    return view;
+enum { TRIAL_ROWS = 2, TRIAL_OUTPUTS_PER_AXIS = 4, TRIAL_CHANNELS = 128, ALIGNMENT = 16 };
+
+/* Keeps the remainders that decide which kernels a library can use. */
+static int64_t fewer_channels(int64_t count) {
+    return count < 2 * (int64_t)TRIAL_CHANNELS ? count : TRIAL_CHANNELS + count % TRIAL_CHANNELS;
 }
 
-static lk_fault convolve_rows(lk_gpu *gpu, const lk_convolution_task *task, lk_view scratch,
-                              int64_t first, int64_t rows) {
-    const lk_window *window = &task->params->window;
-    lk_patches_args args = {rows,
-                            task->inputs,
-                            (int32_t)lk_volume(window->in),
-                            (int32_t)lk_volume(window->out),
-                            (int32_t)lk_volume(window->size),
-                            *window};
-    int64_t groups = task->params->groups, lines = rows * args.out_places;
-    int64_t depth = task->inputs / groups * args.taps, outputs = task->outputs / groups;
-    lk_view x = lk_gpu_reshaped(*task->x, first * args.in_places * task->inputs, rows,
-                                args.in_places, task->inputs);
-    lk_view y =
-        by_groups(*task->y, first * args.out_places * task->outputs, groups, lines, outputs);
-    lk_view patches = by_groups(scratch, 0, groups, lines, depth);
-    lk_view weight = lk_gpu_reshaped(*task->weight, 0, groups, outputs, depth);
-    lk_matmul_params product = {.accumulate = task->pass == LK_CONVOLVE_WEIGHT_GRAD,
-                                .tf32 = task->params->tf32};
-
-    if (task->pass == LK_CONVOLVE_INPUT_GRAD) {
-        LK_GPU_TRY(LK_GPU_CALL(gpu, matmul, &product, patches, y, weight, LK_NO_VIEW));
-        return LK_GPU_LAUNCH(gpu, "patches/fold", x.dtype, lk_gpu_blocks(lk_view_count(&x)), &args,
-                             x, patches);
+static void shrink_window(lk_window *window) {
+    for (int axis = 0; axis < LK_SPATIAL_AXES; axis++) {
+        int32_t spare = window->out[axis] - TRIAL_OUTPUTS_PER_AXIS;
+        int32_t most = (window->in[axis] - 2) / window->stride[axis];
+        spare = spare < most ? spare : most;
+        if (spare > 0) {
+            window->out[axis] -= spare;
+            window->in[axis] -= spare * window->stride[axis];
+        }
     }
-    LK_GPU_TRY(LK_GPU_LAUNCH(gpu, "patches/unfold", x.dtype, lk_gpu_blocks(lines * task->inputs),
-                             &args, patches, x));
-    if (task->pass == LK_CONVOLVE_FORWARD)
-        return LK_GPU_CALL(gpu, matmul, &product, y, patches, lk_gpu_transposed(weight),
-                           LK_NO_VIEW);
-    return LK_GPU_CALL(gpu, matmul, &product, weight, lk_gpu_transposed(y), patches, LK_NO_VIEW);
 }
 
-lk_fault lk_gpu_add_convolution_bias(lk_gpu *gpu, const lk_convolution_task *task) {
-    if (!task->bias)
-        return NULL;
-    lk_view y = *task->y;
-    lk_view bias = lk_gpu_reshaped(*task->bias, 0, y.shape[0], y.shape[1], y.shape[2]);
-    bias.stride[0] = bias.stride[1] = 0;
-    y = lk_gpu_reshaped(y, 0, y.shape[0], y.shape[1], y.shape[2]);
-    lk_map_params add = {.formula = LK_FORMULA_add, .compute = lk_gpu_compute_dtype(y.dtype)};
-    return LK_GPU_CALL(gpu, map, &add, y, y, bias, LK_NO_VIEW);
+static lk_view *resize(lk_gpu_trial *trial, const lk_call *call, const lk_view *argument, int64_t a,
+                       int64_t b, int64_t c) {
+    lk_view *small = &trial->arg[argument - call->arg];
+    *small = lk_gpu_reshaped(*argument, 0, a, b, c);
+    small->offset %= ALIGNMENT;
+    return small;
 }
 
-lk_fault lk_gpu_convolve_by_patches(lk_gpu *gpu, const lk_convolution_task *task) {
-    int64_t per_row = task->y->shape[1] * task->inputs * task->weight->shape[2];
-    int64_t step = lk_gpu_ceil(task->rows, lk_gpu_ceil(task->rows * per_row, MOST_PATCH_ELEMENTS));
-    lk_dtype dtype = task->x->dtype;
-    if (task->pass == LK_CONVOLVE_INPUT_GRAD) /* not rounded until they have been summed */
-        dtype = lk_gpu_compute_dtype(dtype);
-    lk_view scratch;
-    LK_GPU_TRY(lk_gpu_scratch(gpu, LK_GPU_SCRATCH_A, dtype, step * per_row, &scratch));
-    for (int64_t first = 0; first < task->rows; first += step)
-        LK_GPU_TRY(convolve_rows(gpu, task, scratch, first,
-                                 step < task->rows - first ? step : task->rows - first));
-    return lk_gpu_add_convolution_bias(gpu, task);
+static void shrink(const lk_call *call, lk_gpu_trial *trial) {
+    lk_convolution_task task = lk_gpu_convolution_task(call);
+    lk_gpu_convolution_params params;
+    memset(&params, 0, sizeof params);
+    params.pass = task.pass;
+    params.given.groups = task.params->groups;
+    params.given.tf32 = task.params->tf32;
+    lk_window *window = &params.given.window;
+    *window = task.params->window;
+    shrink_window(window);
+    memcpy(trial->params, &params, sizeof params);
+
+    int64_t groups = params.given.groups, taps = task.weight->shape[2];
+    int64_t channels = fewer_channels(task.inputs / groups);
+    int64_t outputs = groups * fewer_channels(task.outputs / groups);
+    resize(trial, call, task.x, TRIAL_ROWS, lk_volume(window->in), groups * channels);
+    resize(trial, call, task.y, TRIAL_ROWS, lk_volume(window->out), outputs);
+    lk_view *weight = resize(trial, call, task.weight, outputs, channels, taps);
+    if (task.pass != LK_CONVOLVE_WEIGHT_GRAD)
+        weight->stride[1] = 1, weight->stride[2] = channels;
+    if (task.bias)
+        trial->arg[task.bias - call->arg] = (lk_view){
+            task.bias->buffer, task.bias->offset % ALIGNMENT, task.bias->dtype, 1, {outputs}, {1}};
+    trial->tolerance = lk_gpu_tolerance(task.x->dtype, params.given.tf32);
 }
 
 static lk_fault convolve(const lk_call *call, lk_convolve pass) {
-    lk_convolution_task task = lk_convolution_task_of(call, pass);
-    return lk_gpu_convolve_by_patches(call->state, &task);
+#define OP(name)                                                                                   \
+    {                                                                                              \
+        name, 1, shrink, NULL, {                                                                   \
+            &lk_gpu_library_convolution, &lk_gpu_convolution_by_patches                            \
+        }                                                                                          \
+    }
+    static const lk_gpu_op ops[] = {OP("convolution"), OP("convolution_input_grad"),
+                                    OP("convolution_weight_grad")};
+    lk_gpu_convolution_params params = {*(const lk_convolution_params *)call->params, pass};
+    lk_call with_pass = *call;
+    with_pass.params = &params;
+    return lk_gpu_run_best(&ops[pass], &with_pass);
 }
 
-LK_GPU_OVERRIDABLE lk_fault lk_kernel_convolution(const lk_call *call) {
+LK_EXPORT lk_fault lk_kernel_convolution(const lk_call *call) {
     return convolve(call, LK_CONVOLVE_FORWARD);
 }
 
-LK_GPU_OVERRIDABLE lk_fault lk_kernel_convolution_input_grad(const lk_call *call) {
+LK_EXPORT lk_fault lk_kernel_convolution_input_grad(const lk_call *call) {
     return convolve(call, LK_CONVOLVE_INPUT_GRAD);
 }
 
-LK_GPU_OVERRIDABLE lk_fault lk_kernel_convolution_weight_grad(const lk_call *call) {
+LK_EXPORT lk_fault lk_kernel_convolution_weight_grad(const lk_call *call) {
     return convolve(call, LK_CONVOLVE_WEIGHT_GRAD);
 }

@@ -49,6 +49,16 @@ static lk_tensor *as_filters(lk_tensor *weight, const lk_window *window) {
     return lk_packed_as(weight, LK_SHAPE(shape.size[0], shape.size[1], lk_volume(window->size)));
 }
 
+/* In `dtype`, and on a GPU with the channels last. One copy serves forward and backward. */
+static lk_tensor *prepare_filters(lk_tensor *weight, lk_dtype dtype, const lk_window *window) {
+    if (weight->device->backend->host_memory)
+        return as_filters(lk_packed(weight, dtype), window);
+    int64_t channels = weight->shape.size[1], taps = lk_volume(window->size);
+    return lk_strided(lk_channels_last(weight, dtype),
+                      LK_SHAPE(weight->shape.size[0], channels, taps),
+                      (int64_t[]){taps * channels, 1, channels}, 0);
+}
+
 static lk_tensor *convolution_forward(lk_node *node) {
     lk_convolution_params params = {0};
     lk_shape shape;
@@ -56,7 +66,7 @@ static lk_tensor *convolution_forward(lk_node *node) {
         return NULL;
     lk_dtype dtype = lk_product_dtype(node->input[X]);
     lk_tensor *x = lk_save(node, SAVED_X, lk_channels_last(node->input[X], dtype));
-    lk_tensor *weight = as_filters(lk_packed(node->input[WEIGHT], dtype), &params.window);
+    lk_tensor *weight = prepare_filters(node->input[WEIGHT], dtype, &params.window);
     lk_tensor *bias = node->input[BIAS] == LK_NONE ? LK_NONE : lk_packed(node->input[BIAS], dtype);
     lk_tensor *y = lk_new_channels_last(node->input[X]->device, shape, dtype);
     if (LK_LAUNCH(convolution, &params, 1, y, x, lk_save(node, SAVED_WEIGHT, weight), bias))

@@ -1,5 +1,5 @@
-/* A stand-in for the CUDA driver and runtime, cuBLASLt and NCCL that runs on the CPU. It is as
- * unhelpful as their manuals allow: new memory holds NaNs, and streams run late and in any order
+/* A stand-in for the CUDA driver and runtime, cuBLASLt, cuDNN and NCCL that runs on the CPU. It is
+ * as unhelpful as their manuals allow: new memory holds NaNs, and streams run late and in any order
  * that events permit. It encodes our reading of the manuals, and says nothing about hardware.
  *
  * CUDA_DOUBLE_SEED       0: work runs only when the host needs it; otherwise at seeded moments
@@ -8,6 +8,9 @@
  * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
  *                        numbered as they are created
  * CUDA_DOUBLE_COUNTS     NAME: each rank leaves `double_counts` in the file NAME.RANK
+ * CUDA_DOUBLE_CUDNN      what is wrong with cuDNN: "closed", it cannot start; "invalid", it
+ *                        rejects graphs; "refuse", it has no deterministic engine; "refuse-large",
+ *                        none for more rows than a proof has; "fail", to execute; "wrong" results
  * CUDA_DOUBLE_STUCK      1: ncclCommAbort never returns, as when it waits for a frozen rank
  * CUDA_DOUBLE_NCCL       what goes wrong on rank 1: "connect"; or later, "error" or "hang"
  * CUDA_DOUBLE_NCCL_AFTER how much later, in groups of collectives (5) */
