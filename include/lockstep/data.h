@@ -6,7 +6,7 @@
 
 LK_BEGIN_API
 
-typedef enum { LK_TRAIN, LK_TEST } lk_split;
+typedef enum { LK_TRAIN, LK_TEST, LK_VALIDATION } lk_split;
 
 typedef enum {
     LK_TARGETS_AUTO,    /* classes if stored as integers, otherwise values */
@@ -32,13 +32,33 @@ typedef struct {
     uint64_t seed;
     int64_t memory_budget; /* bytes per node; larger data is streamed */
     bool double_inputs;    /* x as float64, for lk_predict, which standardizes it itself */
+    /* Files of further splits, named as in `path` and read with the same x and y. */
+    const char *validation_path, *test_path;
+    /* Names between commas, for fields that are kept apart instead of being joined into one x and
+     * one y. NAME:index holds labels or ids, as int32. NAME:masked is an input that may have fill
+     * values. Each is the dataset of its name, unless `x` or `y` has NAME=DATASET. */
+    const char *input_fields, *target_fields;
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
 
 /* Owned by the dataset. Later versions may add fields at the end. */
 typedef struct {
-    int64_t rows[2];           /* by lk_split */
+    const char *name;
+    const char *source; /* its datasets, as --x or --y would name them; NULL if none was named */
+    lk_shape shape;     /* of one row */
+    lk_dtype dtype;     /* LK_F32; LK_I32 for indices; see double_inputs */
+    bool is_target;
+    bool masked;     /* some values are missing, so it has a mask */
+    int64_t classes; /* of indices; 0 for values */
+    /* What `standardize` subtracted and divided by, per element of a row; otherwise NULL. */
+    const double *mean, *deviation;
+} lk_field_info;
+
+/* Owned by the dataset. Later versions may add fields at the end. With named fields, x and y are
+ * the first input and the first target. */
+typedef struct {
+    int64_t rows[2];           /* LK_TRAIN and LK_TEST */
     lk_shape x_shape, y_shape; /* of one row */
     lk_dtype x_dtype, y_dtype; /* LK_F32; LK_I32 for tokens and labels; see double_inputs */
     lk_targets targets;        /* never LK_TARGETS_AUTO */
@@ -50,7 +70,14 @@ typedef struct {
     /* JSON for the model file: column names, categories and class names; or NULL. */
     const char *schema;
     const char *warning; /* why the files stream badly and how to mend it; or NULL */
+    int64_t validation_rows;
+    /* The inputs, then the targets. Unless they were given names, they are "x" and "y". */
+    int field_count;
+    const lk_field_info *const *fields;
 } lk_dataset_info;
+
+/* NULL, with an error, if there is none of that name. */
+const lk_field_info *lk_dataset_field(const lk_dataset_info *info, const char *name);
 
 typedef struct lk_dataset lk_dataset;
 
@@ -65,6 +92,10 @@ const lk_dataset_info *lk_dataset_describe(const lk_dataset *dataset);
  * has one float per target, 1 or 0, and is written only for masked data. Not collective. */
 lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
                           int64_t count, void *x, void *y, float *weights);
+/* Likewise, with a place in `values` and in `masks` for each of info->fields. NULL, for a place or
+ * for `masks`, leaves that out. A mask is written only for a masked field. */
+lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                                 int64_t count, void *const *values, float *const *masks);
 
 LK_END_API
 #endif

@@ -17,6 +17,7 @@
 #include "lockstep/predict.h"
 #include "lockstep/print.h"
 #include "lockstep/random.h"
+#include "lockstep/task.h"
 #include "lockstep/tensor.h"
 #include "lockstep/tensor_io.h"
 #include "lockstep/tokenizer.h"

@@ -6,6 +6,7 @@
 
 #include "lockstep/data.h"
 #include "lockstep/nn.h"
+#include "lockstep/task.h"
 
 LK_BEGIN_API
 
@@ -44,20 +45,6 @@ typedef struct {
 
 #define LK_TRAINER_OPTIONS ((lk_trainer_options){.size = sizeof(lk_trainer_options)})
 
-typedef struct {
-    size_t size;
-    lk_tensor *(*forward)(void *context, lk_tensor *x);
-    /* A mean over targets. NULL: cross-entropy for integer targets, squared error for floats.
-     * `weights` is LK_NONE unless some targets are masked. */
-    lk_tensor *(*loss)(void *context, lk_tensor *prediction, lk_tensor *y, lk_tensor *weights);
-    void *context;
-    /* Says that the two always make the same calls, so they are recorded once for each batch
-     * size and then replayed. If they turn out to read a tensor's values, they stay eager. */
-    bool replay;
-} lk_task;
-
-#define LK_TASK ((lk_task){.size = sizeof(lk_task)})
-
 typedef struct lk_trainer lk_trainer;
 
 /* Reads the flags, joins the ranks, selects the device and seeds the random numbers. After --help
@@ -65,6 +52,9 @@ typedef struct lk_trainer lk_trainer;
 lk_trainer *lk_trainer_new(int argc, char **argv, const lk_trainer_options *options);
 /* Opens --data. `context` is the length of a row of text, and 0 for other data. NULL on failure. */
 const lk_dataset_info *lk_trainer_data(lk_trainer *trainer, int64_t context);
+/* Likewise, for a task's named fields, listed as in lk_dataset_options: "image,site:index". */
+const lk_dataset_info *lk_trainer_fields(lk_trainer *trainer, const char *inputs,
+                                         const char *targets);
 
 /* An empty model that the trainer owns and trains. */
 lk_model *lk_trainer_model(lk_trainer *trainer);
@@ -83,6 +73,19 @@ bool lk_trainer_step(lk_trainer *trainer);
  * become float32 and integers int32. Rows of another shape than the first are refused, and the
  * trainer stays usable. Does nothing once the run has ended or been stopped. */
 lk_status lk_trainer_feed(lk_trainer *trainer, lk_tensor *x, lk_tensor *y);
+
+typedef struct {
+    const char *name;
+    lk_tensor *values; /* [rows, ...] */
+    /* NULL, or weights with the first axes of `values`: [rows] gives one to each row. */
+    lk_tensor *mask;
+} lk_fed_field;
+
+/* Likewise, for named fields; they end with an entry of zeros. The sizes of a row may differ
+ * between ranks and calls. LK_TRAIN takes a step. Another split's rows are evaluated, also after
+ * the run's end, and logged once a step; those of LK_VALIDATION pick best.h5 and count for
+ * --patience. */
+lk_status lk_trainer_feed_fields(lk_trainer *trainer, lk_split split, const lk_fed_field *fields);
 /* Writes a checkpoint now. */
 lk_status lk_trainer_save(lk_trainer *trainer);
 
@@ -95,6 +98,9 @@ typedef struct {
     bool stopped;  /* by a signal or a time limit, with a checkpoint */
 } lk_progress;
 const lk_progress *lk_trainer_progress(lk_trainer *trainer);
+/* "loss", a term or a metric: of the split's latest evaluation in this process, or for LK_TRAIN of
+ * the latest step that was logged. NaN if there is none. The same on all ranks. */
+double lk_trainer_metric(const lk_trainer *trainer, lk_split split, const char *name);
 
 /* Saves, prints the error if there was one, frees the trainer and returns an exit status:
  * 0 finished, 75 stopped early with a checkpoint, 2 bad flag or input, 1 anything else. */

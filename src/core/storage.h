@@ -18,6 +18,7 @@ typedef struct lk_storage {
     size_t base, bytes; /* where in `buffer` it starts, and its length */
     int references;     /* tensors */
     int pins;           /* recorded commands */
+    bool from_batch;    /* see lk_trace_batch */
     void (*release)(void *context);
     void *context;
     int64_t first_use, last_use; /* planned: command indices, or -1 */

@@ -13,6 +13,11 @@ lk_status lk_augment_check(const lk_dataset_info *info) {
     if (info->y_shape.ndim > 1)
         return lk_fail(LK_BAD_INPUT, "--augment would move the images but not their targets, of %s",
                        lk_shape_text(info->y_shape).text);
+    for (int i = 1; i < info->field_count; i++)
+        if (info->fields[i]->shape.ndim > 1)
+            return lk_fail(LK_BAD_INPUT, "--augment would move %s but not %s, of %s",
+                           info->fields[0]->name, info->fields[i]->name,
+                           lk_shape_text(info->fields[i]->shape).text);
     return LK_OK;
 }
 

@@ -87,7 +87,7 @@ static lk_status add_part(lk_catalog *catalog, lk_part draft, hid_t file, int sa
 /* Files that were imported apart may number their categories and classes differently. */
 static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hid_t file) {
     char *schema = lk_h5_get_text(file, "schema");
-    if (source == catalog->files.file) {
+    if (source == catalog->files[LK_TRAIN].file) {
         catalog->schema = schema;
         return LK_OK;
     }
@@ -95,32 +95,83 @@ static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hi
     free(schema);
     return same ? LK_OK
                 : lk_fail(LK_BAD_INPUT, "%s and %s differ in their columns, categories or classes",
-                          catalog->files.file->path, source->path);
+                          catalog->files[LK_TRAIN].file->path, source->path);
 }
 
-static lk_status survey_file(lk_catalog *catalog, const lk_data_file *source,
+static const char *const groups[LK_SPLITS] = {"/train/", "/test/", "/validation/"};
+
+static bool has_group(hid_t file, lk_split split) {
+    char name[16];
+    snprintf(name, sizeof name, "/%s", lk_split_name(split));
+    return lk_h5_exists(file, name);
+}
+
+static const char *path_of(const lk_dataset_options *options, lk_split split) {
+    return split == LK_TRAIN  ? options->path
+           : split == LK_TEST ? options->test_path
+                              : options->validation_path;
+}
+
+/* Whether the columns lie in the splits' groups, and not where their names say. */
+static bool uses_groups(const lk_catalog *catalog, const lk_dataset_options *options, hid_t file) {
+    if (!options->input_fields)
+        return !options->x;
+    return !lk_h5_exists(file, catalog->column->name) &&
+           (has_group(file, LK_TRAIN) || has_group(file, LK_TEST) ||
+            has_group(file, LK_VALIDATION));
+}
+
+/* A file that is given for a further split has its rows in that split's group, or else in all its
+ * groups. It replaces that group of the training files. */
+static lk_status survey_file(lk_catalog *catalog, const lk_data_file *source, lk_split given_for,
                              const lk_dataset_options *options) {
     LK_H5_SCOPED file = lk_h5_open(source->path);
     if (file < 0)
         return LK_BAD_INPUT;
-    lk_part part = {.file = source, .group = options->x ? "" : "/train/", .split = LK_TRAIN};
-    if (options->x)
-        return add_part(catalog, part, file, options->sample_axis);
+    if (!uses_groups(catalog, options, file))
+        return add_part(catalog, (lk_part){source, "", given_for, .rows = 0}, file,
+                        options->sample_axis);
     LK_TRY(take_schema(catalog, source, file));
-    bool has_test = lk_h5_exists(file, "/test");
-    if (!has_test || lk_h5_exists(file, "/train")) {
+    bool has[LK_SPLITS];
+    for (lk_split group = 0; group < LK_SPLITS; group++)
+        has[group] = has_group(file, group);
+    bool has_none = !has[LK_TRAIN] && !has[LK_TEST] && !has[LK_VALIDATION];
+    if (given_for == LK_TRAIN && has[LK_TEST] && options->holdout > 0)
+        return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
+                       source->path);
+    for (lk_split group = 0; group < LK_SPLITS; group++) {
+        bool wanted = given_for == LK_TRAIN ? group == LK_TRAIN || !path_of(options, group)
+                                            : group == given_for || !has[given_for];
+        if (!wanted || !(has[group] || (has_none && group == LK_TRAIN)))
+            continue;
+        lk_part part = {source, groups[group], given_for == LK_TRAIN ? group : given_for,
+                        .rows = 0};
         lk_status status = add_part(catalog, part, file, options->sample_axis);
-        if (status != LK_OK && !lk_h5_exists(file, "/train"))
+        if (status != LK_OK && has_none)
             return lk_fail(status, "%s. Name the %s", lk_error(),
                            options->context ? "tokens with --x" : "datasets with --x and --y");
         LK_TRY(status);
     }
-    if (has_test && options->holdout > 0)
-        return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
-                       source->path);
-    part.group = "/test/";
-    part.split = LK_TEST;
-    return has_test ? add_part(catalog, part, file, options->sample_axis) : LK_OK;
+    return LK_OK;
+}
+
+static lk_status survey_files(lk_catalog *catalog, const lk_dataset_options *options) {
+    size_t files = 0;
+    for (lk_split split = 0; split < LK_SPLITS; split++) {
+        if (path_of(options, split))
+            LK_TRY(lk_data_files_list(&catalog->files[split], path_of(options, split)));
+        files += catalog->files[split].count;
+    }
+    if (!(catalog->part = lk_allocate(LK_SPLITS * files, sizeof(lk_part))))
+        return lk_error_status();
+    for (lk_split split = 0; split < LK_SPLITS; split++) {
+        int64_t before = catalog->parts;
+        for (size_t i = 0; i < catalog->files[split].count; i++)
+            LK_TRY(survey_file(catalog, &catalog->files[split].file[i], split, options));
+        if (split != LK_TRAIN && path_of(options, split) && catalog->parts == before)
+            return lk_fail(LK_BAD_INPUT, "%s has no rows", path_of(options, split));
+    }
+    return LK_OK;
 }
 
 /* One at least, and never all. */
@@ -128,65 +179,73 @@ static int64_t share_of(int64_t count, double share) {
     return lk_min64(lk_max64(llround(share * (double)count), 1), count - 1);
 }
 
-static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options) {
-    if (options->holdout == 0)
-        return LK_OK;
-    /* Neighbouring windows share steps, so test rows picked among them would be seen in training.
-     */
-    bool overlapping = options->context == 0 && catalog->reach > 1 && catalog->parts > 1;
-    bool by_file = options->holdout_by_file || overlapping;
-    if ((by_file ? catalog->parts : catalog->rows) < 2)
-        return lk_fail(LK_BAD_INPUT, "%s: a holdout needs two %s at least", options->path,
-                       by_file ? "files" : "rows");
-    if (!by_file) {
-        catalog->held_rows = share_of(catalog->rows, options->holdout);
-        return LK_OK;
-    }
-    uint64_t key = lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0);
-    for (int64_t i = 0; i < share_of(catalog->parts, options->holdout); i++)
-        catalog->part[lk_permuted(key, catalog->parts, i)].split = LK_TEST;
-    return LK_OK;
-}
-
 static int by_split(const void *a, const void *b) {
     const lk_part *left = a, *right = b;
     if (left->split != right->split)
         return (int)left->split - (int)right->split;
-    return (left->file > right->file) - (left->file < right->file);
+    if (left->file == right->file)
+        return strcmp(left->group, right->group);
+    return left->file > right->file ? 1 : -1;
+}
+
+static void sort_parts(lk_catalog *catalog) {
+    qsort(catalog->part, (size_t)catalog->parts, sizeof(lk_part), by_split);
+}
+
+static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options) {
+    int64_t parts = 0, rows = 0;
+    for (; parts < catalog->parts && catalog->part[parts].split == LK_TRAIN; parts++)
+        rows += catalog->part[parts].rows;
+    if (options->holdout == 0 || rows == 0)
+        return LK_OK;
+    /* Neighbouring windows share steps, so test rows picked among them would be seen in training.
+     */
+    bool overlapping = options->context == 0 && catalog->reach > 1 && parts > 1;
+    bool by_file = options->holdout_by_file || overlapping;
+    if ((by_file ? parts : rows) < 2)
+        return lk_fail(LK_BAD_INPUT, "%s: a holdout needs two %s at least", options->path,
+                       by_file ? "files" : "rows");
+    if (!by_file) {
+        catalog->held_rows = share_of(rows, options->holdout);
+        return LK_OK;
+    }
+    uint64_t key = lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0);
+    for (int64_t i = 0; i < share_of(parts, options->holdout); i++)
+        catalog->part[lk_permuted(key, parts, i)].split = LK_TEST;
+    sort_parts(catalog);
+    return LK_OK;
 }
 
 static lk_status number_rows(lk_catalog *catalog, const lk_dataset_options *options,
-                             int64_t rows[2]) {
-    qsort(catalog->part, (size_t)catalog->parts, sizeof(lk_part), by_split);
+                             lk_dataset_info *info) {
+    int64_t rows[LK_SPLITS] = {0}, all = 0;
     for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
-        part->first_row = rows[LK_TRAIN] + rows[LK_TEST];
+        part->first_row = all;
+        all += part->rows;
         rows[part->split] += part->rows;
     }
-    rows[LK_TRAIN] -= catalog->held_rows;
-    rows[LK_TEST] += catalog->held_rows;
-    if (rows[LK_TRAIN] > 0)
+    info->rows[LK_TRAIN] = rows[LK_TRAIN] - catalog->held_rows;
+    info->rows[LK_TEST] = rows[LK_TEST] + catalog->held_rows;
+    info->validation_rows = rows[LK_VALIDATION];
+    if (info->rows[LK_TRAIN] > 0)
         return LK_OK;
     if (catalog->reach > 1)
         return lk_fail(LK_BAD_INPUT, "%s has no rows: one needs %" PRId64 " %s", options->path,
                        catalog->reach, options->context ? "tokens" : "steps of one file");
-    return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path,
-                   rows[LK_TEST] ? " for training" : "");
+    return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path, all ? " for training" : "");
 }
 
 lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
                            lk_dataset_info *info) {
     LK_H5_QUIET;
     LK_TRY(lk_fields_parse(catalog, options));
-    LK_TRY(lk_data_files_list(&catalog->files, options->path));
-    if (!(catalog->part = lk_allocate(2 * catalog->files.count, sizeof(lk_part))))
-        return lk_error_status();
-    for (size_t i = 0; i < catalog->files.count; i++)
-        LK_TRY(survey_file(catalog, &catalog->files.file[i], options));
+    LK_TRY(survey_files(catalog, options));
     for (int64_t i = 0; i < catalog->parts; i++)
         if ((catalog->rows += catalog->part[i].rows) > LK_MAX_ROWS)
             return lk_fail(LK_BAD_INPUT, "%s has more than the limit of 2^40 rows", options->path);
-    LK_TRY(catalog->rows > 0 ? hold_out(catalog, options) : LK_OK);
-    LK_TRY(number_rows(catalog, options, info->rows));
+    sort_parts(catalog);
+    LK_TRY(hold_out(catalog, options));
+    LK_TRY(number_rows(catalog, options, info));
     return lk_fields_describe(catalog, options, info);
 }
 
@@ -195,9 +254,16 @@ void lk_catalog_free(lk_catalog *catalog) {
         free(catalog->part[i].array);
     for (int i = 0; i < catalog->columns; i++)
         free(catalog->column[i].name);
+    for (int i = 0; i < catalog->names; i++) {
+        free((char *)catalog->named[i].info.name);
+        free((char *)catalog->named[i].info.source);
+    }
+    free(catalog->named);
+    free(catalog->named_info);
     free(catalog->part);
     free(catalog->column);
     free(catalog->field);
     free(catalog->schema);
-    lk_data_files_free(&catalog->files);
+    for (lk_split split = 0; split < LK_SPLITS; split++)
+        lk_data_files_free(&catalog->files[split]);
 }

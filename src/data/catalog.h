@@ -1,15 +1,16 @@
 /* What a dataset is made of, from the files' metadata alone.
  *
- * A column is a named array that every part has. A part is the columns of one file, or of its
- * /train or /test group. A field is a run of steps of a column: row i of a part takes the steps
- * from i * stride + start. So a plain row, a time window and a line of text are one thing, and no
- * row spans two files. Rows are numbered through the parts, of which the test parts come last. */
+ * A column is a named array that every part has. A part is the columns of one file, or of one
+ * of its groups /train, /test and /validation. A field is a run of steps of a column: row i of a
+ * part takes the steps from i * stride + start. So a plain row, a time window and a line of text
+ * are one thing, and no row spans two files. What a program sees are named fields, each made of
+ * one or more of those. Rows are numbered through the parts, which are in the order of lk_split. */
 #ifndef LK_DATA_CATALOG_H
 #define LK_DATA_CATALOG_H
 
-#include "lockstep/data.h"
 #include "src/data/array.h"
 #include "src/data/files.h"
+#include "src/data/names.h"
 
 #define LK_MAX_ROWS (INT64_C(1) << 40)
 enum { LK_MAX_FIELDS = 1024, LK_MAX_ROW_VALUES = 1 << 26, LK_MAX_CLASSES = 1 << 24 };
@@ -25,12 +26,20 @@ typedef struct {
     bool has_step_axis; /* it was given as a range, so its steps are an axis of the row */
     bool is_target;
     bool is_index;         /* labels or tokens */
-    int64_t place, values; /* within a row of x, or of y */
+    int named;             /* the named field that it is a part of */
+    int64_t place, values; /* within a row of that */
 } lk_field;
 
 typedef struct {
+    lk_field_info info; /* owns its name and source */
+    bool may_have_gaps;
+    int range;                /* the named field whose classes its indices count among */
+    int64_t statistics_place; /* of its first value among all that are standardized */
+} lk_named_field;
+
+typedef struct {
     const lk_data_file *file;
-    const char *group; /* "/train/", "/test/" or "" */
+    const char *group; /* such as "/train/", or "" */
     lk_split split;
     int64_t first_row, rows;
     lk_array *array; /* by column */
@@ -38,14 +47,16 @@ typedef struct {
 } lk_part;
 
 typedef struct {
-    lk_data_files files;
+    lk_data_files files[LK_SPLITS];
     lk_column *column;
     lk_field *field; /* the inputs, then the targets */
-    int columns, fields;
+    lk_named_field *named;
+    const lk_field_info **named_info; /* for lk_dataset_info */
+    int columns, fields, names;
     lk_part *part;
     int64_t parts;
     int64_t stride, reach; /* steps between rows, and the steps that a row spans */
-    int64_t rows;          /* of both splits */
+    int64_t rows;          /* of all splits */
     int64_t held_rows;     /* test rows that lie among the training rows */
     char *schema;
 } lk_catalog;

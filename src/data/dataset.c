@@ -19,6 +19,9 @@ static lk_status check_options(const lk_dataset_options *options) {
                        options->holdout);
     if (options->holdout_by_file && options->holdout == 0)
         return lk_fail(LK_BAD_INPUT, "--holdout-by-file needs --holdout, the share of the files");
+    if (options->holdout > 0 && options->test_path)
+        return lk_fail(LK_BAD_INPUT,
+                       "--holdout and --test-data both give test rows; leave one out");
     if (options->context < 0 || options->context > LK_MAX_ROW_VALUES)
         return lk_fail(LK_BAD_INPUT, "a context of %" PRId64 " tokens is not from 1 to %d",
                        options->context, LK_MAX_ROW_VALUES);
@@ -41,6 +44,9 @@ static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
                      lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0)};
     if (options->augment) {
         LK_TRY(lk_augment_check(info));
+        if (dataset->catalog.named->may_have_gaps)
+            return lk_fail(LK_BAD_INPUT, "--augment would move %s but not its mask",
+                           info->fields[0]->name);
         if (!(dataset->image = lk_allocate((size_t)lk_shape_count(info->x_shape), sizeof(float))))
             return lk_error_status();
     }
@@ -63,11 +69,12 @@ static lk_status compare_ranks(const lk_dataset *dataset) {
     const lk_dataset_options *options = &dataset->options;
     char text[800];
     snprintf(text, sizeof text,
-             "%" PRId64 " training and %" PRId64 " test rows\nx of %s and y of %s\nseed %" PRIu64
+             "%" PRId64 " training and %" PRId64 " test rows\n%" PRId64
+             " validation rows\nx of %s and y of %s\nseed %" PRIu64
              ", shuffle %d, standardize %d, targets %d\n%zu bytes in blocks %" PRIx64,
-             info->rows[LK_TRAIN], info->rows[LK_TEST], lk_shape_text(info->x_shape).text,
-             lk_shape_text(info->y_shape).text, options->seed, !options->no_shuffle,
-             options->standardize, (int)info->targets, dataset->blocks.bytes,
+             info->rows[LK_TRAIN], info->rows[LK_TEST], info->validation_rows,
+             lk_shape_text(info->x_shape).text, lk_shape_text(info->y_shape).text, options->seed,
+             !options->no_shuffle, options->standardize, (int)info->targets, dataset->blocks.bytes,
              hash_blocks(&dataset->blocks));
     return lk_comm_same(dataset->comm, "the dataset", text);
 }

@@ -1,4 +1,4 @@
-/* From the names that the user gave to fields, and from fields to the shapes of x and y. */
+/* From the names that the user gave to fields, and from fields to what a program sees. */
 #include "src/data/catalog.h"
 
 #include <ctype.h>
@@ -9,6 +9,7 @@
 
 enum { MAX_NAME = 1024 };
 
+/* It becomes a part of the newest named field. */
 static lk_status add_field(lk_catalog *catalog, const char *name, size_t length, lk_field field) {
     if (length == 0 || length > MAX_NAME)
         return lk_fail(LK_BAD_INPUT, "the name of a dataset must have 1 to %d bytes", MAX_NAME);
@@ -27,17 +28,19 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
     column->end = lk_max64(column->end, field.start + field.length);
     catalog->reach = lk_max64(catalog->reach, column->end);
     field.column = (int)(column - catalog->column);
+    field.named = catalog->names - 1;
+    field.is_target = catalog->named[field.named].info.is_target;
     catalog->field[catalog->fields++] = field;
     return LK_OK;
 }
 
 /* NAME, NAME@STEP or NAME@FIRST:END. */
-static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length, bool is_target) {
+static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length) {
     for (; length > 0 && text[0] == ' '; length--)
         text++;
     while (length > 0 && text[length - 1] == ' ')
         length--;
-    lk_field field = {.length = 1, .is_target = is_target};
+    lk_field field = {.length = 1};
     const char *at = memrchr(text, '@', length);
     if (!at || !isdigit((unsigned char)at[1]))
         return add_field(catalog, text, length, field);
@@ -52,14 +55,53 @@ static lk_status parse_field(lk_catalog *catalog, const char *text, size_t lengt
     return add_field(catalog, text, (size_t)(at - text), field);
 }
 
-static lk_status parse_list(lk_catalog *catalog, const char *list, bool is_target) {
-    for (const char *item = list;; item++) {
+/* `source` may be NULL. */
+static lk_status add_named(lk_catalog *catalog, const char *name, const char *source,
+                           bool is_target) {
+    for (int i = 0; i < catalog->names; i++)
+        if (strcmp(catalog->named[i].info.name, name) == 0)
+            return lk_fail(LK_BAD_INPUT, "two fields have the name %s", name);
+    if (catalog->names == LK_MAX_NAMES)
+        return lk_fail(LK_BAD_INPUT, "there are more than %d named fields", LK_MAX_NAMES);
+    lk_named_field *named = &catalog->named[catalog->names];
+    *named = (lk_named_field){.info = {.name = strdup(name),
+                                       .source = source ? strdup(source) : NULL,
+                                       .dtype = LK_F32,
+                                       .is_target = is_target},
+                              .may_have_gaps = is_target,
+                              .range = catalog->names};
+    catalog->named_info[catalog->names++] = &named->info;
+    if (!named->info.name || (source && !named->info.source))
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+    return LK_OK;
+}
+
+static lk_status add_joined(lk_catalog *catalog, const char *name, const char *list,
+                            bool is_target) {
+    LK_TRY(add_named(catalog, name, list, is_target));
+    for (const char *item = list ? list : name;; item++) {
         size_t length = strcspn(item, ",");
-        LK_TRY(parse_field(catalog, item, length, is_target));
+        LK_TRY(parse_field(catalog, item, length));
         item += length;
         if (!*item)
             return LK_OK;
     }
+}
+
+static lk_status add_declared(lk_catalog *catalog, const char *declared, const char *given,
+                              bool is_target) {
+    lk_declared_fields fields;
+    LK_TRY(lk_declare_fields(&fields, declared));
+    LK_TRY(lk_bind_fields(&fields, given, is_target ? "--y" : "--x"));
+    for (const lk_declared_field *f = fields.field; f < fields.field + fields.count; f++) {
+        char source[MAX_NAME + 64];
+        snprintf(source, sizeof source, "%.*s", (int)f->source_length, f->source);
+        LK_TRY(add_named(catalog, f->name, source, is_target));
+        LK_TRY(parse_field(catalog, f->source, f->source_length));
+        catalog->named[catalog->names - 1].may_have_gaps |= f->masked;
+        catalog->field[catalog->fields - 1].is_index = f->is_index;
+    }
+    return LK_OK;
 }
 
 /* The targets are the inputs, one token later. */
@@ -68,31 +110,48 @@ static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *
                          : options->targets == LK_TARGETS_VALUES ? "--task regression"
                          : options->standardize                  ? "--standardize"
                          : options->augment                      ? "--augment"
+                         : options->input_fields                 ? "a list of named fields"
                                                                  : NULL;
     if (misfit)
         return lk_fail(LK_BAD_INPUT, "%s has no meaning for text; leave it out", misfit);
     const char *name = options->x ? options->x : "tokens";
     lk_field field = {.length = options->context, .has_step_axis = true, .is_index = true};
     catalog->stride = options->context;
+    LK_TRY(add_named(catalog, "x", options->x, false));
     LK_TRY(add_field(catalog, name, strlen(name), field));
-    field.start = 1;
-    field.is_target = true;
-    return options->targets == LK_TARGETS_NONE ? LK_OK
-                                               : add_field(catalog, name, strlen(name), field);
+    if (options->targets == LK_TARGETS_NONE)
+        return LK_OK;
+    field.start = catalog->named->range = 1;
+    LK_TRY(add_named(catalog, "y", NULL, true));
+    return add_field(catalog, name, strlen(name), field);
 }
 
 lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options) {
     if (!(catalog->column = lk_allocate(LK_MAX_FIELDS, sizeof(lk_column))) ||
-        !(catalog->field = lk_allocate(LK_MAX_FIELDS, sizeof(lk_field))))
+        !(catalog->field = lk_allocate(LK_MAX_FIELDS, sizeof(lk_field))) ||
+        !(catalog->named = lk_allocate(LK_MAX_NAMES, sizeof(lk_named_field))) ||
+        !(catalog->named_info = lk_allocate(LK_MAX_NAMES, sizeof(lk_field_info *))))
         return lk_error_status();
     if (options->context > 0)
         return add_text_fields(catalog, options);
     catalog->stride = 1;
     bool has_targets = options->targets != LK_TARGETS_NONE;
+    if (options->input_fields) {
+        if (has_targets && options->targets != LK_TARGETS_AUTO)
+            return lk_fail(LK_BAD_INPUT, "--task has no meaning here: the program says which of "
+                                         "its fields hold classes");
+        LK_TRY(add_declared(catalog, options->input_fields, options->x, false));
+        if (catalog->names == 0)
+            return lk_fail(LK_BAD_INPUT, "the list of input fields is empty");
+        return has_targets ? add_declared(catalog, options->target_fields, options->y, true)
+                           : LK_OK;
+    }
+    if (options->target_fields)
+        return lk_fail(LK_BAD_INPUT, "named target fields need named input fields");
     if (has_targets && !options->x != !options->y)
         return lk_fail(LK_BAD_INPUT, "give both --x and --y, or neither for /train/x and /train/y");
-    LK_TRY(parse_list(catalog, options->x ? options->x : "x", false));
-    return has_targets ? parse_list(catalog, options->y ? options->y : "y", true) : LK_OK;
+    LK_TRY(add_joined(catalog, "x", options->x, false));
+    return has_targets ? add_joined(catalog, "y", options->y, true) : LK_OK;
 }
 
 static lk_shape behind(int64_t size, lk_shape shape) {
@@ -102,11 +161,12 @@ static lk_shape behind(int64_t size, lk_shape shape) {
 }
 
 /* Fields of one shape are stacked, as channels; others are flattened and joined. */
-static lk_status join_fields(lk_catalog *catalog, bool targets, lk_shape *row) {
+static lk_status join_fields(lk_catalog *catalog, int named) {
+    lk_shape *row = &catalog->named[named].info.shape;
     int64_t count = 0, values = 0;
     bool alike = true;
     for (lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++) {
-        if (field->is_target != targets)
+        if (field->named != named)
             continue;
         lk_shape shape = lk_array_step_shape(&catalog->part->array[field->column]);
         shape = field->has_step_axis ? behind(field->length, shape) : shape;
@@ -114,7 +174,7 @@ static lk_status join_fields(lk_catalog *catalog, bool targets, lk_shape *row) {
         field->values = lk_shape_count(shape);
         if (field->values < 0 || field->values > LK_MAX_ROW_VALUES - values)
             return lk_fail(LK_BAD_INPUT, "a row of %s has more than the limit of %d values",
-                           targets ? "y" : "x", LK_MAX_ROW_VALUES);
+                           catalog->named[named].info.name, LK_MAX_ROW_VALUES);
         values += field->values;
         alike &= count++ == 0 || lk_shape_equal(shape, *row);
         *row = shape;
@@ -126,42 +186,52 @@ static lk_status join_fields(lk_catalog *catalog, bool targets, lk_shape *row) {
     return LK_OK;
 }
 
-static lk_status choose_targets(lk_catalog *catalog, const lk_dataset_options *options,
-                                lk_dataset_info *info) {
+/* Whether a joined y holds classes. */
+static lk_status choose_targets(lk_catalog *catalog, const lk_dataset_options *options) {
     lk_field *last = &catalog->field[catalog->fields - 1];
-    info->targets = options->targets;
-    info->y_dtype = LK_F32;
-    if (info->targets == LK_TARGETS_NONE)
+    if (options->input_fields || !last->is_target || last->is_index)
         return LK_OK;
     const lk_encoding *stored = &catalog->part->array[last->column].encoding;
     bool single = last->place == 0;
     bool integers = stored->dtype < LK_F32 && stored->scale == 1 && stored->offset == 0;
-    if (info->targets == LK_TARGETS_AUTO)
-        info->targets = last->is_index || options->classes || (single && integers)
-                            ? LK_TARGETS_CLASSES
-                            : LK_TARGETS_VALUES;
-    if (info->targets == LK_TARGETS_VALUES)
-        return LK_OK;
-    if (!single)
+    last->is_index = options->targets == LK_TARGETS_AUTO ? options->classes || (single && integers)
+                                                         : options->targets == LK_TARGETS_CLASSES;
+    if (last->is_index && !single)
         return lk_fail(LK_BAD_INPUT, "class labels must be one dataset, but y names several");
-    if (last->values == 1 && !last->is_index)
-        info->y_shape = LK_SCALAR;
-    last->is_index = true;
-    info->y_dtype = LK_I32;
     return LK_OK;
 }
 
-static lk_status find_stated_classes(const lk_catalog *catalog, const lk_dataset_options *options,
-                                     lk_dataset_info *info) {
-    const lk_field *last = &catalog->field[catalog->fields - 1];
-    if (!last->is_index)
-        return LK_OK;
-    info->classes = options->classes;
-    for (int64_t i = 0; !options->classes && i < catalog->parts; i++)
-        info->classes = lk_max64(info->classes, catalog->part[i].array[last->column].classes);
+static lk_status find_stated_classes(const lk_catalog *catalog, const lk_field *field,
+                                     const lk_dataset_options *options) {
+    lk_field_info *info = &catalog->named[field->named].info;
+    bool given = options->classes && (field->is_target || options->context > 0);
+    info->classes = given ? options->classes : 0;
+    for (int64_t i = 0; !given && i < catalog->parts; i++)
+        info->classes = lk_max64(info->classes, catalog->part[i].array[field->column].classes);
     if (info->classes > LK_MAX_CLASSES)
         return lk_fail(LK_BAD_INPUT, "%s: %" PRId64 " classes are more than the limit of %d",
                        options->path, info->classes, LK_MAX_CLASSES);
+    return LK_OK;
+}
+
+static lk_status choose_types(lk_catalog *catalog, const lk_dataset_options *options) {
+    int labels = 0;
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        lk_field_info *info = &catalog->named[field->named].info;
+        if (!field->is_index) {
+            info->dtype = options->double_inputs && !field->is_target ? LK_F64 : LK_F32;
+            continue;
+        }
+        info->dtype = LK_I32;
+        labels += field->is_target;
+        if (field->values == 1 && options->context == 0)
+            info->shape = LK_SCALAR;
+        LK_TRY(find_stated_classes(catalog, field, options));
+    }
+    if (options->input_fields && options->classes && labels != 1)
+        return lk_fail(LK_BAD_INPUT, "--classes needs one field of labels, and there are %d",
+                       labels);
     return LK_OK;
 }
 
@@ -188,15 +258,20 @@ static void write_schema(lk_catalog *catalog, const lk_dataset_options *options)
 
 lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *options,
                              lk_dataset_info *info) {
-    LK_TRY(join_fields(catalog, false, &info->x_shape));
-    LK_TRY(join_fields(catalog, true, &info->y_shape));
-    if (options->context > 0 && info->x_shape.ndim != 1)
+    for (int named = 0; named < catalog->names; named++)
+        LK_TRY(join_fields(catalog, named));
+    if (options->context > 0 && catalog->named->info.shape.ndim != 1)
         return lk_fail(LK_BAD_INPUT, "%s: tokens must have one axis, not the shape %s",
                        options->path, lk_shape_text(catalog->part->array->shape).text);
-    info->x_dtype = options->context > 0 ? LK_I32 : options->double_inputs ? LK_F64 : LK_F32;
-    LK_TRY(choose_targets(catalog, options, info));
-    if (options->x)
+    LK_TRY(choose_targets(catalog, options));
+    LK_TRY(choose_types(catalog, options));
+    if (options->input_fields && !catalog->schema) {
+        json_auto_t *schema = json_pack("{s:i}", "sample_axis", options->sample_axis);
+        catalog->schema = json_dumps(schema, JSON_COMPACT);
+    } else if (options->x && !options->input_fields) {
         write_schema(catalog, options);
+    }
     info->schema = catalog->schema;
-    return find_stated_classes(catalog, options, info);
+    lk_set_fields(info, catalog->named_info, catalog->names);
+    return LK_OK;
 }

@@ -1,4 +1,4 @@
-/* From places in an epoch to rows of x and y. */
+/* From places in an epoch to rows of the named fields. */
 #include "src/data/dataset.h"
 #include "src/data/decode.h"
 
@@ -13,9 +13,11 @@ typedef struct {
     lk_split split;
     int64_t epoch;
     uint64_t key;
-    int64_t x_values, y_values;
-    char *x, *y; /* the next row's */
-    float *weights;
+    struct destination {
+        char *values; /* the next row's; either may be NULL */
+        float *mask;
+        int64_t count, bytes; /* of a row */
+    } * to;                   /* by named field */
 } request;
 
 typedef struct {
@@ -28,8 +30,10 @@ static location locate(const request *r, int64_t place) {
     int64_t index = !r->shuffled            ? place
                     : dataset->blocks.slots ? lk_stream_shuffled(&dataset->stream, r->epoch, place)
                                             : lk_permuted(r->key, dataset->holdout.train, place);
-    int64_t row = r->split == LK_TRAIN ? lk_train_row(&dataset->holdout, index)
-                                       : lk_test_row(&dataset->holdout, index);
+    const lk_holdout *holdout = &dataset->holdout;
+    int64_t row = r->split == LK_TRAIN  ? lk_train_row(holdout, index)
+                  : r->split == LK_TEST ? lk_test_row(holdout, index)
+                                        : holdout->train + holdout->test + index;
     const lk_block *block = lk_block_holding(&dataset->blocks, row);
     return (location){block, row - block->part->first_row - block->first};
 }
@@ -51,7 +55,7 @@ LK_WIDE_LOOPS static void store(void *row, lk_dtype dtype, int64_t place,
         ((int32_t *)row)[place + i] = (int32_t)values[i];
 }
 
-/* A missing target becomes 0, with a weight of 0. */
+/* A missing value becomes 0, with a weight of 0. */
 static void mask(double *values, int64_t count, const bool *present, bool labels, float *weights) {
     for (int64_t i = 0; i < count; i++) {
         bool counts = (!present || present[i]) && !(labels && values[i] == LK_IGNORED_LABEL);
@@ -63,11 +67,11 @@ static void mask(double *values, int64_t count, const bool *present, bool labels
 
 static void copy_field(const request *r, const lk_field *field, const lk_encoding *encoding,
                        const char *stored, void *row) {
-    const lk_dataset_info *info = &r->dataset->info;
-    lk_dtype dtype = field->is_target ? info->y_dtype : info->x_dtype;
-    const double *mean = field->is_target ? info->y_mean : info->x_mean;
-    const double *deviation = field->is_target ? info->y_deviation : info->x_deviation;
-    bool weighted = field->is_target && info->masked;
+    const lk_field_info *info = &r->dataset->catalog.named[field->named].info;
+    lk_dtype dtype = info->dtype;
+    const double *mean = info->mean, *deviation = info->deviation;
+    float *weights = r->to[field->named].mask;
+    bool weighted = info->masked;
     if (dtype == LK_F32 && !mean && !weighted &&
         lk_decode_floats(encoding, stored, field->values, (float *)row + field->place))
         return;
@@ -81,7 +85,7 @@ static void copy_field(const request *r, const lk_field *field, const lk_encodin
             standardize(values, count, mean + place, deviation + place);
         if (weighted)
             mask(values, count, masked ? present : NULL, field->is_index,
-                 r->weights ? r->weights + place : NULL);
+                 weights ? weights + place : NULL);
         store(row, dtype, place, values, count);
     }
 }
@@ -91,18 +95,20 @@ static void copy_row(request *r, location at, const char *memory, int64_t place)
     const lk_catalog *catalog = &dataset->catalog;
     const char *steps[LK_MAX_FIELDS];
     lk_block_columns(&dataset->blocks, at.block, memory, steps);
-    void *x = r->augmented ? (void *)dataset->image : r->x;
+    bool augmented = r->augmented && r->to->values; /* the first named field is the image */
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
-        if (!field->is_target || r->y)
+        if (r->to[field->named].values)
             copy_field(r, field, &at.block->part->array[field->column].encoding,
                        lk_block_field(catalog, at.block, steps, field, at.index),
-                       field->is_target ? r->y : x);
-    if (r->augmented)
-        lk_augment((float *)r->x, x, dataset->info.x_shape,
+                       augmented && field->named == 0 ? (void *)dataset->image
+                                                      : r->to[field->named].values);
+    if (augmented)
+        lk_augment((float *)r->to->values, dataset->image, dataset->info.x_shape,
                    lk_order_key(dataset->options.seed, LK_DRAW_AUGMENT, r->epoch, place));
-    r->x += r->x_values * (dataset->info.x_dtype == LK_F64 ? 8 : 4);
-    r->y = r->y ? r->y + r->y_values * 4 : NULL;
-    r->weights = r->weights ? r->weights + r->y_values : NULL;
+    for (struct destination *to = r->to; to < r->to + catalog->names; to++) {
+        to->values = to->values ? to->values + to->bytes : NULL;
+        to->mask = to->mask ? to->mask + to->count : NULL;
+    }
 }
 
 /* Shuffled rows are far apart, so the processor cannot foresee them. */
@@ -151,12 +157,12 @@ static lk_status read_streamed(request *r, int64_t first, int64_t count) {
     return LK_OK;
 }
 
-lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
-                          int64_t count, void *x, void *y, float *weights) {
-    if (!dataset)
+lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                                 int64_t count, void *const *values, float *const *masks) {
+    if (!dataset || !values)
         return lk_null_argument();
     const lk_dataset_info *info = &dataset->info;
-    int64_t rows = (unsigned)split <= LK_TEST ? info->rows[split] : 0;
+    int64_t rows = lk_split_rows(info, split);
     if (epoch < 0 || first < 0 || count < 0 || count > rows - first)
         return lk_fail(LK_BAD_INPUT,
                        "lk_dataset_read: epoch %" PRId64 " has no %" PRId64 " rows from %" PRId64
@@ -164,22 +170,40 @@ lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, in
                        epoch, count, first, rows);
     if (count == 0)
         return LK_OK;
-    if (!x)
-        return lk_fail(LK_BAD_INPUT, "lk_dataset_read: x is NULL");
+    struct destination to[LK_MAX_NAMES];
+    to[0] = (struct destination){0};
+    for (int i = 0; i < info->field_count; i++) {
+        const lk_field_info *field = info->fields[i];
+        int64_t size = lk_shape_count(field->shape);
+        to[i] = (struct destination){values[i], masks && field->masked ? masks[i] : NULL, size,
+                                     size * (int64_t)lk_dtype_size(field->dtype)};
+    }
     request r = {.dataset = dataset,
                  .shuffled = split == LK_TRAIN && !dataset->options.no_shuffle,
                  .augmented = split == LK_TRAIN && dataset->options.augment,
                  .split = split,
                  .epoch = epoch,
                  .key = lk_order_key(dataset->options.seed, LK_DRAW_ROWS, epoch, 0),
-                 .x_values = lk_shape_count(info->x_shape),
-                 .y_values = lk_shape_count(info->y_shape),
-                 .x = x,
-                 .y = info->targets == LK_TARGETS_NONE ? NULL : y};
-    r.weights = info->masked ? weights : NULL;
+                 .to = to};
     if (dataset->blocks.slots)
         return read_streamed(&r, first, count);
     for (int64_t done = 0; done < count; done += ROWS_AT_ONCE)
         read_resident(&r, first + done, lk_min64(ROWS_AT_ONCE, count - done));
     return LK_OK;
+}
+
+lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                          int64_t count, void *x, void *y, float *weights) {
+    if (!dataset)
+        return lk_null_argument();
+    if (!x && count > 0)
+        return lk_fail(LK_BAD_INPUT, "lk_dataset_read: x is NULL");
+    void *values[LK_MAX_NAMES] = {x};
+    float *masks[LK_MAX_NAMES] = {0};
+    int target = lk_first_target(&dataset->info);
+    if (target >= 0) {
+        values[target] = y;
+        masks[target] = weights;
+    }
+    return lk_dataset_read_fields(dataset, split, epoch, first, count, values, masks);
 }

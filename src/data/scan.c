@@ -18,16 +18,18 @@ enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64, SAMPLED_BLOCKS = 8 };
 
 typedef struct {
     uint64_t hash; /* a sum over rows, so it does not depend on the blocks */
-    int64_t masked;
     struct {
-        int64_t value, row, element;
-    } largest[2]; /* label, by lk_split */
+        int64_t masked;
+        struct {
+            int64_t value, field, row, element;
+        } largest[2]; /* index: in the training rows, and in the others */
+    } of[LK_MAX_NAMES];
 } findings;
 
 typedef struct {
     lk_dataset *dataset;
     findings found;
-    lk_moments moments; /* of x, then of y */
+    lk_moments moments; /* of the named fields that hold values, one after the other */
     int64_t row;
     lk_split split;
     bool only_hash;
@@ -67,20 +69,24 @@ static lk_status fail_index(const lk_dataset *dataset, double value, int64_t cla
 
 static lk_status check_indices(scanner *s, const lk_field *field, int64_t first, int64_t count,
                                const double *values) {
-    int64_t classes = s->dataset->info.classes;
-    double limit = classes ? (double)classes : LK_MAX_CLASSES;
-    lk_split split = s->dataset->options.holdout > 0 ? LK_TRAIN : s->split;
+    const lk_catalog *catalog = &s->dataset->catalog;
+    const lk_named_field *named = &catalog->named[field->named];
+    double limit = named->info.classes ? (double)named->info.classes : LK_MAX_CLASSES;
+    bool held_apart =
+        s->split == LK_VALIDATION || (s->split == LK_TEST && s->dataset->options.holdout == 0);
+    __auto_type largest = &s->found.of[named->range].largest[held_apart];
     for (int64_t i = 0; i < count; i++) {
         double value = values[i];
-        if (value == LK_IGNORED_LABEL && field->is_target) {
-            s->found.masked = true;
+        if (value == LK_IGNORED_LABEL && named->may_have_gaps) {
+            s->found.of[field->named].masked = true;
         } else if (value < 0 || value >= limit || value != (double)(int64_t)value) {
-            fail_index(s->dataset, value, classes);
+            fail_index(s->dataset, value, named->info.classes);
             return fail_at(s->dataset, field, s->row, first + i);
-        } else if (value > (double)s->found.largest[split].value) {
-            s->found.largest[split].value = (int64_t)value;
-            s->found.largest[split].row = s->row;
-            s->found.largest[split].element = first + i;
+        } else if (value > (double)largest->value) {
+            largest->value = (int64_t)value;
+            largest->field = field - catalog->field;
+            largest->row = s->row;
+            largest->element = first + i;
         }
     }
     return LK_OK;
@@ -88,12 +94,12 @@ static lk_status check_indices(scanner *s, const lk_field *field, int64_t first,
 
 static lk_status check_tile(scanner *s, const lk_field *field, int64_t first, int64_t count,
                             const double *values, const bool *present) {
-    if (present && !field->is_target) {
+    if (present && !s->dataset->catalog.named[field->named].may_have_gaps) {
         lk_fail(LK_BAD_INPUT, "an input is missing: this is the dataset's fill value");
         return fail_at(s->dataset, field, s->row,
                        first + ((const bool *)memchr(present, false, (size_t)count) - present));
     }
-    s->found.masked |= present != NULL;
+    s->found.of[field->named].masked |= present != NULL;
     if (lk_fit_float(values, count))
         return field->is_index ? check_indices(s, field, first, count, values) : LK_OK;
     int64_t i = 0;
@@ -114,8 +120,7 @@ static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding
                       fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
     if (always_fit && !measured)
         return LK_OK;
-    int64_t place =
-        field->place + (field->is_target ? lk_shape_count(s->dataset->info.x_shape) : 0);
+    int64_t place = field->place + s->dataset->catalog.named[field->named].statistics_place;
     for (int64_t first = 0; first < field->values; first += LK_TILE) {
         double values[LK_TILE];
         bool present[LK_TILE];
@@ -138,7 +143,9 @@ static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory
                                          encodings);
     for (int64_t index = 0; index < block->rows; index++) {
         s->row = block->part->first_row + block->first + index;
-        s->split = lk_is_test_row(&s->dataset->holdout, s->row) ? LK_TEST : LK_TRAIN;
+        s->split = block->part->split;
+        if (s->split == LK_TRAIN && lk_is_test_row(&s->dataset->holdout, s->row))
+            s->split = LK_TEST;
         uint64_t hash = lk_scramble(encodings + 2 * (uint64_t)s->row + s->split);
         for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
              field++) {
@@ -189,44 +196,56 @@ static lk_status scan_all(scanner *s, lk_moments *received, lk_moments *total) {
 }
 
 static lk_status merge_findings(lk_dataset *dataset, const findings *all, int count) {
-    lk_dataset_info *info = &dataset->info;
+    lk_catalog *catalog = &dataset->catalog;
     findings total = {0};
     for (const findings *found = all; found < all + count; found++) {
         total.hash += found->hash;
-        total.masked |= found->masked;
-        for (int split = 0; split < 2; split++)
-            if (found->largest[split].value > total.largest[split].value)
-                total.largest[split] = found->largest[split];
+        for (int i = 0; i < catalog->names; i++) {
+            catalog->named[i].info.masked |= found->of[i].masked;
+            for (int apart = 0; apart < 2; apart++)
+                if (found->of[i].largest[apart].value > total.of[i].largest[apart].value)
+                    total.of[i].largest[apart] = found->of[i].largest[apart];
+        }
     }
-    info->identity = total.hash;
-    info->masked = total.masked;
-    const lk_field *labels = &dataset->catalog.field[dataset->catalog.fields - 1];
-    if (!labels->is_index || info->classes)
-        return LK_OK;
-    info->classes = total.largest[LK_TRAIN].value + 1;
-    if (total.largest[LK_TEST].value < info->classes)
-        return LK_OK;
-    fail_index(dataset, (double)total.largest[LK_TEST].value, info->classes);
-    return fail_at(dataset, labels, total.largest[LK_TEST].row, total.largest[LK_TEST].element);
+    dataset->info.identity = total.hash;
+    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
+        if (named->info.dtype != LK_I32 || named->info.classes)
+            continue;
+        __auto_type largest = total.of[named->range].largest;
+        named->info.classes = largest[0].value + 1;
+        if (largest[1].value < named->info.classes)
+            continue;
+        fail_index(dataset, (double)largest[1].value, named->info.classes);
+        return fail_at(dataset, &catalog->field[largest[1].field], largest[1].row,
+                       largest[1].element);
+    }
+    return LK_OK;
+}
+
+/* Returns how many values of a row can be standardized. */
+static int64_t place_statistics(lk_catalog *catalog) {
+    int64_t size = 0;
+    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
+        named->statistics_place = size;
+        size += named->info.dtype == LK_I32 ? 0 : lk_shape_count(named->info.shape);
+    }
+    return size;
 }
 
 static void publish_statistics(lk_dataset *dataset, const lk_moments *total) {
-    lk_dataset_info *info = &dataset->info;
+    lk_catalog *catalog = &dataset->catalog;
     double *mean = dataset->statistics, *deviation = mean + total->size;
     lk_moments_result(total, mean, deviation);
-    info->x_mean = mean;
-    info->x_deviation = deviation;
-    if (info->targets != LK_TARGETS_VALUES)
-        return;
-    info->y_mean = mean + lk_shape_count(info->x_shape);
-    info->y_deviation = deviation + lk_shape_count(info->x_shape);
+    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
+        if (named->info.dtype == LK_I32)
+            continue;
+        named->info.mean = mean + named->statistics_place;
+        named->info.deviation = deviation + named->statistics_place;
+    }
 }
 
 lk_status lk_dataset_scan(lk_dataset *dataset) {
-    const lk_dataset_info *info = &dataset->info;
-    int64_t size = lk_shape_count(info->x_shape);
-    size += info->targets == LK_TARGETS_VALUES ? lk_shape_count(info->y_shape) : 0;
-    size = dataset->options.standardize ? size : 0;
+    int64_t size = dataset->options.standardize ? place_statistics(&dataset->catalog) : 0;
     int ranks = lk_comm_size(dataset->comm);
     scanner s = {.dataset = dataset};
     lk_moments received = {0}, total = {0};
@@ -243,6 +262,7 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
         status = merge_findings(dataset, all, ranks);
     if (status == LK_OK && size > 0)
         publish_statistics(dataset, &total);
+    lk_set_fields(&dataset->info, dataset->catalog.named_info, dataset->catalog.names);
     lk_moments_free(&s.moments);
     lk_moments_free(&received);
     lk_moments_free(&total);

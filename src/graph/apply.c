@@ -9,7 +9,7 @@
 #include <string.h>
 
 static _Thread_local int no_grad_depth, eval_depth;
-static _Thread_local bool will_backward;
+static _Thread_local bool will_backward, tracing_batch;
 
 void lk_no_grad_begin(void) {
     no_grad_depth++;
@@ -33,6 +33,22 @@ bool lk_is_eval(void) {
 
 bool lk_will_backward(void) {
     return will_backward;
+}
+
+bool lk_trace_batch(bool on) {
+    bool old = tracing_batch;
+    tracing_batch = on;
+    return old;
+}
+
+static void inherit_origin(lk_storage *result, int count, lk_tensor *const *inputs) {
+    bool from_batch = false;
+    for (int i = 0; i < count; i++) {
+        if (inputs[i]->storage == result)
+            return; /* a view */
+        from_batch |= inputs[i]->storage && inputs[i]->storage->from_batch;
+    }
+    result->from_batch |= from_batch;
 }
 
 const lk_op *lk_find_op(const char *name) {
@@ -139,6 +155,10 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
             result->rows = lk_rows_of_result(&draft, result);
         }
         bool remembered = result->requires_grad || (outermost && lk_recording());
+        if (outermost && tracing_batch) {
+            inherit_origin(result->storage, count, inputs);
+            remembered |= lk_count(result) == 1;
+        }
         if (remembered && attach(result, &draft) != LK_OK) {
             lk_free(result);
             result = NULL;

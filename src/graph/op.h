@@ -72,6 +72,10 @@ lk_tensor *lk_sum_to_shape(lk_tensor *x, lk_shape shape);
  * One-element results computed from it inherit the count. */
 lk_tensor *lk_set_targets(lk_tensor *loss, lk_tensor *count);
 
+/* While it is on, results of one element remember how they were computed even without a gradient,
+ * and a result is `from_batch` (lk_storage) if an input is. Returns the old setting. */
+bool lk_trace_batch(bool on);
+
 /* What matrix products and convolutions of `x` compute with, under the current precision. */
 lk_dtype lk_product_dtype(const lk_tensor *x);
 

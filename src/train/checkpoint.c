@@ -147,6 +147,7 @@ lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const 
                                   *(int64_t *)field_of(state, integers[i]));
         for (size_t i = 0; i < LK_LENGTH(numbers); i++)
             lk_checkpoint_number(&writer, numbers[i].name, *(double *)field_of(state, numbers[i]));
+        lk_checkpoint_integer(&writer, "validated_step", state->validated_step);
         lk_checkpoint_text(&writer, "settings", settings);
         if (description)
             lk_checkpoint_array(&writer, LK_DESCRIPTION_DATASET,
@@ -170,6 +171,8 @@ lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char *
     for (size_t i = 0; i < LK_LENGTH(numbers); i++)
         if (!lk_h5_get_number(file, numbers[i].name, field_of(state, numbers[i])))
             missing = numbers[i].name;
+    if (!lk_h5_get_integer(file, "validated_step", &state->validated_step))
+        state->validated_step = -1; /* older files have none */
     if (missing)
         return lk_fail(LK_BAD_INPUT, "%s is not a trainer's checkpoint: it lacks %s", path,
                        missing);

@@ -11,7 +11,8 @@ typedef struct {
     int64_t total_steps; /* -1 for a run with no end */
     int64_t epoch, row;  /* the next batch starts at this place of this epoch; both from 0 */
     int64_t data_identity, data_rows;
-    int64_t evaluated_step, best_step; /* -1 until there is one */
+    /* The last evaluations of the test and the validation rows, and the best; -1 until then. */
+    int64_t evaluated_step, validated_step, best_step;
     int64_t evaluations_since_best, skipped_in_a_row;
     double best_loss, test_loss, test_accuracy;
 } lk_run_state;

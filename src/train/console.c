@@ -166,12 +166,28 @@ void lk_console_step(lk_console *console, lk_step_metrics *step, int64_t rows, i
         lk_console_line(console, "%s", line.text);
 }
 
+/* Balanced accuracy is worth the room only where the plain one flatters. */
+static lk_text describe_result(const lk_results *results, const lk_result *r) {
+    lk_text text = {""};
+    bool balanced = strcmp(r->name, "balanced_accuracy") == 0;
+    if (r->length > 0 ||
+        (balanced && isless(lk_results_value(results, "accuracy") - r->value, 0.02)))
+        return text;
+    if (balanced || strcmp(r->name, "accuracy") == 0)
+        snprintf(text.text, sizeof text.text, "  %s %.2f%%", r->name, 100 * r->value);
+    else
+        snprintf(text.text, sizeof text.text, "  %s %#.4g", r->name, r->value);
+    return text;
+}
+
 void lk_console_evaluation(lk_console *console, const lk_evaluation *e, bool of_text) {
-    char accuracy[48] = "", perplexity[48] = "";
-    if (!isnan(e->accuracy))
-        snprintf(accuracy, sizeof accuracy, "  accuracy %.2f%%", 100 * e->accuracy);
+    const lk_results *results = e->results;
+    char more[1024] = "";
     if (of_text)
-        snprintf(perplexity, sizeof perplexity, "  perplexity %.5g", exp(fmin(e->loss, 700)));
-    lk_console_line(console, "step %" PRId64 "  test loss %#.4g%s%s", e->step, e->loss, perplexity,
-                    accuracy);
+        snprintf(more, sizeof more, "  perplexity %.5g", exp(fmin(results->loss, 700)));
+    for (int64_t i = 0; i < results->results; i++)
+        snprintf(more + strlen(more), sizeof more - strlen(more), "%s",
+                 describe_result(results, &results->result[i]).text);
+    lk_console_line(console, "step %" PRId64 "  %s loss %#.4g%s", e->step, lk_split_name(e->split),
+                    results->loss, more);
 }

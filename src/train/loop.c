@@ -1,93 +1,55 @@
 /* The loop: after each step, evaluates, saves and ends when that is due. Every decision rests on
  * state that all ranks share. */
-#include "src/io/model_file.h"
 #include "src/train/trainer.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-static bool out_of_patience(const lk_trainer *t) {
-    return t->settings.patience > 0 && t->state.evaluations_since_best >= t->settings.patience;
-}
 
 static bool at_end(const lk_trainer *t) {
     return (t->state.total_steps >= 0 && t->state.step >= t->state.total_steps) ||
-           out_of_patience(t);
+           lk_out_of_patience(&t->evaluator, &t->state);
 }
 
-static bool evaluation_due(const lk_trainer *t) {
-    bool epoch_ended = t->state.row == 0 && t->state.epoch > 0;
-    return !t->settings.no_eval && t->info.rows[LK_TEST] > 0 &&
-           t->state.evaluated_step != t->state.step && (epoch_ended || at_end(t));
+static lk_split split_due(const lk_trainer *t) {
+    return lk_split_due(&t->evaluator, &t->state, at_end(t));
 }
 
-static lk_status evaluate(lk_trainer *t) {
-    lk_evaluation result;
-    LK_TRY(lk_evaluate(t, &result));
-    if (t->stop_asked)
-        return LK_OK;
+/* Fed rows cannot be had again, so their evaluation is never cut short. Time limits also spare a
+ * process's first work, or an evaluation longer than a job would never end. */
+static lk_status evaluate(lk_trainer *t, const lk_rows *rows) {
     lk_run_state *state = &t->state;
-    state->evaluated_step = state->step;
-    t->progress.test_loss = state->test_loss = result.loss;
-    t->progress.test_accuracy = state->test_accuracy = result.accuracy;
-    state->evaluations_since_best++;
-    if (result.loss < state->best_loss) {
-        state->best_loss = result.loss;
-        state->best_step = state->step;
-        state->evaluations_since_best = 0;
-        t->save_asked = true;
-    }
-    t->unsaved = true;
-    bool of_text = t->info.x_dtype == LK_I32 && t->info.targets == LK_TARGETS_CLASSES;
-    lk_console_evaluation(&t->console, &result, of_text);
-    lk_trainer_note_own(t, lk_metrics_evaluation(&t->metrics, &result));
+    LK_TRY(lk_trainer_agree(t, LK_OK));
+    bool stopped = false;
+    lk_status status = lk_evaluator_run(&t->evaluator, t->runner, rows, state->step,
+                                        rows->fed ? NULL : &t->loop.stop,
+                                        state->step == t->loop.first_step, &stopped);
+    lk_trainer_note_own(t, status);
+    if (status != LK_OK)
+        return lk_fail(status, "%s", t->message);
+    t->loop.stop_asked |= stopped;
+    if (stopped || !lk_evaluator_enter(&t->evaluator, rows->split, state))
+        return LK_OK;
+    t->progress.test_loss = state->test_loss;
+    t->progress.test_accuracy = state->test_accuracy;
+    t->saver.unsaved = true;
+    t->saver.asked |= state->best_step == state->step;
+    lk_evaluation evaluation = {rows->split, state->step, &t->evaluator.latest[rows->split]};
+    lk_trainer_note_own(t, lk_reporter_evaluation(&t->reporter, &evaluation));
     return LK_OK;
 }
 
-static void describe_model(lk_trainer *t) {
-    if (t->described || !t->knows_shapes)
-        return;
-    t->described = true;
-    const lk_task *task = &t->passes.task;
-    lk_device *outer_device = lk_current_device();
-    lk_use_device(t->device);
-    t->description = lk_describe_model(t->model, task->forward, task->context, &t->info);
-    lk_use_device(outer_device);
-    if (!t->description)
-        lk_warn("the checkpoints will hold the weights, but `lockstep predict` cannot run them: %s",
-                lk_error());
-    lk_error_clear();
-}
-
-static lk_status save(lk_trainer *t) {
-    const lk_run_state *state = &t->state;
-    lk_path path = {""};
-    char *settings = NULL;
-    lk_status status = LK_OK;
-    if (t->rank == 0) {
-        describe_model(t);
-        path = lk_folder_checkpoint(&t->folder, state->step);
-        settings = lk_settings_text(&t->settings, false);
-        status = settings ? lk_metrics_sync(&t->metrics) : LK_OUT_OF_MEMORY;
-    }
-    status = lk_trainer_agree(t, status);
-    if (status == LK_OK)
-        status = lk_checkpoint_save(path.text, state, settings, t->description, t->optimizer);
-    if (status == LK_OK && t->rank == 0)
-        status = lk_folder_advance(&t->folder, state->step, state->best_step, t->settings.keep);
-    free(settings);
-    return lk_trainer_agree(t, status);
-}
-
 lk_status lk_save_if_changed(lk_trainer *t) {
+    lk_saver *saver = &t->saver;
     LK_TRY(lk_settle_steps(t));
     double start = lk_now();
-    if (t->unsaved && t->settings.out) {
-        LK_TRY(save(t));
-        t->stop.save_seconds = fmax(t->stop.save_seconds, lk_now() - start);
+    if (saver->unsaved && t->settings.out) {
+        if (t->rank == 0)
+            lk_saver_describe(saver, t->runner, lk_feeder_info(t->feeder));
+        LK_TRY(lk_trainer_agree(t, lk_metrics_sync(&t->reporter.metrics)));
+        LK_TRY(lk_saver_write(saver, &t->state, t->optimizer));
+        t->loop.stop.save_seconds = fmax(t->loop.stop.save_seconds, lk_now() - start);
     }
-    t->unsaved = t->save_asked = false;
-    t->last_save_time = lk_now();
+    saver->unsaved = saver->asked = false;
+    saver->last_time = lk_now();
     return LK_OK;
 }
 
@@ -95,35 +57,39 @@ static void announce_end(lk_trainer *t) {
     if (t->rank != 0) /* the others have neither a console nor the folder */
         return;
     const lk_run_state *state = &t->state;
-    if (t->progress.finished && out_of_patience(t))
-        lk_console_line(&t->console, "The test loss has not improved since step %" PRId64 ".",
-                        state->best_step);
+    if (t->progress.finished && lk_out_of_patience(&t->evaluator, state))
+        lk_console_line(&t->reporter.console,
+                        "The %s loss has not improved since step %" PRId64 ".",
+                        lk_split_name(lk_watched_split(&t->evaluator)), state->best_step);
     const char *verb = t->progress.stopped ? "Stopped" : "Finished";
     if (!t->settings.out)
-        lk_console_line(&t->console, "%s at step %" PRId64 ".", verb, state->step);
+        lk_console_line(&t->reporter.console, "%s at step %" PRId64 ".", verb, state->step);
     else if (t->progress.stopped)
-        lk_console_line(&t->console, "%s at step %" PRId64 "; the same command continues from %s",
-                        verb, state->step, lk_folder_file(&t->folder, "latest.h5").text);
+        lk_console_line(&t->reporter.console,
+                        "%s at step %" PRId64 "; the same command continues from %s", verb,
+                        state->step, lk_folder_file(&t->saver.folder, "latest.h5").text);
     else
-        lk_console_line(&t->console, "%s at step %" PRId64 "; the model is %s", verb, state->step,
-                        lk_folder_file(&t->folder, "latest.h5").text);
+        lk_console_line(&t->reporter.console, "%s at step %" PRId64 "; the model is %s", verb,
+                        state->step, lk_folder_file(&t->saver.folder, "latest.h5").text);
 }
 
 static lk_status do_what_is_due(lk_trainer *t) {
-    int64_t interval = t->settings.checkpoint_every.steps;
-    t->save_asked |= interval > 0 && t->state.step > t->first_step && t->state.step % interval == 0;
-    if (!t->stop_asked && !t->save_asked && !evaluation_due(t) && !at_end(t))
+    lk_loop *loop = &t->loop;
+    if (!loop->stop_asked && !t->saver.asked && split_due(t) == LK_TRAIN && !at_end(t))
         return LK_OK;
     LK_TRY(lk_settle_steps(t));
     double start = lk_now();
-    if (evaluation_due(t) && !t->stop_asked)
-        LK_TRY(evaluate(t));
-    bool finished = at_end(t) && !evaluation_due(t);
-    if (finished || t->stop_asked || t->save_asked)
+    for (lk_split split; !loop->stop_asked && (split = split_due(t)) != LK_TRAIN;) {
+        lk_rows rows =
+            lk_dataset_rows(t->comm, t->dataset, split, 0, 0, lk_split_rows(&t->info, split));
+        LK_TRY(evaluate(t, &rows));
+    }
+    bool finished = at_end(t) && split_due(t) == LK_TRAIN;
+    if (finished || t->loop.stop_asked || t->saver.asked)
         LK_TRY(lk_save_if_changed(t));
-    t->console.paused_seconds += lk_now() - start;
+    t->reporter.console.paused_seconds += lk_now() - start;
     t->progress.finished = finished;
-    t->progress.stopped = !finished && t->stop_asked;
+    t->progress.stopped = !finished && t->loop.stop_asked;
     if (t->progress.finished || t->progress.stopped)
         announce_end(t);
     return LK_OK;
@@ -133,10 +99,10 @@ static lk_status do_what_is_due(lk_trainer *t) {
 static lk_status enter_loop(lk_trainer *t, const char *call) {
     if (!t->started)
         return lk_fail(LK_BAD_INPUT, "%s: call lk_trainer_start first", call);
-    if (t->looping)
+    if (t->loop.entered)
         return LK_OK;
-    t->looping = true;
-    t->console.start_time = t->last_save_time = lk_now();
+    t->loop.entered = true;
+    t->reporter.console.start_time = t->saver.last_time = lk_now();
     return do_what_is_due(t);
 }
 
@@ -144,9 +110,10 @@ static bool goes_on(const lk_trainer *t) {
     return !t->progress.finished && !t->progress.stopped;
 }
 
-static lk_status train(lk_trainer *t, lk_batch batch) {
-    lk_status status = lk_take_step(t, batch);
-    return lk_trainer_note(t, status != LK_OK ? status : do_what_is_due(t));
+static lk_status train(lk_trainer *t, const lk_rows *rows) {
+    LK_TRY(lk_take_step(t, rows));
+    t->saver.asked |= lk_saver_step_is_due(&t->saver, t->state.step);
+    return do_what_is_due(t);
 }
 
 bool lk_trainer_step(lk_trainer *t) {
@@ -156,17 +123,40 @@ bool lk_trainer_step(lk_trainer *t) {
         t->dataset ? enter_loop(t, "lk_trainer_step")
                    : lk_fail(LK_BAD_INPUT, "lk_trainer_step: call lk_trainer_data first, or give "
                                            "rows to lk_trainer_feed");
-    return lk_trainer_note(t, status) == LK_OK && goes_on(t) && train(t, lk_next_batch(t)) == LK_OK;
+    if (lk_trainer_note(t, status) != LK_OK || !goes_on(t))
+        return false;
+    lk_rows rows = lk_next_rows(t);
+    return lk_trainer_note(t, train(t, &rows)) == LK_OK;
+}
+
+static lk_status evaluate_fed(lk_trainer *t, const lk_rows *rows) {
+    LK_TRY(lk_settle_steps(t));
+    double start = lk_now();
+    LK_TRY(evaluate(t, rows));
+    t->reporter.console.paused_seconds += lk_now() - start;
+    return goes_on(t) ? do_what_is_due(t) : LK_OK;
+}
+
+static lk_status feed(lk_trainer *t, lk_split split, const lk_fed_field *fields,
+                      bool fixed_shapes) {
+    if (!lk_trainer_usable(t))
+        return lk_trainer_note(t, LK_OK);
+    lk_rows rows = {0};
+    if (t->started)
+        LK_TRY(lk_feeder_take(t->feeder, split, fields, fixed_shapes, &rows));
+    LK_TRY(lk_trainer_note(t, enter_loop(t, "lk_trainer_feed")));
+    if (split == LK_TRAIN)
+        return goes_on(t) ? lk_trainer_note(t, train(t, &rows)) : LK_OK;
+    return t->progress.stopped || t->settings.no_eval ? LK_OK
+                                                      : lk_trainer_note(t, evaluate_fed(t, &rows));
+}
+
+lk_status lk_trainer_feed_fields(lk_trainer *t, lk_split split, const lk_fed_field *fields) {
+    return feed(t, split, fields, false);
 }
 
 lk_status lk_trainer_feed(lk_trainer *t, lk_tensor *x, lk_tensor *y) {
-    if (!lk_trainer_usable(t))
-        return lk_trainer_note(t, LK_OK);
-    lk_batch batch;
-    if (t->started)
-        LK_TRY(lk_fed_batch(t, x, y, &batch));
-    LK_TRY(lk_trainer_note(t, enter_loop(t, "lk_trainer_feed")));
-    return goes_on(t) ? train(t, batch) : LK_OK;
+    return feed(t, LK_TRAIN, (lk_fed_field[]){{"x", x, NULL}, {"y", y, NULL}, {0}}, true);
 }
 
 lk_status lk_trainer_save(lk_trainer *t) {
@@ -175,6 +165,6 @@ lk_status lk_trainer_save(lk_trainer *t) {
     if (!t->started || !t->settings.out)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_save: %s",
                        t->started ? "there is no --out" : "call lk_trainer_start first");
-    t->unsaved = true; /* the program may have changed the weights itself */
+    t->saver.unsaved = true; /* the program may have changed the weights itself */
     return lk_trainer_note(t, lk_save_if_changed(t));
 }

@@ -40,10 +40,18 @@ static lk_status plot_again(lk_metrics *metrics, const char *split, int64_t step
     return LK_OK;
 }
 
+static lk_split split_named(const char *name) {
+    lk_split split = LK_VALIDATION;
+    while (split > LK_TRAIN && strcmp(name, lk_split_name(split)) != 0)
+        split--;
+    return split;
+}
+
 /* Cuts the log after the last whole line that the checkpoint covers: a kill or a full disk may
  * leave parts of lines, and a power cut a run of zeros. TensorBoard can only drop whole steps, and
  * the checkpoint's own step may owe an evaluation, so that step is dropped and plotted again. */
-static lk_status cut_back(lk_metrics *metrics, int64_t step, int64_t evaluated_step) {
+static lk_status cut_back(lk_metrics *metrics, const int64_t last_step[LK_SPLITS]) {
+    int64_t step = last_step[LK_TRAIN];
     char *text = NULL;
     size_t capacity = 0;
     off_t kept = 0, end = 0;
@@ -54,7 +62,7 @@ static lk_status cut_back(lk_metrics *metrics, int64_t step, int64_t evaluated_s
         json_t *line = text[length - 1] == '\n' ? json_loadb(text, (size_t)length, 0, NULL) : NULL;
         const char *split = json_string_value(json_object_get(line, "split"));
         int64_t its_step = json_integer_value(json_object_get(line, "step"));
-        covered = !split || its_step <= (strcmp(split, "test") == 0 ? evaluated_step : step);
+        covered = !split || its_step <= last_step[split_named(split)];
         if (split && covered)
             kept = end;
         if (split && covered && its_step == step && status == LK_OK)
@@ -78,14 +86,15 @@ lk_status lk_metrics_check_own(const lk_folder *folder) {
     return LK_OK;
 }
 
-lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
-                          int64_t evaluated_step) {
+lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder,
+                          const int64_t last_step[LK_SPLITS]) {
     *metrics = (lk_metrics){.path = lk_folder_file(folder, "metrics.jsonl")};
     if (!(metrics->file = fopen(metrics->path.text, "a+e")))
         return fail_to_write(metrics);
-    if (!(metrics->board = lk_tensorboard_open(lk_folder_file(folder, "tensorboard").text, step)))
+    if (!(metrics->board =
+              lk_tensorboard_open(lk_folder_file(folder, "tensorboard").text, last_step[LK_TRAIN])))
         return lk_error_status();
-    return cut_back(metrics, step, evaluated_step);
+    return cut_back(metrics, last_step);
 }
 
 void lk_metrics_close(lk_metrics *metrics) {
@@ -108,15 +117,38 @@ typedef struct {
 } field;
 
 /* JSON has no NaN, so such a value is null. */
+static void write_number(FILE *file, double value) {
+    LK_C_LOCALE;
+    if (isfinite(value))
+        fprintf(file, "%.9g", value);
+    else
+        fputs("null", file);
+}
+
 static lk_status write_fields(lk_metrics *metrics, const char *split, int64_t step,
                               const field *fields, size_t count) {
-    LK_C_LOCALE;
     for (const field *f = fields; f < fields + count; f++) {
-        if (isfinite(f->value))
-            fprintf(metrics->file, ", \"%s\": %.9g", f->key, f->value);
-        else
-            fprintf(metrics->file, ", \"%s\": null", f->key);
+        fprintf(metrics->file, ", \"%s\": ", f->key);
+        write_number(metrics->file, f->value);
         LK_TRY(plot(metrics, split, f->key, step, f->value));
+    }
+    return LK_OK;
+}
+
+/* Their names need no escaping; see lk_check_name. */
+static lk_status write_results(lk_metrics *metrics, const char *split, int64_t step,
+                               const lk_results *results) {
+    for (int64_t i = 0; results && i < results->results; i++) {
+        const lk_result *r = &results->result[i];
+        if (r->length == 0) {
+            LK_TRY(write_fields(metrics, split, step, &(field){r->name, r->value}, 1));
+            continue;
+        }
+        fprintf(metrics->file, ", \"%s\": [", r->name);
+        for (int64_t k = 0; k < r->length; k++) {
+            write_number(metrics->file, results->tables[r->place + k]);
+            fputs(k + 1 < r->length ? ", " : "]", metrics->file);
+        }
     }
     return LK_OK;
 }
@@ -135,6 +167,7 @@ lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *s) {
     fprintf(metrics->file, "{\"split\": \"train\", \"step\": %" PRId64 ", \"epoch\": %" PRId64,
             s->step, s->epoch);
     LK_TRY(write_fields(metrics, "train", s->step, fields, LK_LENGTH(fields)));
+    LK_TRY(write_results(metrics, "train", s->step, s->results));
     fputs(s->skipped ? ", \"skipped\": true}\n" : "}\n", metrics->file);
     if (ferror(metrics->file))
         return fail_to_write(metrics);
@@ -144,10 +177,11 @@ lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *s) {
 lk_status lk_metrics_evaluation(lk_metrics *metrics, const lk_evaluation *e) {
     if (!metrics->file)
         return LK_OK;
-    const field fields[] = {{"loss", e->loss}, {"accuracy", e->accuracy}};
-    fprintf(metrics->file, "{\"split\": \"test\", \"step\": %" PRId64 ", \"count\": %" PRId64,
-            e->step, e->count);
-    LK_TRY(write_fields(metrics, "test", e->step, fields, isnan(e->accuracy) ? 1 : 2));
+    const char *split = lk_split_name(e->split);
+    fprintf(metrics->file, "{\"split\": \"%s\", \"step\": %" PRId64 ", \"count\": %" PRId64, split,
+            e->step, e->results->count);
+    LK_TRY(write_fields(metrics, split, e->step, &(field){"loss", e->results->loss}, 1));
+    LK_TRY(write_results(metrics, split, e->step, e->results));
     fputs("}\n", metrics->file);
     return flush(metrics);
 }

@@ -3,6 +3,7 @@
 #define LK_TRAIN_METRICS_H
 
 #include "src/io/tensorboard.h"
+#include "src/task/results.h"
 #include "src/train/folder.h"
 
 #include <stdio.h>
@@ -11,11 +12,13 @@ typedef struct {
     int64_t step, epoch; /* both from 1 */
     double loss, lr, grad_norm, seconds, samples_per_second;
     bool skipped;
+    const lk_results *results; /* its terms and metrics; may be NULL */
 } lk_step_metrics;
 
 typedef struct {
-    int64_t step, count;
-    double loss, accuracy; /* the second is NaN unless the targets are classes */
+    lk_split split;
+    int64_t step;
+    const lk_results *results;
 } lk_evaluation;
 
 /* Until it is opened, the calls below do nothing. */
@@ -26,10 +29,9 @@ typedef struct {
     double flush_time;
 } lk_metrics;
 
-/* Drops the lines of training after `step` and of evaluation after `evaluated_step`: a resumed run
- * writes them again. */
-lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder, int64_t step,
-                          int64_t evaluated_step);
+/* Drops each split's lines after its `last_step`: a resumed run writes them again. */
+lk_status lk_metrics_open(lk_metrics *metrics, const lk_folder *folder,
+                          const int64_t last_step[LK_SPLITS]);
 /* Refuses a log that is not from a run of ours, which lk_metrics_open would empty. */
 lk_status lk_metrics_check_own(const lk_folder *folder);
 void lk_metrics_close(lk_metrics *metrics);

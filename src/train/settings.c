@@ -16,6 +16,8 @@ static lk_status add_common_flags(lk_settings *s) {
     // clang-format off
     const lk_flag_spec specs[] = {
         {FLAG("data", TEXT, data.path, "HDF5 dataset; or a folder, a pattern or a list of them"), FREE, .choices = "FILE", .heading = "Data"},
+        {FLAG("validation-data", TEXT, data.validation_path, "evaluated during the run; picks best.h5"), FREE, .choices = "FILE"},
+        {FLAG("test-data", TEXT, data.test_path, "evaluated at the end, and during a run without validation rows"), FREE, .choices = "FILE"},
         {FLAG("x", TEXT, data.x, "input datasets, for a file in another layout"), .choices = "NAME,..."},
         {FLAG("y", TEXT, data.y, "target datasets"), .choices = "NAME,..."},
         {FLAG("holdout", NUMBER, data.holdout, "share of the rows kept for testing"), FROM(0, 0.999)},
@@ -38,7 +40,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("batch-norm", CHOICE, local_batch_norm, "statistics of all ranks' rows, or of each rank's"), FREE, .choices = "global|local"},
         {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
         {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
-        {FLAG("patience", INTEGER, patience, "end after N evaluations without a better test loss"), FREE},
+        {FLAG("patience", INTEGER, patience, "end after N evaluations without a better loss"), FREE},
         {FLAG("skip-nonfinite", INTEGER, skip_nonfinite, "skip up to N steps in a row that give NaN or infinity"), FREE},
 
         {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw", .heading = "Optimizer"},
@@ -164,6 +166,12 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
     return spec ? spec->text : NULL;
 }
 
+bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
+    bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
+    return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
+           spec->value == &s->task;
+}
+
 lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) {
     lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(s->optimizer);
     double bound = s->clip_value > 0 ? s->clip_value : INFINITY;
@@ -192,7 +200,9 @@ char *lk_settings_text(const lk_settings *s, bool for_ranks_to_compare) {
     FILE *out = open_memstream(&text, &length);
     for (size_t i = 0; out && i < s->table.count; i++) {
         const lk_flag_spec *spec = &s->table.spec[i];
-        if (for_ranks_to_compare && (spec->value == &s->data.path || spec->value == &s->threads))
+        bool is_path = spec->value == &s->data.path || spec->value == &s->data.validation_path ||
+                       spec->value == &s->data.test_path;
+        if (for_ranks_to_compare && (is_path || spec->value == &s->threads))
             continue;
         fprintf(out, "%s=", spec->name);
         for (const char *c = spec->text; c && *c; c++)

@@ -40,6 +40,7 @@ lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
  * unchanged. */
 lk_status lk_settings_refresh(lk_settings *settings);
 const char *lk_setting(const lk_settings *settings, const char *name);
+bool lk_setting_needs_dataset(const lk_settings *settings, const lk_flag_spec *spec);
 lk_optimizer_options lk_settings_optimizer(const lk_settings *settings, lk_comm *comm);
 
 /* A line name=value for each flag, from malloc. Ranks compare theirs without the ones that may

@@ -1,5 +1,4 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
-#include "lockstep/random.h"
 #include "lockstep/weights.h"
 #include "src/data/files.h"
 #include "src/train/trainer.h"
@@ -61,7 +60,7 @@ static bool has_statistics(const lk_model *model) {
 }
 
 static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
-    lk_path path = lk_folder_checkpoint(&t->folder, step);
+    lk_path path = lk_folder_checkpoint(&t->saver.folder, step);
     char *flags = NULL;
     lk_status status = lk_checkpoint_read_state(path.text, &b->state, &flags);
     if (status == LK_OK && b->state.step != step)
@@ -88,11 +87,14 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
 static lk_status keep_out_of_data(const lk_trainer *t) {
     static const char *const names[] = {"checkpoint-1.h5", "latest.h5", "best.h5"};
     const lk_settings *s = &t->settings;
-    for (size_t i = 0; t->dataset && i < LK_LENGTH(names); i++)
-        if (lk_data_files_would_list(s->data.path, s->out, names[i]))
-            return lk_fail(LK_BAD_INPUT,
-                           "--data %s would take in the checkpoints in %s; choose another --out",
-                           s->data.path, s->out);
+    static const char *const flags[] = {"data", "validation-data", "test-data"};
+    const char *paths[] = {s->data.path, s->data.validation_path, s->data.test_path};
+    for (size_t k = 0; t->dataset && k < LK_LENGTH(paths); k++)
+        for (size_t i = 0; paths[k] && i < LK_LENGTH(names); i++)
+            if (lk_data_files_would_list(paths[k], s->out, names[i]))
+                return lk_fail(LK_BAD_INPUT,
+                               "--%s %s would take in the checkpoints in %s; choose another --out",
+                               flags[k], paths[k], s->out);
     return LK_OK;
 }
 
@@ -101,10 +103,10 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
     int64_t step = -1;
     if (s->out) {
-        LK_TRY(lk_folder_open(&t->folder, s->out, t->comm));
+        LK_TRY(lk_folder_open(&t->saver.folder, s->out, t->comm));
         LK_TRY(keep_out_of_data(t));
-        LK_TRY(lk_folder_find_checkpoint(&t->folder, &step));
-        LK_TRY(step < 0 ? lk_metrics_check_own(&t->folder) : LK_OK);
+        LK_TRY(lk_folder_find_checkpoint(&t->saver.folder, &step));
+        LK_TRY(step < 0 ? lk_metrics_check_own(&t->saver.folder) : LK_OK);
     }
     if (step >= 0)
         LK_TRY(resume_from(t, step, b));
@@ -116,16 +118,32 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
     return LK_OK;
 }
 
-static lk_status check_plan(const lk_trainer *t) {
+/* Fed rows are taken as they are. The program may well read --data itself. */
+static lk_status refuse_data_flags(const lk_settings *s) {
+    for (size_t i = 0; i < s->table.count; i++) {
+        const lk_flag_spec *spec = &s->table.spec[i];
+        if (spec->given && lk_setting_needs_dataset(s, spec))
+            return lk_fail(LK_BAD_INPUT,
+                           "--%s is for a dataset, but this program feeds the trainer its own rows",
+                           spec->name);
+    }
+    return LK_OK;
+}
+
+static lk_status check_plan(const lk_trainer *t, const lk_task *task) {
     const lk_settings *s = &t->settings;
     LK_TRY(lk_trainer_check_out(t));
-    if (!t->passes.task.forward)
+    if (!task->forward && !task->batch)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the task has no forward function");
+    if (task->batch && (task->forward || task->loss))
+        return lk_fail(LK_BAD_INPUT,
+                       "lk_trainer_start: the task has `batch`, so it needs no forward or loss");
+    LK_TRY(t->dataset ? LK_OK : refuse_data_flags(s));
     if (!t->dataset && s->epochs >= 0)
         return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
     if (!t->dataset && s->steps < 0 && s->schedule != LK_SCHEDULE_CONSTANT)
         return lk_fail(LK_BAD_INPUT, "--schedule %s needs --steps", lk_setting(s, "schedule"));
-    if (s->patience > 0 && t->info.rows[LK_TEST] == 0)
+    if (s->patience > 0 && t->dataset && t->info.rows[LK_TEST] + t->info.validation_rows == 0)
         return lk_fail(LK_BAD_INPUT,
                        "--patience needs test rows, and there are none; see --holdout");
     return LK_OK;
@@ -143,29 +161,47 @@ static lk_status make_optimizer(lk_trainer *t) {
     return lk_trainer_agree(t, t->settings.exact && !optimizer->exact ? LK_OUT_OF_MEMORY : LK_OK);
 }
 
-/* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
-static lk_status prepare_steps(lk_trainer *t) {
+static void note_loading(void *profile, bool begins) {
+    lk_profile_phase(profile, begins ? LK_PHASE_DATA : LK_PHASE_MODEL);
+}
+
+static lk_status make_runner(lk_trainer *t, lk_task task) {
     const lk_settings *s = &t->settings;
-    t->passes.task.replay &= !s->eager;
-    t->passes.info = &t->info;
-    t->passes.optimizer = t->optimizer;
-    t->passes.precision = s->precision;
-    if (t->ranks > 1 && !s->exact && !s->local_batch_norm && has_statistics(t->model))
-        t->passes.statistics_comm = t->comm;
-    t->upload = (lk_upload){t->dataset, t->device, t->optimizer->transport, .turn = 0};
+    task.replay &= !s->eager;
+    bool statistics = has_statistics(t->model);
+    lk_runner_options options = {
+        .task = task,
+        .comm = t->comm,
+        .device = t->device,
+        .optimizer = t->optimizer,
+        .precision = s->precision,
+        .seed = (uint64_t)s->seed,
+        .micro_batch = s->micro_batch,
+        .exact = s->exact,
+        .has_statistics = statistics,
+        .statistics_comm =
+            t->ranks > 1 && !s->exact && !s->local_batch_norm && statistics ? t->comm : NULL,
+        .warn = lk_warn,
+        .loading = t->reporter.profile ? note_loading : NULL,
+        .loading_context = t->reporter.profile};
+    return (t->runner = lk_runner_new(&options)) ? LK_OK : lk_error_status();
+}
+
+/* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
+static lk_status prepare_steps(lk_trainer *t, const lk_task *task) {
     const double slow_disk_bytes_per_second = 100e6;
-    t->stop.save_seconds =
+    t->loop.stop.save_seconds =
         3.0 * sizeof(float) * (double)lk_count(t->optimizer->weights) / slow_disk_bytes_per_second;
-    if (s->profile && !(t->profile = lk_profile_new(t->device)))
+    if (t->settings.profile && !(t->reporter.profile = lk_profile_new(t->device)))
+        return lk_error_status();
+    LK_TRY(make_runner(t, *task));
+    if (!(t->feeder = lk_feeder_new(t->comm, t->dataset ? &t->info : NULL, t->settings.exact)))
         return lk_error_status();
     LK_TRY(lk_steps_begin(t));
     if (!t->dataset || t->state.step >= t->state.total_steps)
         return LK_OK;
-    lk_batch batch = lk_next_batch(t);
-    int64_t rows = lk_min64(lk_pass_rows(t), s->exact ? batch.rows : batch.count);
-    lk_random_position(t->state.step + 1, 0, rows);
-    if (rows > 0 && !lk_passes_get(&t->passes, LK_TRAIN, rows))
-        lk_trainer_note_own(t, lk_error_status());
+    lk_rows rows = lk_next_rows(t);
+    lk_trainer_note_own(t, lk_runner_prepare(t->runner, &rows, t->state.step + 1));
     return LK_OK;
 }
 
@@ -174,8 +210,11 @@ static lk_status open_logs(lk_trainer *t, bool resumes) {
     if (!t->settings.out)
         return LK_OK;
     if (resumes)
-        LK_TRY(lk_folder_advance(&t->folder, state->step, state->best_step, t->settings.keep));
-    return lk_metrics_open(&t->metrics, &t->folder, state->step, state->evaluated_step);
+        LK_TRY(
+            lk_folder_advance(&t->saver.folder, state->step, state->best_step, t->settings.keep));
+    return lk_metrics_open(
+        &t->reporter.metrics, &t->saver.folder,
+        (int64_t[LK_SPLITS]){state->step, state->evaluated_step, state->validated_step});
 }
 
 static void announce(lk_trainer *t, bool resumes) {
@@ -184,11 +223,12 @@ static void announce(lk_trainer *t, bool resumes) {
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         parameters += optimizer->segment[i].is_statistic ? 0 : optimizer->segment[i].count;
     int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE);
-    lk_console_line(&t->console, "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0",
-                    parameters, moments * 4e-6 * (double)(optimizer->end - optimizer->begin));
+    lk_console_line(&t->reporter.console,
+                    "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0", parameters,
+                    moments * 4e-6 * (double)(optimizer->end - optimizer->begin));
     if (resumes)
-        lk_console_line(&t->console, "Continuing from %s",
-                        lk_folder_checkpoint(&t->folder, t->state.step).text);
+        lk_console_line(&t->reporter.console, "Continuing from %s",
+                        lk_folder_checkpoint(&t->saver.folder, t->state.step).text);
 }
 
 /* A device's own advice, after the semicolon, is for a step that does not fit. */
@@ -200,15 +240,15 @@ static lk_status blame_model_size(lk_status status) {
 }
 
 static lk_status start(lk_trainer *t, const lk_task *task) {
-    lk_task *own = &t->passes.task;
-    *own = LK_TASK;
+    lk_task own = LK_TASK;
     LK_TRY(blame_model_size(lk_trainer_check_program(t)));
-    lk_status status = lk_read_options("lk_trainer_start", own, sizeof *own, task);
+    lk_status status = lk_read_options("lk_trainer_start", &own, sizeof own, task);
     if (status == LK_OK)
         status = lk_settings_refresh(&t->settings);
-    LK_TRY(lk_trainer_agree(t, status != LK_OK ? status : check_plan(t)));
+    LK_TRY(lk_trainer_agree(t, status != LK_OK ? status : check_plan(t, &own)));
 
     beginning b = {.state = {.evaluated_step = -1,
+                             .validated_step = -1,
                              .best_step = -1,
                              .best_loss = INFINITY,
                              .test_loss = NAN,
@@ -216,16 +256,17 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     LK_TRY(lk_trainer_agree(t, t->rank == 0 ? find_beginning(t, &b) : LK_OK));
     LK_TRY(lk_comm_broadcast(t->comm, "finding the checkpoint", &b, sizeof b, 0));
     t->state = b.state;
-    t->first_step = t->progress.step = b.state.step;
+    t->loop.first_step = t->progress.step = b.state.step;
     t->progress.test_loss = b.state.test_loss;
     t->progress.test_accuracy = b.state.test_accuracy;
-    t->unsaved = !b.resumes;
+    t->saver.unsaved = !b.resumes;
 
     LK_TRY(blame_model_size(make_optimizer(t)));
     if (b.resumes && b.same_optimizer)
         LK_TRY(lk_checkpoint_read_optimizer(
-            t->rank == 0 ? lk_folder_checkpoint(&t->folder, b.state.step).text : "", t->optimizer));
-    LK_TRY(lk_trainer_agree(t, prepare_steps(t)));
+            t->rank == 0 ? lk_folder_checkpoint(&t->saver.folder, b.state.step).text : "",
+            t->optimizer));
+    LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
     LK_TRY(lk_trainer_agree(t, t->rank == 0 ? open_logs(t, b.resumes) : LK_OK));
     if (t->rank == 0)
         announce(t, b.resumes);

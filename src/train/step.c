@@ -1,5 +1,4 @@
 /* One optimizer step, from this rank's rows to the report that all ranks act on alike. */
-#include "lockstep/random.h"
 #include "src/parallel/parallel.h"
 #include "src/train/trainer.h"
 
@@ -9,92 +8,24 @@ static bool runs_ahead(const lk_trainer *t) {
     return !t->device->backend->host_memory;
 }
 
-lk_batch lk_next_batch(const lk_trainer *t) {
-    lk_batch batch = {.rows = lk_min64(t->settings.batch, t->info.rows[LK_TRAIN] - t->state.row)};
-    lk_comm_split_rows(t->comm, batch.rows, &batch.first, &batch.count);
-    batch.most = lk_divide_up(batch.rows, t->ranks);
-    return batch;
+lk_rows lk_next_rows(const lk_trainer *t) {
+    return lk_dataset_rows(t->comm, t->dataset, LK_TRAIN, t->state.epoch, t->state.row,
+                           lk_min64(t->settings.batch, t->info.rows[LK_TRAIN] - t->state.row));
 }
 
-int64_t lk_pass_rows(const lk_trainer *t) {
-    const lk_settings *s = &t->settings;
-    int64_t share = s->exact ? s->batch : lk_divide_up(s->batch, t->ranks);
-    return s->micro_batch > 0 ? lk_min64(s->micro_batch, share) : share;
-}
-
-static lk_status copy_fed_rows(lk_tensor *input, lk_tensor *fed, int64_t first) {
-    lk_tensor *rows = lk_strided(fed, input->shape, fed->stride, first * fed->stride[0]);
-    lk_status status = lk_assign(input, rows);
-    lk_free(rows);
-    return status;
-}
-
-/* `first` is a place in the global batch. */
-static lk_status train_on_rows(lk_trainer *t, const lk_batch *batch, int64_t first, int64_t count,
-                               bool last) {
-    lk_seed((uint64_t)t->settings.seed);
-    lk_random_position(t->state.step + 1, first, count);
-    lk_pass *pass = lk_passes_get(&t->passes, LK_TRAIN, count);
-    if (!pass)
-        return lk_error_status();
-    lk_profile_phase(t->profile, LK_PHASE_DATA);
-    if (batch->x) {
-        LK_TRY(copy_fed_rows(pass->input[LK_INPUT_X], batch->x, first - batch->first));
-        LK_TRY(copy_fed_rows(pass->input[LK_INPUT_Y], batch->y, first - batch->first));
-    } else {
-        LK_TRY(lk_upload_rows(&t->upload, pass, t->state.epoch, t->state.row + first));
-    }
-    lk_profile_phase(t->profile, LK_PHASE_MODEL);
-    lk_random_position(t->state.step + 1, first, count); /* a recording may have drawn */
-    lk_optimizer_begin_pass(t->optimizer, last);
-    lk_comm_heartbeat(t->comm);
-    /* Every rank has a full micro-batch in all passes but the last. */
-    if (pass->program && !batch->x)
-        lk_program_set_occasion(pass->program, last ? 2 + batch->rows : 1);
-    return lk_pass_run(&t->passes, pass);
-}
-
-/* Where passes are collective, a rank that has run out of rows keeps the others company. */
-static lk_status run_own_part(lk_trainer *t, const lk_batch *batch) {
-    int64_t size = t->settings.micro_batch > 0 ? t->settings.micro_batch : lk_max64(batch->most, 1);
-    int64_t passes = lk_divide_up(t->passes.statistics_comm ? batch->most : batch->count, size);
-    for (int64_t i = 0; i < passes; i++) {
-        int64_t done = lk_min64(i * size, batch->count);
-        LK_TRY(train_on_rows(t, batch, batch->first + done, lk_min64(size, batch->count - done),
-                             i == passes - 1));
-    }
-    return LK_OK;
-}
-
-/* The micro-batches are the same on any number of ranks. After a failure the rest count as zero,
- * so that the exchange still takes place. */
-static lk_status run_exact_part(lk_trainer *t, const lk_batch *batch) {
-    int64_t size = t->settings.micro_batch, first, count;
-    lk_exact_sum_begin(t->optimizer->exact, lk_divide_up(batch->rows, size), &first, &count);
-    lk_status status = LK_OK;
-    for (int64_t i = first; i < first + count; i++) {
-        if (status == LK_OK)
-            status =
-                train_on_rows(t, batch, i * size, lk_min64(size, batch->rows - i * size), false);
-        LK_TRY(lk_exact_sum_take(t->optimizer->exact));
-    }
-    return status;
-}
-
-static lk_status compute_gradients(lk_trainer *t, const lk_batch *batch) {
-    lk_status status = t->optimizer->exact ? run_exact_part(t, batch) : run_own_part(t, batch);
+static lk_status compute_gradients(lk_trainer *t, const lk_rows *rows, int64_t step) {
+    lk_status status = lk_runner_differentiate(t->runner, rows, step);
     lk_trainer_note_own(t, status);
     /* Others may be waiting inside a collective pass, short of the exchange that would tell them.
      */
-    return status != LK_OK && t->passes.statistics_comm ? lk_trainer_agree(t, LK_OK) : LK_OK;
+    return status != LK_OK && t->runner->options.statistics_comm ? lk_trainer_agree(t, LK_OK)
+                                                                 : LK_OK;
 }
 
 static void set_requests(lk_trainer *t) {
-    double interval = t->settings.checkpoint_every.seconds;
     float *request = t->optimizer->control;
-    request[0] = lk_stop_signalled(&t->stop) || lk_stop_out_of_time(&t->stop);
-    request[LK_HEADER_SAVE - LK_HEADER_STOP] =
-        interval > 0 && lk_now() - t->last_save_time >= interval;
+    request[0] = lk_stop_signalled(&t->loop.stop) || lk_stop_out_of_time(&t->loop.stop);
+    request[LK_HEADER_SAVE - LK_HEADER_STOP] = lk_saver_time_is_up(&t->saver);
     request[LK_HEADER_FAILED - LK_HEADER_STOP] = t->own_status != LK_OK;
 }
 
@@ -111,8 +42,25 @@ static lk_status fetch_report(lk_trainer *t, const lk_pending_step *pending) {
     return lk_device_check(device, fault);
 }
 
+static lk_text find_bad_value(const lk_rows *rows, bool only_on_host) {
+    lk_text found = {""};
+    if (rows->fed && lk_check_fed_values(rows, only_on_host) != LK_OK)
+        snprintf(found.text, sizeof found.text, "%s", lk_error());
+    lk_error_clear();
+    return found;
+}
+
+/* Collective. `rows` is NULL if they are gone. */
+static lk_status blame_fed_rows(lk_trainer *t, const lk_pending_step *pending,
+                                const lk_rows *rows) {
+    lk_text found = rows ? find_bad_value(rows, false) : pending->bad_value;
+    return lk_comm_agree(t->comm, found.text[0] ? lk_fail(LK_FAILED, "%s", found.text) : LK_OK);
+}
+
 /* A step with no targets is skipped too, but that is no fault. */
-static lk_status check_finite(lk_trainer *t, int64_t step, lk_step_result result) {
+static lk_status check_finite(lk_trainer *t, const lk_pending_step *pending, const lk_rows *rows,
+                              lk_step_result result) {
+    int64_t step = pending->step;
     bool not_finite = result.skipped && (result.targets != 0 || !isfinite(result.grad_norm));
     t->state.skipped_in_a_row = not_finite ? t->state.skipped_in_a_row + 1 : 0;
     if (!not_finite)
@@ -121,7 +69,13 @@ static lk_status check_finite(lk_trainer *t, int64_t step, lk_step_result result
     /* A GPU turns a label that is out of range into NaN, and names it only when waited for. */
     if (runs_ahead(t))
         LK_TRY(lk_trainer_agree(t, lk_device_wait(t->device)));
-    if (t->state.skipped_in_a_row > t->settings.skip_nonfinite)
+    bool gives_up = t->state.skipped_in_a_row > t->settings.skip_nonfinite;
+    if (gives_up && blame_fed_rows(t, pending, rows) != LK_OK)
+        return lk_fail(LK_FAILED,
+                       "step %" PRId64 ": %s is NaN or infinite, so all ranks stopped before the "
+                       "update: %s. Mend or mask it, or see --skip-nonfinite",
+                       step, what, lk_error());
+    if (gives_up)
         return lk_fail(LK_FAILED,
                        "step %" PRId64 ": %s is NaN or infinite, so all ranks stopped before the "
                        "update. Lower --lr, or see --clip-norm and --skip-nonfinite",
@@ -133,85 +87,93 @@ static lk_status check_finite(lk_trainer *t, int64_t step, lk_step_result result
 }
 
 /* With --patience, that depends on an evaluation which is yet to come. */
-static bool may_be_last(const lk_trainer *t, int64_t step) {
-    bool ends_epoch = step == t->state.step && t->state.row == 0;
-    return step == t->state.total_steps ||
-           (ends_epoch && t->state.evaluations_since_best + 1 == t->settings.patience);
+static bool may_be_last(const lk_trainer *t) {
+    const lk_run_state *state = &t->state;
+    return state->step == state->total_steps ||
+           (state->row == 0 && state->evaluations_since_best + 1 == t->settings.patience);
 }
 
-static lk_status settle_next(lk_trainer *t) {
-    const lk_pending_step *pending = &t->pending[++t->settled_step % 2];
+/* `rows` are those of the newest step, or NULL. */
+static lk_status settle_next(lk_trainer *t, const lk_rows *rows) {
+    lk_pending_step *pending = &t->loop.pending[++t->loop.settled_step % 2];
     LK_TRY(lk_transport_await(t->optimizer->transport, "the gradient all-reduce", pending->event));
     if (pending->report[LK_HEADER_FAILED] > 0)
         return lk_trainer_agree(t, LK_OK);
-    t->stop_asked |= pending->report[LK_HEADER_STOP] > 0;
-    t->save_asked |= pending->report[LK_HEADER_SAVE] > 0;
+    t->loop.stop_asked |= pending->report[LK_HEADER_STOP] > 0;
+    t->saver.asked |= pending->report[LK_HEADER_SAVE] > 0;
     lk_step_result result = lk_step_result_of(pending->report);
-    LK_TRY(check_finite(t, pending->step, result));
+    LK_TRY(check_finite(t, pending, pending->step == t->state.step ? rows : NULL, result));
     t->progress.loss = result.loss;
-
+    if (pending->logged) {
+        lk_runner_name_loss(t->runner, result.loss, &pending->results);
+        lk_results_move(&t->loop.logged, &pending->results);
+    }
     lk_step_metrics metrics = {.step = pending->step,
                                .epoch = pending->epoch + 1,
                                .loss = result.loss,
                                .lr = pending->lr,
                                .grad_norm = result.grad_norm,
-                               .skipped = result.skipped};
-    bool logged = pending->step % t->settings.log_every == 0 || result.skipped ||
-                  may_be_last(t, pending->step);
-    lk_console_step(&t->console, &metrics, pending->rows, t->state.total_steps, logged);
-    if (logged)
-        lk_trainer_note_own(t, lk_metrics_step(&t->metrics, &metrics));
+                               .skipped = result.skipped,
+                               .results = pending->logged ? &t->loop.logged : NULL};
+    lk_trainer_note_own(t,
+                        lk_reporter_step(&t->reporter, &metrics, pending->rows,
+                                         t->state.total_steps, pending->logged || result.skipped));
     return LK_OK;
 }
 
 lk_status lk_settle_steps(lk_trainer *t) {
-    while (t->settled_step < t->state.step)
-        LK_TRY(settle_next(t));
+    while (t->loop.settled_step < t->state.step)
+        LK_TRY(settle_next(t, NULL));
     return LK_OK;
 }
 
-static void move_on(lk_trainer *t, const lk_batch *batch) {
+static void move_on(lk_trainer *t, const lk_rows *rows) {
     t->progress.step = ++t->state.step;
-    t->unsaved = true;
-    if (!batch->x && (t->state.row += batch->rows) == t->info.rows[LK_TRAIN]) {
+    t->saver.unsaved = true;
+    if (!rows->fed && (t->state.row += rows->rows) == t->info.rows[LK_TRAIN]) {
         t->state.epoch++;
         t->state.row = 0;
     }
 }
 
-lk_status lk_take_step(lk_trainer *t, lk_batch batch) {
+lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     const lk_settings *s = &t->settings;
+    lk_profile *profile = t->reporter.profile;
     double start = lk_now();
     int64_t step = t->state.step + 1;
-    lk_pending_step *pending = &t->pending[step % 2];
+    lk_pending_step *pending = &t->loop.pending[step % 2];
     pending->step = step;
     pending->epoch = t->state.epoch;
-    pending->rows = batch.rows;
+    pending->rows = rows->rows;
     pending->lr = s->lr * lk_schedule_factor(s->schedule, step, s->warmup, t->state.total_steps);
 
-    lk_profile_phase(t->profile, LK_PHASE_MODEL);
-    lk_status status = compute_gradients(t, &batch);
+    lk_profile_phase(profile, LK_PHASE_MODEL);
+    lk_status status = compute_gradients(t, rows, step);
     set_requests(t);
-    lk_profile_phase(t->profile, LK_PHASE_COMMUNICATION);
+    lk_profile_phase(profile, LK_PHASE_COMMUNICATION);
     if (status == LK_OK)
         status = lk_optimizer_reduce(t->optimizer);
-    lk_profile_phase(t->profile, LK_PHASE_OPTIMIZER);
+    lk_profile_phase(profile, LK_PHASE_OPTIMIZER);
     if (status == LK_OK)
         status = lk_optimizer_update(t->optimizer, pending->lr);
-    lk_profile_end_step(t->profile);
+    lk_profile_end_step(profile);
     LK_TRY(status);
     LK_TRY(fetch_report(t, pending));
-    move_on(t, &batch);
-    while (t->settled_step < step - runs_ahead(t))
-        LK_TRY(settle_next(t));
-    t->stop.step_seconds = fmax(lk_now() - start, 0.9 * t->stop.step_seconds);
+    move_on(t, rows);
+    if (runs_ahead(t)) /* the rows will be gone when this step's loss is known */
+        pending->bad_value = find_bad_value(rows, true);
+    if ((pending->logged = step % s->log_every == 0 || may_be_last(t)))
+        LK_TRY(lk_runner_step_results(t->runner, &pending->results));
+    while (t->loop.settled_step < step - runs_ahead(t))
+        LK_TRY(settle_next(t, rows));
+    t->loop.stop.step_seconds = fmax(lk_now() - start, 0.9 * t->loop.stop.step_seconds);
     return LK_OK;
 }
 
 lk_status lk_steps_begin(lk_trainer *t) {
     lk_device *device = t->device;
-    t->settled_step = t->state.step;
-    for (lk_pending_step *pending = t->pending; pending < t->pending + 2; pending++) {
+    t->loop.settled_step = t->state.step;
+    for (lk_pending_step *pending = t->loop.pending; pending < t->loop.pending + 2; pending++) {
         void *report = NULL;
         if (runs_ahead(t)) {
             LK_TRY(lk_device_check(device,
@@ -227,7 +189,10 @@ lk_status lk_steps_begin(lk_trainer *t) {
 }
 
 void lk_steps_end(lk_trainer *t) {
-    for (lk_pending_step *pending = t->pending; pending < t->pending + 2; pending++) {
+    lk_results_free(&t->loop.logged);
+    lk_results_free(&t->loop.pending[0].results);
+    lk_results_free(&t->loop.pending[1].results);
+    for (lk_pending_step *pending = t->loop.pending; pending < t->loop.pending + 2; pending++) {
         if (!pending->event)
             continue;
         const lk_backend *backend = t->device->backend;

@@ -97,7 +97,7 @@ static lk_status choose_threads(lk_trainer *t, int *threads) {
     else if (wished > 0 && wished < *threads)
         *threads = (int)wished;
     if (hint[0] && t->device == lk_cpu() && !t->settings.exact)
-        lk_console_line(&t->console, "Hint: %s", hint);
+        lk_console_line(&t->reporter.console, "Hint: %s", hint);
     return lk_comm_agree(t->comm, lk_set_threads(*threads));
 }
 
@@ -109,7 +109,7 @@ static lk_status print_placement(lk_trainer *t, int threads) {
     if (status == LK_OK)
         status = lk_comm_gather_all(t->comm, "listing the ranks", &mine, sizeof mine, all);
     for (int rank = 0; status == LK_OK && rank < t->ranks; rank++)
-        lk_console_line(&t->console, "rank %d of %d on %s: %s", rank, t->ranks,
+        lk_console_line(&t->reporter.console, "rank %d of %d on %s: %s", rank, t->ranks,
                         lk_comm_host(t->comm, rank), all[rank].text);
     free(all);
     return status;
@@ -121,7 +121,7 @@ static lk_status take_over_process(lk_trainer *t) {
     lk_device *cpu = lk_cpu();
     cpu->backend->flush_denormals(cpu->state);
     lk_set_precision(t->settings.precision);
-    lk_stop_take_signals(&t->stop); /* again: MPI and OpenCL drivers replace handlers */
+    lk_stop_take_signals(&t->loop.stop); /* again: MPI and OpenCL drivers replace handlers */
     return print_placement(t, threads);
 }
 
@@ -131,7 +131,7 @@ static lk_status settle_in(lk_trainer *t) {
         LK_TRY(lk_comm_set_timeout(t->comm, s->timeout));
     LK_TRY(check_same_flags(t));
     if (t->rank == 0 && !s->quiet)
-        lk_console_open(&t->console, given(t, "log-every"));
+        lk_console_open(&t->reporter.console, given(t, "log-every"));
     if (!t->guest || given(t, "transport"))
         LK_TRY(lk_comm_choose_transport(t->comm, lk_setting(s, "transport")));
     t->device = t->guest && !given(t, "device") ? lk_current_device()
@@ -150,10 +150,10 @@ static lk_status set_up(lk_trainer *t, int argc, char **argv,
     LK_TRY(lk_read_options("lk_trainer_new", &options, sizeof options, given_options));
     t->guest = options.comm != NULL;
     if (!t->guest) {
-        lk_stop_take_signals(&t->stop);
+        lk_stop_take_signals(&t->loop.stop);
         H5dont_atexit(); /* after a failed write, HDF5's own clean-up would crash */
     }
-    t->comm = t->guest ? options.comm : lk_comm_world();
+    t->comm = t->saver.comm = t->guest ? options.comm : lk_comm_world();
     t->rank = lk_comm_rank(t->comm);
     t->ranks = lk_comm_size(t->comm);
     if (!t->comm)
@@ -162,7 +162,7 @@ static lk_status set_up(lk_trainer *t, int argc, char **argv,
     LK_TRY(
         lk_comm_agree(t->comm, t->model ? read_flags(t, argc, argv, &options) : LK_OUT_OF_MEMORY));
     if (!t->guest || t->settings.time_limit > 0)
-        lk_stop_set_deadline(&t->stop, start, t->settings.time_limit);
+        lk_stop_set_deadline(&t->loop.stop, start, t->settings.time_limit);
     return t->only_help ? LK_OK : settle_in(t);
 }
 
@@ -171,11 +171,48 @@ lk_trainer *lk_trainer_new(int argc, char **argv, const lk_trainer_options *opti
     if (!t)
         return NULL;
     t->progress = (lk_progress){.loss = NAN, .test_loss = NAN, .test_accuracy = NAN};
+    t->evaluator = (lk_evaluator){.settings = &t->settings, .data = &t->info};
+    t->saver.settings = &t->settings;
     lk_trainer_note(t, set_up(t, argc, argv, options));
     return t;
 }
 
-static lk_status open_data(lk_trainer *t, int64_t context) {
+static lk_text summarize_fields(const lk_dataset_info *info, bool targets) {
+    lk_text list = {""};
+    for (int i = 0; i < info->field_count; i++) {
+        const lk_field_info *field = info->fields[i];
+        char item[LK_NAME_BYTES + sizeof(lk_text)];
+        snprintf(item, sizeof item, "%s %s", field->name, lk_shape_text(field->shape).text);
+        if (field->is_target == targets)
+            lk_append_name(&list, item);
+    }
+    return list;
+}
+
+static void announce_data(lk_trainer *t) {
+    const lk_dataset_info *info = &t->info;
+    const lk_dataset_options *options = &t->settings.data;
+    lk_text inputs = lk_shape_text(info->x_shape), targets, validation = {""};
+    if (options->input_fields) {
+        inputs = summarize_fields(info, false);
+        targets = summarize_fields(info, true);
+    } else if (info->targets == LK_TARGETS_CLASSES) {
+        snprintf(targets.text, sizeof targets.text, "%" PRId64 " classes", info->classes);
+    } else {
+        snprintf(targets.text, sizeof targets.text, "values %.180s",
+                 lk_shape_text(info->y_shape).text);
+    }
+    if (info->validation_rows > 0)
+        snprintf(validation.text, sizeof validation.text, ", %" PRId64 " validation",
+                 info->validation_rows);
+    lk_console_line(&t->reporter.console,
+                    "%s: %" PRId64 " training%s and %" PRId64 " test rows of %s%s%s", options->path,
+                    info->rows[LK_TRAIN], validation.text, info->rows[LK_TEST], inputs.text,
+                    targets.text[0] ? ", to " : "", targets.text);
+}
+
+static lk_status open_data(lk_trainer *t, int64_t context, const char *inputs,
+                           const char *targets) {
     if (t->dataset || t->started)
         return lk_fail(LK_BAD_INPUT, "lk_trainer_data: call it once, before lk_trainer_start");
     LK_TRY(lk_trainer_check_program(t));
@@ -184,28 +221,29 @@ static lk_status open_data(lk_trainer *t, int64_t context) {
                                                 : lk_fail(LK_BAD_INPUT, "--data must name a "
                                                                         "dataset; see --help")));
     options->context = context;
+    options->input_fields = inputs;
+    options->target_fields = targets;
     if (!(t->dataset = lk_dataset_open(t->comm, options)))
         return lk_error_status();
     const lk_dataset_info *info = lk_dataset_describe(t->dataset);
     t->info = *info;
-    t->knows_shapes = true;
+    t->reporter.of_text = context > 0;
     if (info->warning && t->rank == 0)
         lk_warn("%s", info->warning);
     if (info->targets == LK_TARGETS_CLASSES && info->classes == 1 && t->rank == 0)
         lk_warn("every target in %s is 0: with one class there is nothing to learn", options->path);
-    char targets[256];
-    if (info->targets == LK_TARGETS_CLASSES)
-        snprintf(targets, sizeof targets, "%" PRId64 " classes", info->classes);
-    else
-        snprintf(targets, sizeof targets, "values %s", lk_shape_text(info->y_shape).text);
-    lk_console_line(&t->console, "%s: %" PRId64 " training and %" PRId64 " test rows of %s, to %s",
-                    options->path, info->rows[LK_TRAIN], info->rows[LK_TEST],
-                    lk_shape_text(info->x_shape).text, targets);
+    announce_data(t);
     return LK_OK;
 }
 
 const lk_dataset_info *lk_trainer_data(lk_trainer *t, int64_t context) {
-    lk_status status = lk_trainer_usable(t) ? open_data(t, context) : LK_OK;
+    lk_status status = lk_trainer_usable(t) ? open_data(t, context, NULL, NULL) : LK_OK;
+    return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
+}
+
+const lk_dataset_info *lk_trainer_fields(lk_trainer *t, const char *inputs, const char *targets) {
+    lk_status status =
+        lk_trainer_usable(t) ? open_data(t, 0, inputs ? inputs : "", targets) : LK_OK;
     return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
 }
 
@@ -230,6 +268,13 @@ const lk_progress *lk_trainer_progress(lk_trainer *t) {
     return t ? &t->progress : &none;
 }
 
+double lk_trainer_metric(const lk_trainer *t, lk_split split, const char *name) {
+    if (!t || !name || (unsigned)split >= LK_SPLITS)
+        return NAN;
+    return lk_results_value(split == LK_TRAIN ? &t->loop.logged : &t->evaluator.latest[split],
+                            name);
+}
+
 /* The program's own failure does not cost it the steps it has taken. */
 static lk_status conclude(lk_trainer *t) {
     lk_status program_status = lk_trainer_check_program(t);
@@ -239,30 +284,24 @@ static lk_status conclude(lk_trainer *t) {
     if (program_status != LK_OK)
         return lk_fail(program_status, "%s", message);
     LK_TRY(status);
-    if (t->profile)
-        status = lk_profile_report(t->profile, t->comm, &t->folder, &t->console);
-    if (status == LK_OK)
-        status = lk_metrics_sync(&t->metrics);
-    return lk_trainer_agree(t, status);
+    return lk_trainer_agree(t, lk_reporter_conclude(&t->reporter, t->comm, &t->saver.folder));
 }
 
 static void free_trainer(lk_trainer *t) {
-    lk_profile_free(t->profile);
+    lk_reporter_free(&t->reporter);
     lk_steps_end(t);
-    lk_upload_free(&t->upload);
-    lk_passes_free(&t->passes);
+    lk_runner_free(t->runner);
+    lk_feeder_free(t->feeder);
+    lk_evaluator_free(&t->evaluator);
     lk_optimizer_free(t->optimizer);
     lk_model_free(t->model);
-    lk_metrics_close(&t->metrics);
-    lk_folder_close(&t->folder);
+    lk_saver_free(&t->saver);
     if (t->dataset)
         lk_dataset_close(t->dataset);
     if (!t->guest)
         lk_comm_free(t->comm);
-    lk_stop_return_signals(&t->stop, t->progress.stopped);
+    lk_stop_return_signals(&t->loop.stop, t->progress.stopped);
     lk_flags_free(&t->settings.table);
-    free(t->description);
-    free(t->offers);
     free(t);
 }
 

@@ -29,7 +29,8 @@ int main(int argc, char **argv) {
     layers[1] = lk_attention_layer(model, "attention", WIDTH, 2, true, 0);
     layers[2] = lk_layer_norm_layer(model, "norm", WIDTH);
     layers[3] = lk_linear_layer(model, "head", WIDTH, TOKENS);
-    lk_trainer_start(trainer, &(lk_task){sizeof(lk_task), forward, NULL, layers, true});
+    lk_trainer_start(trainer,
+                     &(lk_task){sizeof(lk_task), forward, .context = layers, .replay = true});
 
     lk_comm_split_rows(lk_trainer_comm(trainer), rows, &own_first, &own_rows);
     lk_shape shape = LK_SHAPE(own_rows, TIME);

@@ -112,7 +112,7 @@ static lk_tensor *forward(void *context, lk_tensor *x) {
  * takes a while, so a launcher that kills its ranks too soon is found out. */
 static void wait_for_test(void) {
     fclose(open_own("waiting", "we"));
-    while (access("go", F_OK) != 0 && !lk_stop_signalled(&trainer->stop)) {
+    while (access("go", F_OK) != 0 && !lk_stop_signalled(&trainer->loop.stop)) {
         lk_comm_heartbeat(lk_trainer_comm(trainer));
         usleep(10000);
     }
@@ -160,7 +160,8 @@ int main(int argc, char **argv) {
     /* A bias before batch norm has a gradient of pure rounding noise, which Adam would magnify. */
     lk_model_freeze(model, "body.bias");
     bool replay = !cue.name[0] || (cue.replay && !is_cast_as("eager"));
-    lk_trainer_start(trainer, &(lk_task){sizeof(lk_task), forward, NULL, layers, replay});
+    lk_trainer_start(trainer,
+                     &(lk_task){sizeof(lk_task), forward, .context = layers, .replay = replay});
     do
         act_before_step();
     while (!cued("finish") && lk_trainer_step(trainer));

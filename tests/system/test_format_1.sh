@@ -20,4 +20,4 @@ run=(train_mlp --data old/rows.h5 --hidden 8 --batch 16 --dropout 0.2 --standard
 expect_status 0 ranks 2 "${run[@]}" --out old
 expect_once '^Continuing from old/checkpoint-7.h5'
 expect_status 0 "${run[@]}" --out new
-oracle same_runs 1e-5 new old
+oracle same_runs 1e-5 old new

@@ -1,0 +1,306 @@
+/* Runs the task on one part of a batch. */
+#include "lockstep/autograd.h"
+#include "lockstep/random.h"
+#include "src/optim/optimizer.h"
+#include "src/parallel/parallel.h"
+#include "src/task/hash.h"
+#include "src/task/runner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+lk_runner *lk_runner_new(const lk_runner_options *options) {
+    lk_transport *transport = lk_transport_for(options->comm, options->device);
+    lk_runner *runner = transport ? lk_allocate(1, sizeof *runner) : NULL;
+    if (runner) {
+        runner->options = *options;
+        runner->upload = (lk_upload){options->device, transport, .turn = 0};
+    }
+    return runner;
+}
+
+void lk_runner_free(lk_runner *runner) {
+    if (!runner)
+        return;
+    lk_upload_free(&runner->upload);
+    lk_passes_clear(runner);
+    lk_arena_free(&runner->arena);
+    lk_ledger_free(&runner->step_ledger);
+    lk_expression_free(&runner->training.expression);
+    lk_expression_free(&runner->evaluation.expression);
+    free(runner);
+}
+
+bool lk_runner_warns(lk_runner *runner, lk_task_warning kind) {
+    bool first_time = !(runner->warned >> kind & 1);
+    runner->warned |= 1U << kind;
+    return first_time && lk_comm_rank(runner->options.comm) == 0;
+}
+
+void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool changed) {
+    const char *consequence = "so it depends on how the batch is split between ranks and "
+                              "micro-batches";
+    if (!runner->is_split)
+        return;
+    if (changed && lk_runner_warns(runner, LK_WARN_CHANGING))
+        runner->options.warn(
+            "the loss or a metric is not made of the same means in every call, %s. Keep a term "
+            "that is not wanted, and multiply it by 0",
+            consequence);
+    if (layout->expression.suspect && lk_runner_warns(runner, LK_WARN_SUSPECT))
+        runner->options.warn(
+            "the loss or a metric has an %s of the batch that seems to be no mean, %s. See "
+            "lk_mean and lk_mean_loss",
+            layout->expression.suspect, consequence);
+}
+
+/* The thread's settings, which a guest must not leave changed. */
+typedef struct {
+    lk_device *device;
+    lk_precision precision;
+    lk_comm *statistics_comm;
+} outer_settings;
+
+static lk_status enter(const lk_runner *runner, lk_pass *pass, outer_settings *outer) {
+    const lk_runner_options *o = &runner->options;
+    LK_TRY(lk_pool_enter(pass->program ? &pass->pool : &pass->temporaries));
+    *outer = (outer_settings){lk_current_device(), lk_set_precision(o->precision),
+                              lk_share_statistics(o->statistics_comm)};
+    lk_use_device(o->device);
+    if (!pass->training)
+        lk_eval_begin();
+    return LK_OK;
+}
+
+static void leave(const lk_pass *pass, const outer_settings *outer) {
+    if (!pass->training)
+        lk_eval_end();
+    lk_share_statistics(outer->statistics_comm);
+    lk_set_precision(outer->precision);
+    lk_use_device(outer->device);
+    lk_pool_leave();
+}
+
+/* Makes `*slot` a tensor of `shape` that lasts as long as the pass, or NULL if it is not wanted. */
+static lk_status provide(const lk_runner *runner, lk_pass *pass, lk_tensor **slot, bool wanted,
+                         lk_shape shape) {
+    if (wanted && *slot && lk_shape_equal((*slot)->shape, shape))
+        return LK_OK;
+    lk_free(*slot);
+    *slot = NULL;
+    if (wanted)
+        *slot =
+            lk_pool_adopt(&pass->pool, lk_new_lasting_zeros(runner->options.device, shape, LK_F32));
+    return *slot || !wanted ? LK_OK : lk_error_status();
+}
+
+static lk_status check_training(lk_runner *runner, const lk_batch *batch, int64_t rows) {
+    const lk_layout *layout = batch->layout;
+    const lk_loss_options *options = &batch->loss_options;
+    if (layout->terms == 0)
+        return lk_fail(LK_BAD_INPUT, "the task gives no loss term; see lk_batch_loss");
+    if (runner->agreed.names && layout->names != runner->agreed.names)
+        return lk_fail(LK_BAD_INPUT, "the task's terms and metrics are not those of its first "
+                                     "step; keep a term that is not wanted, with a weight of 0");
+    if (!batch->took_loss_options && (options->class_weights || options->label_smoothing > 0))
+        return lk_fail(LK_BAD_INPUT, "%s is for the default loss of labels, which is not in use",
+                       options->class_weights ? "--class-weights" : "--label-smoothing");
+    for (const lk_declared_result *r = layout->result; r < layout->result + layout->count; r++)
+        if (r->kind == LK_TERM && layout->terms > 1 && rows > 0 && !r->tensor->requires_grad &&
+            lk_runner_warns(runner, LK_WARN_NO_GRADIENT))
+            runner->options.warn("the loss term %s has no gradient, so it trains nothing", r->name);
+    return LK_OK;
+}
+
+/* A loss that is not the agreed one stays within its part. */
+static bool combines(const lk_runner *runner, const lk_layout *layout) {
+    const lk_agreement *agreed = &runner->agreed;
+    if (!agreed->names)
+        return !layout->loss_is_mean;
+    return agreed->loss_leaves > 0 && layout->loss_signature == agreed->loss_signature;
+}
+
+static lk_status call_task(lk_runner *runner, lk_pass *pass) {
+    lk_layout *layout = pass->training ? &runner->training : &runner->evaluation;
+    lk_batch batch;
+    batch.input = pass->input;
+    batch.inputs = pass->inputs;
+    batch.loss_options = runner->options.loss_options;
+    batch.layout = layout;
+    LK_TRY(lk_batch_run(&batch, &runner->options.task));
+    LK_TRY(lk_layout_finish(layout, pass->rows, pass->fixed_shapes,
+                            !pass->training && runner->opaque_evaluation));
+    if (pass->training)
+        LK_TRY(check_training(runner, &batch, pass->rows));
+    pass->signature = layout->signature;
+    pass->loss_signature = layout->loss_signature;
+    bool combined = pass->training && combines(runner, layout);
+    bool reported = !pass->training || lk_layout_has_more(layout) || runner->agreed.has_more;
+    LK_TRY(provide(runner, pass, &pass->totals, combined, LK_SHAPE(2, layout->loss_leaves)));
+    LK_TRY(provide(runner, pass, &pass->sums, combined || reported, LK_SHAPE(layout->width)));
+    return pass->sums ? lk_layout_write(layout, pass->sums) : LK_OK;
+}
+
+/* Where parts are combined, each weighs what its rows do. */
+static lk_status differentiate(lk_runner *runner, lk_pass *pass) {
+    lk_layout *layout = &runner->training;
+    bool by_rows = pass->totals || runner->agreed.loss_leaves > 0;
+    if (pass->totals)
+        LK_TRY(lk_expression_rebuild(&layout->expression, layout->loss_nodes, pass->sums,
+                                     pass->totals));
+    lk_tensor *loss = lk_layout_loss(layout, pass->totals);
+    LK_TRY(lk_check_values(loss));
+    if (by_rows || layout->loss_is_mean)
+        lk_hold(&loss->targets, by_rows ? NULL : layout->loss_count);
+    return lk_optimizer_differentiate(runner->options.optimizer, loss, pass->rows);
+}
+
+static lk_status under_settings(lk_runner *runner, lk_pass *pass,
+                                lk_status (*work)(lk_runner *, lk_pass *)) {
+    outer_settings outer;
+    LK_TRY(enter(runner, pass, &outer));
+    lk_status status = work(runner, pass);
+    leave(pass, &outer);
+    return status;
+}
+
+static lk_status record(lk_runner *runner, lk_pass *pass) {
+    if (!(pass->program = lk_program_new()))
+        return lk_error_status();
+    lk_record_into(pass->program);
+    lk_status status = under_settings(runner, pass, call_task);
+    /* Unless something comes between the two, backward replays all, as one CUDA graph. */
+    pass->forward_length = pass->totals || !pass->training ? lk_program_length(pass->program) : 0;
+    if (status == LK_OK && pass->training)
+        status = under_settings(runner, pass, differentiate);
+    lk_record_into(NULL);
+    if (!lk_program_touched_host(pass->program))
+        return status != LK_OK ? status : lk_program_plan(pass->program, &runner->arena);
+    lk_program_free(pass->program);
+    pass->program = NULL;
+    runner->options.task.replay = false;
+    lk_error_clear();
+    return LK_OK;
+}
+
+static lk_status make_input(const lk_runner *runner, int64_t rows, const lk_field_info *field,
+                            lk_batch_input *input) {
+    lk_shape row = field->shape, shape = {.ndim = row.ndim + 1, .size = {rows}};
+    if (row.ndim == LK_MAX_AXES)
+        return lk_fail(LK_BAD_INPUT, "a row of %s has too many axes", lk_shape_text(row).text);
+    memcpy(shape.size + 1, row.size, (size_t)row.ndim * sizeof row.size[0]);
+    lk_device *device = runner->options.device;
+    input->classes = field->classes;
+    memcpy(input->name, field->name, strlen(field->name) + 1);
+    input->values = lk_new_lasting_zeros(device, shape, field->dtype);
+    input->mask = field->masked ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    if (!input->values || !input->mask)
+        return lk_error_status();
+    input->values->storage->from_batch = true;
+    if (field->masked)
+        input->mask->storage->from_batch = true;
+    return LK_OK;
+}
+
+static lk_status make_pass(lk_runner *runner, lk_pass *pass, const lk_rows *rows) {
+    if (!(pass->input = lk_allocate((size_t)rows->field_count, sizeof *pass->input)))
+        return lk_error_status();
+    pass->inputs = rows->field_count;
+    LK_TRY(lk_pool_enter(&pass->pool));
+    lk_status status = LK_OK;
+    for (int i = 0; status == LK_OK && i < pass->inputs; i++)
+        status = make_input(runner, pass->rows, rows->fields[i], &pass->input[i]);
+    lk_pool_leave();
+    LK_TRY(status);
+    return runner->options.task.replay ? record(runner, pass) : LK_OK;
+}
+
+static void free_pass(lk_pass *pass) {
+    lk_program_free(pass->program);
+    lk_pool_clear(&pass->temporaries);
+    lk_pool_clear(&pass->pool);
+    free(pass->input);
+    *pass = (lk_pass){0};
+}
+
+void lk_passes_clear(lk_runner *runner) {
+    for (size_t i = 0; i < LK_LENGTH(runner->pass); i++)
+        free_pass(&runner->pass[i]);
+}
+
+/* The fields' names and types never change within a run. */
+static uint64_t form_of(const lk_rows *rows) {
+    uint64_t form = rows->fixed_shapes;
+    for (int i = 0; i < rows->field_count; i++)
+        form = lk_hash_shape(2 * form + rows->fields[i]->masked, rows->fields[i]->shape);
+    return form;
+}
+
+/* An evaluation draws from steps that training never reaches. */
+static void set_random_position(const lk_runner *runner, const lk_rows *rows, int64_t step,
+                                int64_t first, int64_t count) {
+    lk_seed(runner->options.seed);
+    lk_random_position(rows->split == LK_TRAIN ? step : ~step, first, count);
+}
+
+lk_pass *lk_pass_for(lk_runner *runner, const lk_rows *rows, int64_t step, int64_t first,
+                     int64_t count) {
+    bool training = rows->split == LK_TRAIN;
+    uint64_t form = form_of(rows);
+    lk_pass *oldest = runner->pass;
+    for (lk_pass *pass = runner->pass; pass < runner->pass + LK_LENGTH(runner->pass); pass++) {
+        if (pass->last_use && pass->training == training && pass->rows == count &&
+            pass->form == form) {
+            pass->last_use = ++runner->uses;
+            return pass;
+        }
+        if (pass->last_use < oldest->last_use)
+            oldest = pass;
+    }
+    free_pass(oldest);
+    *oldest = (lk_pass){training, rows->fixed_shapes, count, form, .last_use = ++runner->uses};
+    set_random_position(runner, rows, step, first, count);
+    if (make_pass(runner, oldest, rows) == LK_OK)
+        return oldest;
+    free_pass(oldest);
+    return NULL;
+}
+
+static lk_status forward(lk_runner *runner, lk_pass *pass, const lk_rows *rows, int64_t step,
+                         int64_t first) {
+    const lk_runner_options *o = &runner->options;
+    bool tells = o->loading && pass->training;
+    if (tells)
+        o->loading(o->loading_context, true);
+    LK_TRY(lk_upload_rows(&runner->upload, rows, first, pass->input));
+    if (tells)
+        o->loading(o->loading_context, false);
+    set_random_position(runner, rows, step, first, pass->rows);
+    lk_comm_heartbeat(o->comm);
+    if (!pass->program)
+        return under_settings(runner, pass, call_task);
+    return pass->forward_length ? lk_program_run(pass->program, 0, pass->forward_length) : LK_OK;
+}
+
+lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, int64_t first,
+                         int64_t count) {
+    lk_pass *pass = lk_pass_for(runner, rows, step, first, count);
+    if (!pass || forward(runner, pass, rows, step, first) == LK_OK)
+        return pass;
+    lk_pass_end(pass);
+    return NULL;
+}
+
+lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass) {
+    if (pass->program)
+        return lk_program_run(pass->program, pass->forward_length,
+                              lk_program_length(pass->program));
+    lk_status status = under_settings(runner, pass, differentiate);
+    lk_pass_end(pass);
+    return status;
+}
+
+void lk_pass_end(lk_pass *pass) {
+    if (pass)
+        lk_pool_clear(&pass->temporaries);
+}

@@ -1,0 +1,54 @@
+#include "src/train/saver.h"
+
+#include "comm/comm.h"
+#include "src/io/model_file.h"
+#include "src/optim/optimizer.h"
+#include "src/train/console.h"
+
+#include <stdlib.h>
+
+bool lk_saver_time_is_up(const lk_saver *saver) {
+    double interval = saver->settings->checkpoint_every.seconds;
+    return interval > 0 && lk_now() - saver->last_time >= interval;
+}
+
+bool lk_saver_step_is_due(const lk_saver *saver, int64_t step) {
+    int64_t interval = saver->settings->checkpoint_every.steps;
+    return interval > 0 && step % interval == 0;
+}
+
+void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_dataset_info *fields) {
+    if (saver->described || !fields)
+        return;
+    saver->described = true;
+    const lk_runner_options *o = &runner->options;
+    lk_device *outer_device = lk_current_device();
+    lk_use_device(o->device);
+    saver->description =
+        lk_describe_model(o->optimizer->model, o->task.forward, o->task.context, fields);
+    lk_use_device(outer_device);
+    if (!saver->description)
+        lk_warn("the checkpoints will hold the weights, but `lockstep predict` cannot run them: %s",
+                lk_error());
+    lk_error_clear();
+}
+
+lk_status lk_saver_write(lk_saver *saver, const lk_run_state *state, lk_optimizer *optimizer) {
+    bool has_folder = lk_comm_rank(saver->comm) == 0;
+    lk_path path = has_folder ? lk_folder_checkpoint(&saver->folder, state->step) : (lk_path){""};
+    char *settings = has_folder ? lk_settings_text(saver->settings, false) : NULL;
+    lk_status status =
+        lk_comm_agree(saver->comm, has_folder && !settings ? LK_OUT_OF_MEMORY : LK_OK);
+    if (status == LK_OK)
+        status = lk_checkpoint_save(path.text, state, settings, saver->description, optimizer);
+    if (status == LK_OK && has_folder)
+        status =
+            lk_folder_advance(&saver->folder, state->step, state->best_step, saver->settings->keep);
+    free(settings);
+    return lk_comm_agree(saver->comm, status);
+}
+
+void lk_saver_free(lk_saver *saver) {
+    lk_folder_close(&saver->folder);
+    free(saver->description);
+}

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Loss terms and metrics are those of the whole batch; see tests/programs/loss_terms.c.
+# shellcheck source=tests/support/lib.sh
+source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
+
+for count in 1 2 3; do
+    expect_status 0 ranks "$count" loss_terms cpu
+    if grep warning last.log; then fail "an exact loss was warned of"; fi
+done
