@@ -20,3 +20,33 @@ find_library(CSV_LIBRARY csv REQUIRED)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 include_directories(SYSTEM ${DNNL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR}
     ${CSV_INCLUDE_DIR})
+
+# Libraries for users' file formats are optional: a build without one refuses its files by name.
+# Sets FORMAT_<name> to whether lockstep_format_<name> can be linked.
+function(lockstep_find_format name library header purpose)
+    option(LOCKSTEP_${name} "Use ${library}, if it is found, for ${purpose}" ON)
+    if(LOCKSTEP_${name})
+        pkg_search_module(PC_${name} QUIET ${library} lib${library})
+        find_library(${name}_LIBRARY ${library} HINTS ${PC_${name}_LIBRARY_DIRS})
+        find_path(${name}_INCLUDE_DIR ${header} HINTS ${PC_${name}_INCLUDE_DIRS}
+            PATH_SUFFIXES lib${library})
+    endif()
+    add_library(lockstep_format_${name} INTERFACE)
+    set(found FALSE)
+    if(LOCKSTEP_${name} AND ${name}_LIBRARY AND ${name}_INCLUDE_DIR)
+        set(found TRUE)
+        target_link_libraries(lockstep_format_${name} INTERFACE ${${name}_LIBRARY})
+        target_include_directories(lockstep_format_${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIR})
+        target_compile_definitions(lockstep_format_${name} INTERFACE LK_HAS_${name}=1)
+    endif()
+    add_feature_info(lib${library} found "${purpose}")
+    set(FORMAT_${name} ${found} PARENT_SCOPE)
+endfunction()
+
+lockstep_find_format(NETCDF netcdf netcdf.h "NetCDF-3 files")
+lockstep_find_format(MATIO matio matio.h "MATLAB files before v7.3")
+lockstep_find_format(LZF lzf lzf.h "LZF compression in HDF5 files")
+lockstep_find_format(LIBZIP zip zip.h ".npz, .xlsx and .ods files")
+lockstep_find_format(EXPAT expat expat.h ".xlsx and .ods workbooks")
+lockstep_find_format(FREEXL freexl freexl.h ".xls workbooks")
+lockstep_find_format(LIBEXIF exif libexif/exif-loader.h "the orientation of photographs")

@@ -7,11 +7,15 @@ find_package(Iconv REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
 set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
-list(APPEND borrowed ${PROJECT_SOURCE_DIR}/src/data/array_storage.c
+list(APPEND borrowed
     ${PROJECT_SOURCE_DIR}/src/train/flags.c ${PROJECT_SOURCE_DIR}/src/train/flags_parse.c)
+foreach(file array_storage.c gaps.c labels.c)
+    list(APPEND borrowed ${PROJECT_SOURCE_DIR}/src/data/${file})
+endforeach()
 
 add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_command SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lockstep_command PRIVATE lockstep::lockstep HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB
-    PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CSV_LIBRARY} m)
+    PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CSV_LIBRARY} m
+    lockstep_format_LIBZIP lockstep_format_EXPAT lockstep_format_FREEXL lockstep_format_LIBEXIF)

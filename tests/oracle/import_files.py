@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from command_checks import expect, imported, lockstep, refused, run_tests, same, write
-from PIL import Image
+from PIL import Image, ImageOps
 
 RANDOM = np.random.default_rng(3)
 
@@ -86,8 +86,6 @@ def test_npy():
     x[6, 1, 2] = np.nan
     refused("row 6, element 5 is nan", npy("x.npy", x))
     refused("the type '<U1'", npy("a.npy", np.array(["a"])))
-    np.savez("a.npz", x=x)
-    refused("unzip it first", "a.npz")
     refused("--label does not apply", "y.npy", "--label", "y")
 
 
@@ -125,11 +123,11 @@ def test_failures_lose_nothing():
 def test_images_by_class():
     grey = picture("pets/cat/b.png", pixels(6, 5))
     nested = picture("pets/cat/more/a.BMP", pixels(6, 5, 3))
-    transparent = picture("pets/Dog/a.png", pixels(6, 5, 4))
+    other = picture("pets/Dog/a.png", pixels(6, 5, 3))
     write("pets/cat/Thumbs.db", "x")
     write("pets/cat/.hidden.png", "x")
     found = imported("pets")
-    colour = [array[..., :3].transpose(2, 0, 1) for array in (nested, transparent)]
+    colour = [array.transpose(2, 0, 1) for array in (nested, other)]
     same(found["train/x"], [[grey] * 3, *colour])
     same(found["train/y"], [0, 0, 1])
     assert found["schema"] == {"classes": ["cat", "Dog"]}
@@ -175,6 +173,107 @@ def test_images_are_scaled_as_pillow_does():
         assert np.abs(row.transpose(1, 2, 0) - np.asarray(scaled, float)).max() <= 2, name
 
 
+def test_images_are_what_a_viewer_shows():
+    for orientation in range(1, 9):
+        tags = Image.Exif()
+        tags[274] = orientation
+        shape = (6, 4) if orientation > 4 else (4, 6)
+        picture(f"turned/{orientation}.png", pixels(*shape, 3), exif=tags)
+        picture(f"turned/{orientation}.jpg", pixels(*shape, 3), exif=tags, subsampling=0)
+    found = imported("turned")
+    assert len(found["train/file"]) == 16
+    for name, row in zip(found["train/file"], found["train/x"]):
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(name.decode())), int)
+        assert np.abs(row.transpose(1, 2, 0) - upright).max() <= 2, name
+
+    picture("clear/a.png", pixels(5, 5, 4))
+    picture("clear/b.png", pixels(5, 5, 2))
+    picture("clear/c.png", pixels(5, 5) % 3, transparency=1)
+    Image.fromarray(pixels(5, 5, 3)).quantize(4).save("clear/d.png", transparency=2)
+    for shade, flags in [("white", ()), ("black", ("--background", "black"))]:
+        found = imported("clear", *flags)
+        for name, row in zip(found["train/file"], found["train/x"]):
+            shown = Image.new("RGBA", (5, 5), shade)
+            shown.alpha_composite(Image.open(name.decode()).convert("RGBA"))
+            assert np.abs(row.transpose(1, 2, 0) - np.asarray(shown, int)[..., :3]).max() <= 1, name
+
+
+def test_validation_beside_test():
+    splits = ["train", "validation", "test"]
+    images = [picture(f"all/{name}/cat/a.png", pixels(3, 3)) for name in ["train", "val", "test"]]
+    by_flag = "all/train", "--validation-data", "all/val", "--test-data", "all/test"
+    for found in imported("all"), imported(*by_flag):
+        same([found[f"{split}/x"][0] for split in splits], images)
+
+    arrays = {f"{kind}_{split}": RANDOM.normal(size=(4, 2)) for kind in "xy" for split in splits}
+    np.savez_compressed("all.npz", names=np.array(["a"]), **arrays)
+    for found in imported("all.npz"), imported(*(npy(f"{n}.npy", a) for n, a in arrays.items())):
+        for name, array in arrays.items():
+            same(found[f"{name[2:]}/{name[0]}"], array)
+    found = imported("x_train.npy", "y_train.npy", "--validation-data", "?_test.npy")
+    same(found["validation/y"], arrays["y_test"])
+
+    rows = npy("x.npy", np.arange(100.0))
+    found = imported(rows, "--holdout", 0.2, "--validation", 0.1)
+    assert [len(found[f"{split}/x"]) for split in splits] == [70, 10, 20]
+    same(np.sort(np.concatenate([found[f"{split}/x"] for split in splits])), np.arange(100))
+    same(found["test/x"], imported(rows, "--holdout", 0.2)["test/x"])
+    found = imported(write("a.txt", "0123456789"), "--holdout", 0.2, "--validation", 0.3)
+    assert [found[f"{split}/tokens"].tobytes() for split in splits] == [b"01234", b"567", b"89"]
+    refused("no rows for training", rows, "--holdout", 0.5, "--validation", 0.5)
+    refused("validation set of its own", "all", "--validation", 0.5)
+
+
+def test_npz():
+    x, y = np.asfortranarray(RANDOM.normal(size=(5, 2, 3))), np.arange(5)
+    np.savez("ordered.npz", x, y)
+    np.savez("named.npz", rain=y, wind=x, lat=np.arange(3))
+    for found in imported("ordered.npz"), imported("named.npz", "--x", "wind", "--y", "rain"):
+        same(found["train/x"], x)
+        same(found["train/y"], y)
+    refused("give --x and --y, from: rain, wind, lat", "named.npz")
+    whole = Path("ordered.npz").read_bytes()
+    refused("truncated", write("a.npz", whole[:-30]))
+    refused("arr_0.npy in a.npz: CRC", write("a.npz", whole[:250] + b"????" + whole[254:]))
+
+
+def test_channels_last():
+    x = pixels(3, 6, 5, 3)
+    expect("--channel-axis -1", imported(npy("x.npy", x))["report"])
+    for axis in -1, 2, 3:
+        same(imported("x.npy", "--channel-axis", axis)["train/x"], np.moveaxis(x, axis, 1))
+    refused("no axis", "x.npy", "--channel-axis", 4)
+
+
+def test_gaps_in_arrays():
+    x = RANDOM.normal(size=(40, 3))
+    x[::3, 1] = np.nan
+    refused("row 0, element 1 is nan.*--fill-missing", npy("x.npy", x))
+    same(imported("x.npy", "--fill-missing", -7)["train/x"], np.nan_to_num(x, nan=-7))
+    found = imported("x.npy", "--fill-missing", "mean", "--mark-missing", "--holdout", 0.3)
+    trained = x[np.isin(x[:, 0], found["train/x"][:, 0])]
+    mean = np.nanmean(trained, axis=0)
+    np.testing.assert_allclose(found["schema"]["fill"], mean)
+    filled = np.where(np.isnan(trained), mean, trained)
+    np.testing.assert_allclose(found["train/x"], np.hstack([filled, np.isnan(trained)]))
+
+
+def test_json_lines():
+    def text_of(records, *flags):
+        lines = "".join(json.dumps(record) + "\r\n" for record in records)
+        return imported(write("a.jsonl", lines), *flags)["train/tokens"].tobytes().decode()
+
+    assert text_of([{"id": "7", "text": 'a "é"\nb'}, {"text": "c"}]) == 'a "é"\nb\nc\n'
+    pair = [{"id": "7", "question": "q", "answer": "a"}]
+    assert text_of(pair) == "q\na\n" and text_of(pair, "--text-field", "answer") == "a\n"
+    chat = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+    assert text_of([{"messages": chat}]) == "q\na\n"
+    whole = write("a.jsonl", json.dumps(pair * 2, indent=1))
+    assert imported(whole)["train/tokens"].tobytes() == b"q\na\nq\na\n"
+    refused("line 2, column", write("a.jsonl", '{"text": "a"}\n{"text": '))
+    refused("line 2: .*--text-field", write("a.jsonl", '{"text": "a"}\n{"body": "b"}'))
+
+
 def test_text_as_bytes():
     text = "\ufeffGrüße,\r\nWelt\n".encode() * 10_000 + b"\xff"
     found = imported(write("a.txt", text), "--holdout", 0.1)
@@ -199,6 +298,8 @@ def test_text_with_a_tokenizer():
     found = imported(*inputs, "--tokenizer", "gpt2")
     same(found["train/tokens"], [256, *[257] * 50_000, 50256, 0xC3, 0xA9])
     assert found["train/tokens"].dtype == np.uint16 and found["train/tokens@vocab_size"] == 50257
+    documents = write("a.jsonl", '{"text": "ab"}\n{"text": "ab ab"}\n')
+    same(imported(documents, "--tokenizer", "gpt2")["train/tokens"], [256, 50256, 256, 257])
     refused("a.txt, line 2: the byte 0xE9", write("a.txt", b"ab\n\xe9 b"), "--tokenizer", "gpt2")
 
 

@@ -74,6 +74,7 @@ def test_as_spreadsheets_save_it():
         "Fruit,,,\nExported,2024-01-31,,\nRows,4,,\n,,,\n" + CLEAN,
         "Size,,Looks,\n" + CLEAN,
         "# " + CLEAN,
+        f"```csv\n{CLEAN}```\n".replace("2500", "\uff12\uff15\uff10\uff10"),
         CLEAN + "Total,11996.875,,\n",
         HEADER.upper() + "\n" + BODY,
         CLEAN.replace("red,no", "RED.,No").replace("é", "e\u0301"),
@@ -124,7 +125,7 @@ def test_faults_name_their_place():
         ("several columns are called 'mass'", "length", "mass"),
         ("no rows below its header on line 1", BODY, ""),
         ("is empty", CLEAN, "\n"),
-        ("save the sheet as CSV", CLEAN, "PK\3\4"),
+        ("zip archive, but is truncated", CLEAN, "PK\3\4"),
     ]:
         bad_table(pattern, CLEAN.replace(old, new), *LABEL)
     lines_in_a_cell = CLEAN.replace("blue", '"dark\r\nblue"').replace("12000", "x")

@@ -180,10 +180,11 @@ lk_status array_file_read(array_file *file, int64_t rows, void *values) {
     size_t floats = lk_dtype_is_float(file->dtype) ? count : 0;
     for (size_t i = 0; i < floats; i++) {
         double value = array_file_value(file, values, i);
-        if (!isfinite(value))
-            return lk_fail(LK_BAD_INPUT, "%s: row %zu, element %zu is %g (counting from 0)",
+        if (isinf(value) || (isnan(value) && !file->may_have_gaps))
+            return lk_fail(LK_BAD_INPUT, "%s: row %zu, element %zu is %g (counting from 0)%s",
                            file->input.path, (size_t)file->next_row + i / file->row_values,
-                           i % file->row_values, value);
+                           i % file->row_values, value,
+                           isnan(value) ? "; --fill-missing fills gaps in the inputs" : "");
     }
     file->next_row += rows;
     return LK_OK;
@@ -216,6 +217,11 @@ double array_file_value(const array_file *file, const void *values, size_t index
     default:
         return (double)((const long double *)values)[index];
     }
+}
+
+int64_t array_file_block_rows(const array_file *file) {
+    size_t bytes = file->column_major ? 16 << 20 : 1 << 20;
+    return lk_max64((int64_t)(bytes / file->row_bytes), 1);
 }
 
 void array_file_close(array_file *file) {

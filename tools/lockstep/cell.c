@@ -1,5 +1,6 @@
 #include "tools/lockstep/cell.h"
 
+#include "tools/lockstep/cell_date.h"
 #include "tools/lockstep/command.h"
 
 #include <ctype.h>
@@ -7,10 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <utf8proc.h>
 
-enum { MAX_NUMBER_BYTES = 400, SPREADSHEET_DAY_OF_1970 = 25569, SECONDS_PER_DAY = 86400 };
+enum { MAX_NUMBER_BYTES = 400 };
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define SPACES " ", "\u00a0", "\u202f", "\u2009"
@@ -61,16 +61,18 @@ static int copy_whole_part(scanner *in, char mark) {
     return count;
 }
 
-static void copy_exponent(scanner *in) {
+/* Fortran writes D for E, and neither before an exponent of three digits. */
+static void copy_exponent(scanner *in, int decimals) {
     scanner exponent = *in;
     bool fortran = accept(&exponent, WORDS("D", "d"));
-    if (!fortran && !accept(&exponent, WORDS("E", "e")))
-        return;
+    bool bare = !fortran && !accept(&exponent, WORDS("E", "e"));
     bool negative = accept(&exponent, minus_signs);
     bool has_sign = negative || accept_char(&exponent, '+');
     *exponent.end++ = 'e';
     *exponent.end++ = negative ? '-' : '+';
-    if (copy_digits(&exponent) > 0 && (has_sign || !fortran))
+    int digits = copy_digits(&exponent);
+    if (bare ? has_sign && digits == 3 && decimals >= 3
+             : digits > 0 && (has_sign || !fortran || decimals >= 0))
         *in = exponent;
 }
 
@@ -83,12 +85,12 @@ static double read_number(const char *text, char mark) {
         accept(&in, spaces);
         minuses += accept(&in, minus_signs);
     }
-    int digits = copy_whole_part(&in, mark);
+    int digits = copy_whole_part(&in, mark), decimals = -1;
     if (accept_char(&in, mark)) {
         *in.end++ = '.';
-        digits += copy_digits(&in);
+        digits += decimals = copy_digits(&in);
     }
-    copy_exponent(&in);
+    copy_exponent(&in, decimals);
     *in.end = '\0';
     accept(&in, spaces);
     bool percent = !accept(&in, currencies) && accept_char(&in, '%');
@@ -97,38 +99,6 @@ static double read_number(const char *text, char mark) {
         return NAN;
     double value = strtod(plain, NULL) / (percent ? 100 : 1);
     return minuses ? -value : value;
-}
-
-/* Adds a time of day, with its zone if it has one. False if `text` is something else. */
-static bool read_time(const char *text, struct tm *time, double *seconds) {
-    if (*text != 'T' && *text != ' ')
-        return false;
-    text = strptime(text + 1, "%H:%M", time);
-    if (text && text[0] == ':' && isdigit((unsigned char)text[1]))
-        *seconds = strtod(text + 1, (char **)&text);
-    if (text && *text)
-        text = strptime(text, " %z", time);
-    *seconds -= (double)time->tm_gmtoff;
-    return text && !*text;
-}
-
-static double read_date(const char *text) {
-    static const char *const formats[] = {"%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y",
-                                          "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"};
-    if (strnlen(text, 8) < 8)
-        return NAN;
-    for (size_t i = 0; i < LK_LENGTH(formats); i++) {
-        struct tm time = {0};
-        double seconds = 0;
-        const char *rest = strptime(text, formats[i], &time);
-        if (!rest || time.tm_year + 1900 < 1000 || (*rest && !read_time(rest, &time, &seconds)))
-            continue;
-        int day = time.tm_mday;
-        seconds += (double)timegm(&time);
-        if (time.tm_mday == day) /* not February 30 */
-            return SPREADSHEET_DAY_OF_1970 + seconds / SECONDS_PER_DAY;
-    }
-    return NAN;
 }
 
 /* Nearly all numbers are like -12.5. With at most 15 digits, both they and a power of ten are
@@ -160,45 +130,51 @@ cell_readings cell_read(const char *text) {
         return plain;
     if (strnlen(text, MAX_NUMBER_BYTES) == MAX_NUMBER_BYTES)
         return (cell_readings){NAN, NAN};
+    /* Full-width digits, as East Asian keyboards type them. */
+    char *narrow =
+        strstr(text, "\xef\xbc") ? (char *)utf8proc_NFKC((const utf8proc_uint8_t *)text) : NULL;
+    text = narrow && strlen(narrow) < MAX_NUMBER_BYTES ? narrow : text;
     double by_point = read_number(text, '.');
     double by_comma = strpbrk(text, ".,") ? read_number(text, ',') : by_point;
-    if (isnan(by_point) && isnan(by_comma))
-        by_point = by_comma = read_date(text);
+    free(narrow);
     return (cell_readings){by_point, by_comma};
 }
 
 bool cell_is_number(const char *text) {
     cell_readings readings = cell_read(text);
-    return !isnan(readings.by_point) || !isnan(readings.by_comma);
+    return !isnan(readings.by_point) || !isnan(readings.by_comma) || cell_is_date(text);
 }
 
 bool cell_is_date(const char *text) {
     cell_readings plain;
-    return !read_plain_number(text, &plain) && !isnan(read_date(text));
+    return !read_plain_number(text, &plain) && cell_read_date(text, &(date_readings){0});
 }
 
 bool cell_is_missing(const char *text) {
-    static const char *const words[] = {"", "?", "na", "n/a", "#n/a", "nan", "-nan", "null"};
+    static const char *const words[] = {"",    "?",    "na",   "n/a", "#n/a",
+                                        "nan", "-nan", "null", "<na>"};
     if (isdigit((unsigned char)text[*text == '-']))
         return false;
     for (size_t i = 0; i < LK_LENGTH(words); i++)
         if (strcasecmp(text, words[i]) == 0)
             return true;
-    return false;
+    return strcmp(text, "NaT") == 0;
 }
 
-bool cell_is_unclear_date(const char *text) {
-    static const char *const formats[] = {"%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y",
-                                          "%d.%m.%y"};
-    for (size_t i = 0; isdigit((unsigned char)*text) && i < LK_LENGTH(formats); i++) {
-        const char *rest = strptime(text, formats[i], &(struct tm){0});
-        if (rest && (!*rest || *rest == ' ') && rest - text >= 6)
-            return true;
-    }
-    return false;
+/* A column of whole numbers gets decimals as soon as pandas or NumPy has held it as floats. */
+static char *key_of_whole_number(const char *text) {
+    if (!strpbrk(text, ".,") || text[strspn(text, "0123456789+-.,eE")])
+        return NULL;
+    cell_readings readings = cell_read(text);
+    double value = isnan(readings.by_point) ? readings.by_comma : readings.by_point;
+    return value == floor(value) && fabs(value) < 0x1p53 ? command_format("%.0f", value + 0.0)
+                                                         : NULL;
 }
 
 char *cell_key(const char *text) {
+    char *whole = key_of_whole_number(text);
+    if (whole)
+        return whole;
     bool ascii = true;
     for (const char *c = text; *c; c++)
         ascii &= isascii((unsigned char)*c) != 0;

@@ -10,13 +10,17 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { BUFFER_BYTES = 1 << 20, STREAMS = 4 };
+enum { X, Y, NAMES, ARRAYS };
+enum { BUFFER_BYTES = 1 << 20, STREAMS = ARRAYS * DATASET_SPLITS };
+
+const char *const dataset_split_names[] = {"train", "test", "validation"};
 
 /* One array of one split. */
 typedef struct {
     dataset_array array;
     char path[32]; /* empty if the file has no such array */
     lk_shape shape;
+    bool is_text; /* of row_bytes bytes, padded with zeros */
     hid_t dataset;
     XXH3_state_t *hash;
     size_t row_bytes;
@@ -28,20 +32,54 @@ struct dataset_writer {
     dataset_layout layout;
     lk_replacement replacement;
     hid_t file;
-    stream streams[STREAMS]; /* x and y of /train, then of /test */
-    int64_t added[2];
-    int64_t still_to_hold_out;
+    stream streams[STREAMS]; /* the ARRAYS of each split in turn */
+    int64_t added[DATASET_SPLITS], all_added;
+    row_chooser chooser;
+    char *name;
     command_progress progress;
 };
 
-int64_t dataset_held_out(int64_t rows, double share) {
-    return share > 0 ? lk_min64(lk_max64(llround(share * (double)rows), 1), rows - 1) : 0;
+/* A share above 0 takes one row at least, and never all. */
+row_chooser row_chooser_begin(const dataset_layout *layout) {
+    row_chooser chooser = {layout->seed, .rows = layout->rows[LK_TRAIN]};
+    chooser.left[LK_TRAIN] = chooser.rows;
+    for (lk_split split = LK_TEST; split <= LK_VALIDATION; split++) {
+        if (layout->held[split] == 0)
+            continue;
+        int64_t wanted = lk_max64(llround(layout->held[split] * (double)chooser.rows), 1);
+        int64_t spared = 1 + (split == LK_TEST && layout->held[LK_VALIDATION] > 0);
+        chooser.left[split] = lk_max64(lk_min64(wanted, chooser.left[LK_TRAIN] - spared), 0);
+        chooser.left[LK_TRAIN] -= chooser.left[split];
+    }
+    return chooser;
+}
+
+/* Selection sampling: every set of the wanted size is equally likely, and none is remembered. */
+lk_split row_chooser_next(row_chooser *chooser) {
+    int64_t *left = chooser->left;
+    if (left[LK_TEST] + left[LK_VALIDATION] == 0)
+        return LK_TRAIN;
+    philox4x32_ctr_t words = lk_random_block(chooser->seed, 0, 0, (uint64_t)chooser->row);
+    uint64_t random = (uint64_t)words.v[0] << 32 | words.v[1];
+    int64_t place = (int64_t)(random % (uint64_t)(chooser->rows - chooser->row++));
+    lk_split split = place < left[LK_TEST]                         ? LK_TEST
+                     : place < left[LK_TEST] + left[LK_VALIDATION] ? LK_VALIDATION
+                                                                   : LK_TRAIN;
+    left[split]--;
+    return split;
 }
 
 /* The caller closes it. Float16 is laid out as h5py does it. */
-static hid_t stored_type(lk_dtype dtype) {
-    if (dtype != LK_F16)
-        return H5Tcopy(lk_h5_type(dtype));
+static hid_t stored_type(const stream *out) {
+    if (out->is_text) {
+        hid_t text = H5Tcopy(H5T_C_S1);
+        H5Tset_size(text, out->row_bytes);
+        H5Tset_strpad(text, H5T_STR_NULLPAD);
+        H5Tset_cset(text, H5T_CSET_UTF8);
+        return text;
+    }
+    if (out->array.dtype != LK_F16)
+        return H5Tcopy(lk_h5_type(out->array.dtype));
     hid_t half = H5Tcopy(H5T_NATIVE_FLOAT);
     H5Tset_fields(half, 15, 10, 5, 0, 10);
     H5Tset_size(half, 2);
@@ -53,8 +91,7 @@ static void plan_stream(stream *out, const dataset_array *array, lk_split split,
     *out = (stream){.array = *array, .dataset = H5I_INVALID_HID};
     if (!array->name || rows == 0)
         return;
-    snprintf(out->path, sizeof out->path, "/%s/%s", split == LK_TRAIN ? "train" : "test",
-             array->name);
+    snprintf(out->path, sizeof out->path, "/%s/%s", dataset_split_names[split], array->name);
     out->shape = (lk_shape){array->row.ndim + 1, {rows}};
     memcpy(out->shape.size + 1, array->row.size, (size_t)array->row.ndim * sizeof(int64_t));
     out->row_bytes = (size_t)lk_shape_count(array->row) * lk_dtype_size(array->dtype);
@@ -70,7 +107,7 @@ static lk_status create_stream(stream *out, hid_t file) {
     for (int axis = 0; axis < out->shape.ndim; axis++)
         sizes[axis] = (hsize_t)out->shape.size[axis];
     LK_H5_SCOPED space = H5Screate_simple(out->shape.ndim, sizes, NULL);
-    LK_H5_SCOPED type = stored_type(out->array.dtype);
+    LK_H5_SCOPED type = stored_type(out);
     LK_H5_SCOPED links = H5Pcreate(H5P_LINK_CREATE);
     LK_H5_SCOPED creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_create_intermediate_group(links, 1);
@@ -137,13 +174,19 @@ static lk_status check_row(const dataset_array *array) {
 }
 
 static lk_status check_layout(const dataset_layout *layout) {
-    if (layout->holdout > 0 && layout->rows[LK_TEST] > 0)
-        return lk_fail(LK_BAD_INPUT, "the input has a test set of its own; leave out --holdout");
-    if (layout->holdout > 0 && layout->rows[LK_TRAIN] < 2)
-        return lk_fail(LK_BAD_INPUT, "--holdout needs two rows at least");
-    if (layout->rows[LK_TRAIN] > DATASET_MAX_ROWS || layout->rows[LK_TEST] > DATASET_MAX_ROWS)
-        return lk_fail(LK_BAD_INPUT, "the input has more than the limit of %" PRId64 " rows",
-                       DATASET_MAX_ROWS);
+    int64_t needed = 1;
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++) {
+        const char *flag = split == LK_TEST ? "--holdout" : "--validation";
+        if (layout->rows[split] > DATASET_MAX_ROWS)
+            return lk_fail(LK_BAD_INPUT, "the input has more than the limit of %" PRId64 " rows",
+                           DATASET_MAX_ROWS);
+        if (layout->held[split] > 0 && layout->rows[split] > 0)
+            return lk_fail(LK_BAD_INPUT, "the input has a %s set of its own; leave out %s",
+                           dataset_split_names[split], flag);
+        if (layout->held[split] > 0 && layout->rows[LK_TRAIN] < ++needed)
+            return lk_fail(LK_BAD_INPUT, "%s needs %s rows at least", flag,
+                           needed == 2 ? "two" : "three");
+    }
     LK_TRY(check_row(&layout->x));
     return layout->y.name ? check_row(&layout->y) : LK_OK;
 }
@@ -176,14 +219,22 @@ dataset_writer *dataset_writer_open(const dataset_layout *layout) {
     }
     command_remove_on_exit(writer->replacement.temporary);
 
-    int64_t held_out = dataset_held_out(layout->rows[LK_TRAIN], layout->holdout);
-    int64_t rows[] = {layout->rows[LK_TRAIN] - held_out, layout->rows[LK_TEST] + held_out};
-    for (lk_split split = LK_TRAIN; split <= LK_TEST; split++) {
-        plan_stream(&writer->streams[2 * split], &layout->x, split, rows[split]);
-        plan_stream(&writer->streams[2 * split + 1], &layout->y, split, rows[split]);
+    writer->chooser = row_chooser_begin(layout);
+    writer->name = command_allocate(layout->name_bytes + 1, 1);
+    dataset_array names = {layout->name_bytes ? "file" : NULL, LK_U8,
+                           .row = LK_SHAPE((int64_t)layout->name_bytes)};
+    int64_t all = 0;
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++) {
+        int64_t rows = writer->chooser.left[split] + (split == LK_TRAIN ? 0 : layout->rows[split]);
+        stream *streams = &writer->streams[ARRAYS * split];
+        plan_stream(&streams[X], &layout->x, split, rows);
+        plan_stream(&streams[Y], &layout->y, split, rows);
+        plan_stream(&streams[NAMES], &names, split, rows);
+        streams[NAMES].is_text = true;
+        streams[NAMES].shape.ndim = 1;
+        all += rows;
     }
-    writer->still_to_hold_out = held_out;
-    writer->progress = command_progress_begin("writing", rows[LK_TRAIN] + rows[LK_TEST]);
+    writer->progress = command_progress_begin("writing", all);
     lk_status status = create_file(writer);
     if (status == LK_OK)
         return writer;
@@ -191,14 +242,8 @@ dataset_writer *dataset_writer_open(const dataset_layout *layout) {
     return NULL;
 }
 
-/* Selection sampling: every set of the wanted size is equally likely, and none is remembered. */
-static bool hold_out(dataset_writer *writer, int64_t row) {
-    philox4x32_ctr_t words = lk_random_block(writer->layout.seed, 0, 0, (uint64_t)row);
-    uint64_t random = (uint64_t)words.v[0] << 32 | words.v[1];
-    uint64_t rows_left = (uint64_t)(writer->layout.rows[LK_TRAIN] - row);
-    bool chosen = random % rows_left < (uint64_t)writer->still_to_hold_out;
-    writer->still_to_hold_out -= chosen;
-    return chosen;
+void dataset_writer_name(dataset_writer *writer, const char *name) {
+    strncpy(writer->name, name, writer->layout.name_bytes);
 }
 
 static lk_status changed_input(void) {
@@ -211,21 +256,24 @@ lk_status dataset_writer_add(dataset_writer *writer, lk_split split, int64_t row
     if (rows > writer->layout.rows[split] - writer->added[split])
         return changed_input();
     for (int64_t row = 0, part; row < rows; row += part) {
-        bool choosing = writer->still_to_hold_out > 0;
+        const int64_t *left = writer->chooser.left;
+        bool choosing = split == LK_TRAIN && left[LK_TEST] + left[LK_VALIDATION] > 0;
         part = choosing ? 1 : rows - row;
-        lk_split target = choosing && hold_out(writer, writer->added[split]) ? LK_TEST : split;
-        LK_TRY(append(&writer->streams[2 * target], x, row, part));
-        LK_TRY(append(&writer->streams[2 * target + 1], y, row, part));
-        writer->added[split] += part;
+        lk_split target = choosing ? row_chooser_next(&writer->chooser) : split;
+        stream *streams = &writer->streams[ARRAYS * target];
+        LK_TRY(append(&streams[X], x, row, part));
+        LK_TRY(append(&streams[Y], y, row, part));
+        LK_TRY(append(&streams[NAMES], writer->name, 0, 1));
     }
-    command_progress_update(&writer->progress, writer->added[LK_TRAIN] + writer->added[LK_TEST]);
+    writer->added[split] += rows;
+    command_progress_update(&writer->progress, writer->all_added += rows);
     return LK_OK;
 }
 
 static void print_summary(const dataset_writer *writer) {
     printf("wrote %s\n", writer->layout.path);
     for (const stream *out = writer->streams; out < writer->streams + STREAMS; out++) {
-        if (!out->path[0])
+        if (!out->path[0] || out->is_text)
             continue;
         printf("  %-14s %s %s", out->path, lk_dtype_name(out->array.dtype),
                lk_shape_text(out->shape).text);
@@ -257,6 +305,7 @@ lk_status dataset_writer_close(dataset_writer *writer, lk_status status) {
     command_remove_on_exit(NULL);
     if (status == LK_OK)
         print_summary(writer);
+    free(writer->name);
     free(writer);
     return status;
 }

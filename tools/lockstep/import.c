@@ -1,11 +1,16 @@
 /* `lockstep import`: reads the flags, finds out what the inputs are, and calls their importer. */
 #include "tools/lockstep/import.h"
 
+#include "src/data/gaps.h"
+#include "tools/lockstep/archive.h"
 #include "tools/lockstep/array_file.h"
 #include "tools/lockstep/image.h"
 
+#include <glob.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef enum { ARRAYS, TABLE, TEXT, IMAGES, UNKNOWN } input_kind;
 
@@ -18,17 +23,44 @@ static const struct {
                  {"images", import_images}};
 
 dataset_layout import_layout(const import_job *job) {
-    return (dataset_layout){
-        .path = job->output, .holdout = job->holdout, .seed = (uint64_t)job->seed};
+    dataset_layout layout = {.path = job->output, .seed = (uint64_t)job->seed};
+    memcpy(layout.held, job->held, sizeof layout.held);
+    return layout;
 }
 
-bool import_names_test_data(const char *path) {
-    return path_has_word(path, "test testing t10k val valid validation");
+lk_split import_named_split(const char *path) {
+    return path_has_word(path, "test testing t10k")      ? LK_TEST
+           : path_has_word(path, "val valid validation") ? LK_VALIDATION
+                                                         : LK_TRAIN;
 }
 
-lk_split import_split(const import_job *job, size_t input) {
-    bool test = job->has_training_input && import_names_test_data(job->inputs.items[input]);
-    return test ? LK_TEST : LK_TRAIN;
+bool import_tests_on_validation(const import_job *job, bool has_test_data) {
+    return !has_test_data && job->held[LK_TEST] == 0 && job->held[LK_VALIDATION] == 0 &&
+           job->inputs_end[LK_TRAIN] == job->inputs.count;
+}
+
+lk_split *import_splits(const import_job *job) {
+    lk_split *splits = command_allocate(job->inputs.count, sizeof *splits);
+    bool named[DATASET_SPLITS] = {0};
+    const size_t *end = job->inputs_end;
+    for (size_t i = 0; i < end[LK_TRAIN]; i++)
+        named[splits[i] = import_named_split(job->inputs.items[i])] = true;
+    for (size_t i = 0; i < job->inputs.count; i++) {
+        if (i >= end[LK_TRAIN])
+            splits[i] = i < end[LK_TEST] ? LK_TEST : LK_VALIDATION;
+        else if (!named[LK_TRAIN])
+            splits[i] = LK_TRAIN;
+        else if (splits[i] == LK_VALIDATION && import_tests_on_validation(job, named[LK_TEST]))
+            splits[i] = LK_TEST;
+    }
+    return splits;
+}
+
+json_t *import_class_names(const lk_class_code *code, bool always) {
+    json_t *names = always || code->first != 0 ? json_array() : NULL;
+    for (int64_t i = 0; names && i < code->count; i++)
+        json_array_append_new(names, json_sprintf("%.0f", code->first + (double)i * code->step));
+    return names;
 }
 
 int64_t import_total_bytes(const import_job *job) {
@@ -48,6 +80,8 @@ static const char *table_flag(const import_job *job) {
            : job->keep_case       ? "keep-case"
            : format->delimiter    ? "delimiter"
            : format->decimal      ? "decimal"
+           : format->date_order   ? "date-order"
+           : format->sheet        ? "sheet"
            : format->header_line  ? "header-line"
            : format->no_header    ? "no-header"
            : format->ignore_lines ? "ignore-lines"
@@ -62,9 +96,16 @@ static lk_status check_flags(const import_job *job, input_kind kind) {
         {table_flag(job), table_flag(job), kind == TABLE},
         {"task", job->task != LK_TARGETS_AUTO, kind == TABLE || kind == ARRAYS},
         {"scale", job->scale != 0, kind == ARRAYS},
+        {"x", job->x, kind == ARRAYS},
+        {"y", job->y, kind == ARRAYS},
+        {"channel-axis", job->channel_axis, kind == ARRAYS},
+        {"fill-missing", job->fill_missing, kind == TABLE || kind == ARRAYS},
+        {"background", job->background, kind == IMAGES},
+        {"text-field", job->text_field, kind == TEXT},
         {"size", job->image_size, kind == IMAGES},
         {"tokenizer", job->tokenizer, kind == TEXT},
-        {"encoding", job->format.encoding, kind == TABLE || (kind == TEXT && job->tokenizer)},
+        {"encoding", job->format.encoding,
+         kind == TABLE || (kind == TEXT && (job->tokenizer || job->text_field))},
     };
     for (size_t i = 0; i < LK_LENGTH(flags); i++)
         if (flags[i].given && !flags[i].applies)
@@ -80,7 +121,8 @@ static lk_status file_kind(const import_job *job, const char *path, input_kind *
     bool utf16 = length >= 2 && start[0] >= 0xFE && start[1] >= 0xFE;
     if (array_file_recognize(start, length) || path_has_extension(path, "npy npz"))
         *kind = ARRAYS;
-    else if (table_recognize(path) && !path_has_extension(path, "txt"))
+    else if ((table_recognize(path) && !path_has_extension(path, "txt")) ||
+             (archive_recognize(start, length) && table_flag(job)))
         *kind = TABLE;
     else if (!utf16 && !job->format.encoding && memchr(start, 0, length))
         *kind = UNKNOWN;
@@ -91,7 +133,6 @@ static lk_status file_kind(const import_job *job, const char *path, input_kind *
 
 static lk_status add_file(import_job *job, const char *path, input_kind *kind) {
     path_list_add(&job->inputs, command_format("%s", path));
-    job->has_training_input |= !import_names_test_data(path);
     LK_TRY(command_spare_input(job->output, path));
     if (*kind != UNKNOWN)
         return LK_OK;
@@ -104,8 +145,8 @@ static lk_status add_file(import_job *job, const char *path, input_kind *kind) {
                        "images for each class",
                        path);
     return lk_fail(LK_BAD_INPUT,
-                   "%s is no table, text, .npy or IDX file. An HDF5 file needs no import: a "
-                   "trainer takes --x and --y",
+                   "%s is no table, text, .npy, .npz or IDX file. An HDF5, NetCDF or MATLAB file "
+                   "needs no import: a trainer takes --x and --y",
                    path);
 }
 
@@ -118,7 +159,9 @@ static lk_status add_entries(import_job *job, const path_list *entries, input_ki
             input_kind found = UNKNOWN;
             if (!path_is_folder(path))
                 LK_TRY(file_kind(job, path, &found));
-            bool named_so = found == ARRAYS || table_recognize(path);
+            bool named_so = found == ARRAYS || table_recognize(path) ||
+                            path_has_extension(path, "jsonl ndjson");
+            named_so &= strncmp(path_name(path), "~$", 2) != 0; /* Excel's lock file */
             if (found == wanted && named_so) {
                 *kind = wanted;
                 LK_TRY(add_file(job, path, kind));
@@ -149,20 +192,55 @@ static lk_status add_folder(import_job *job, const char *folder, input_kind *kin
     return LK_OK;
 }
 
-static lk_status run(import_job *job, command_operands inputs, input_kind forced) {
+static lk_status add_input(import_job *job, const char *path, input_kind forced, input_kind *kind) {
+    input_kind found = forced;
+    bool is_first = job->inputs.count == 0;
+    LK_TRY(path_is_folder(path) ? add_folder(job, path, &found) : add_file(job, path, &found));
+    if (!is_first && found != *kind)
+        return lk_fail(LK_BAD_INPUT, "%s (%s) and %s (%s) cannot be imported together",
+                       job->inputs.items[0], importers[*kind].name, path, importers[found].name);
+    *kind = found;
+    return LK_OK;
+}
+
+/* Files, folders and shell patterns between commas; or one name that has commas itself. */
+static lk_status add_list(import_job *job, const char *list, input_kind forced, input_kind *kind) {
+    if (access(list, F_OK) == 0 || !*list)
+        return add_input(job, list, forced, kind);
+    char *items = command_format("%s", list), *rest = NULL;
+    lk_status status = LK_OK;
+    for (char *item = strtok_r(items, ",", &rest); item && status == LK_OK;
+         item = strtok_r(NULL, ",", &rest)) {
+        glob_t found = {0};
+        glob(item, GLOB_NOCHECK, NULL, &found);
+        for (size_t i = 0; i < found.gl_pathc && status == LK_OK; i++)
+            status = add_input(job, found.gl_pathv[i], forced, kind);
+        globfree(&found);
+    }
+    free(items);
+    return status;
+}
+
+static lk_status run(import_job *job, command_operands inputs, const char *const *lists,
+                     input_kind forced) {
     input_kind kind = forced;
-    for (int i = 0; i < inputs.count; i++) {
-        const char *path = inputs.items[i];
-        input_kind found = forced;
-        LK_TRY(path_is_folder(path) ? add_folder(job, path, &found) : add_file(job, path, &found));
-        if (i > 0 && found != kind)
-            return lk_fail(LK_BAD_INPUT, "%s (%s) and %s (%s) cannot be imported together",
-                           inputs.items[0], importers[kind].name, path, importers[found].name);
-        kind = found;
+    for (int i = 0; i < inputs.count; i++)
+        LK_TRY(add_input(job, inputs.items[i], forced, &kind));
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++) {
+        LK_TRY(lists[split] ? add_list(job, lists[split], forced, &kind) : LK_OK);
+        job->inputs_end[split] = job->inputs.count;
     }
     LK_TRY(check_flags(job, kind));
     LK_TRY(command_check_output(job->output, OUTPUT_DATASET, job->force));
     return importers[kind].run(job);
+}
+
+static lk_status check_values(import_job *job) {
+    if (job->held[LK_TEST] + job->held[LK_VALIDATION] >= 1)
+        return lk_fail(LK_BAD_INPUT, "--holdout and --validation leave no rows for training");
+    if (job->mark_missing && !job->fill_missing)
+        return lk_fail(LK_BAD_INPUT, "--mark-missing needs --fill-missing");
+    return job->fill_missing ? lk_parse_fill(job->fill_missing, &job->fill) : LK_OK;
 }
 
 static lk_status parse_task(const char *text, lk_targets *task) {
@@ -185,19 +263,23 @@ static lk_status parse_kind(const char *text, input_kind *kind) {
 }
 
 static const char about[] =
-    "Makes an HDF5 dataset from CSV or TSV tables, .npy or IDX arrays (X Y [TEST_X TEST_Y]), a\n"
-    "folder with a folder of images for each class, or text. Files may be gzipped. Of several\n"
-    "inputs, those with 'test' or 'val' in their names go to /test.";
+    "Makes an HDF5 dataset from tables (text or workbooks), .npy, .npz or IDX arrays\n"
+    "(X Y [TEST_X TEST_Y]), a folder with a folder of images for each class, or text. Files may\n"
+    "be gzipped. Of several inputs, those with 'test' or 'val' in their names are kept apart.";
 
 lk_status import_command(int argc, char **argv) {
     import_job job = {0};
-    const char *task = "auto", *format = NULL;
+    const char *task = "auto", *format = NULL, *lists[DATASET_SPLITS] = {0};
     const command_option options[] = {
         {"output", "FILE", "the dataset to write", .text = &job.output, .required = true},
         OUTPUT_FORCE_OPTION(job.force),
-        {"holdout", "F", "the share of the rows that go to /test (0)", .number = &job.holdout,
+        {"holdout", "F", "the share of the rows that go to /test (0)", .number = &job.held[LK_TEST],
          .high = 0.999},
+        {"validation", "F", "the share that goes to /validation (0)",
+         .number = &job.held[LK_VALIDATION], .high = 0.999},
         {"seed", "N", "chooses those rows (0)", .integer = &job.seed},
+        {"test-data", "FILES", "inputs for /test, between commas", .text = &lists[LK_TEST]},
+        {"validation-data", "FILES", "inputs for /validation", .text = &lists[LK_VALIDATION]},
         {"format", "KIND", "table, arrays, images or text (found out)", .text = &format},
         {"task", "TASK", "whether numeric targets are classes or regression (auto)", .text = &task},
         {"label", "COLUMN,...", "a table's targets", .text = &job.label},
@@ -207,12 +289,24 @@ lk_status import_command(int argc, char **argv) {
         {"keep-case", NULL, "categories that differ in letter case stay apart",
          .on = &job.keep_case},
         {"skip-incomplete", NULL, "leave out rows with missing values", .on = &job.skip_incomplete},
+        {"fill-missing", "VALUE", "what stands for a missing input: a number, or mean",
+         .text = &job.fill_missing},
+        {"mark-missing", NULL, "add inputs that are 1 where a value was filled in",
+         .on = &job.mark_missing},
         TABLE_FORMAT_OPTIONS(job.format),
         {"scale", "F", "training multiplies an array's inputs by this\n(1/255 for IDX bytes)",
          .number = &job.scale, .low = 1e-30, .high = 1e30},
+        {"x", "NAME", "the inputs' name in an .npz (x, images, data...)", .text = &job.x},
+        {"y", "NAME", "the targets' name in it (y, labels...)", .text = &job.y},
+        {"channel-axis", "N", "an array's axis that moves to the front of a row; -1 is the last",
+         .integer = &job.channel_axis, .low = 1 - LK_MAX_AXES, .high = LK_MAX_AXES - 1},
+        {"background", "SHADE", "what shows through transparent pixels: white or black (white)",
+         .text = &job.background},
         {"size", "N|HxW", "scale and crop images to this size", .text = &job.image_size},
         {"tokenizer", "DIR", "GPT-2's vocab.json and merges.txt (text is taken as bytes)",
          .text = &job.tokenizer},
+        {"text-field", "KEY,...", "the keys of JSON lines that hold text (text)",
+         .text = &job.text_field},
         {0}};
     const command_syntax syntax = {"INPUT... -o OUT.h5 [FLAGS]", about, options, 1, INT_MAX};
     command_operands inputs;
@@ -220,7 +314,8 @@ lk_status import_command(int argc, char **argv) {
     LK_TRY(command_parse(&syntax, argc, argv, &inputs));
     LK_TRY(parse_task(task, &job.task));
     LK_TRY(parse_kind(format, &kind));
-    lk_status status = run(&job, inputs, kind);
+    LK_TRY(check_values(&job));
+    lk_status status = run(&job, inputs, lists, kind);
     path_list_free(&job.inputs);
     return status;
 }

@@ -1,5 +1,5 @@
-/* Imports a folder with a folder of images for each class, or with train/ and test/ of that kind.
- * The folders are walked twice, so that only one's listing is in memory at a time. */
+/* Imports a folder with a folder of images for each class, or with train/, val/ and test/ of that
+ * kind. The folders are walked twice, so that only one's listing is in memory at a time. */
 #include "tools/lockstep/image.h"
 #include "tools/lockstep/import.h"
 #include "tools/lockstep/name_set.h"
@@ -9,15 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 16 };
-
 typedef struct {
     const import_job *job;
-    path_list folders[2]; /* of the classes, by lk_split */
+    path_list folders[DATASET_SPLITS]; /* of the classes, by lk_split */
     name_set classes;
     image_format format;
     char *first_image;
-    int64_t images[2], other_files;
+    int64_t images[DATASET_SPLITS], other_files;
+    size_t name_bytes;
+    lk_split split; /* these two are of the folder being walked */
+    int32_t label;
     dataset_writer *writer; /* NULL in the first walk */
     void *planes;
 } image_import;
@@ -34,9 +35,10 @@ bool folder_holds_images(const char *folder, int depth) {
 }
 
 static lk_status survey_image(image_import *import, const char *path) {
-    image_format format, *common = &import->format;
+    image_format format = import->format, *common = &import->format;
     LK_TRY(command_spare_input(import->job->output, path));
     LK_TRY(image_describe(path, &format));
+    import->name_bytes = (size_t)lk_max64((int64_t)import->name_bytes, (int64_t)strlen(path));
     common->deep |= format.deep;
     common->channels = (int)lk_max64(common->channels, format.channels);
     if (import->job->image_size)
@@ -52,35 +54,22 @@ static lk_status survey_image(image_import *import, const char *path) {
     return LK_OK;
 }
 
-static lk_status visit_file(image_import *import, const char *path, lk_split split, int32_t label) {
+static lk_status visit_file(void *context, const char *path) {
+    image_import *import = context;
     if (!image_recognize(path)) {
         import->other_files++;
         return LK_OK;
     }
-    import->images[split]++;
+    import->images[import->split]++;
     if (!import->writer)
         return survey_image(import, path);
     LK_TRY(image_read(path, import->format, import->planes));
-    return dataset_writer_add(import->writer, split, 1, import->planes, &label);
-}
-
-static lk_status walk(image_import *import, const char *folder, lk_split split, int32_t label,
-                      int depth) {
-    if (depth > MAX_DEPTH)
-        return lk_fail(LK_BAD_INPUT, "%s lies more than the limit of %d folders deep", folder,
-                       MAX_DEPTH);
-    path_list entries = {0};
-    lk_status status = path_list_add_folder(&entries, folder);
-    for (size_t i = 0; i < entries.count && status == LK_OK; i++)
-        status = path_is_folder(entries.items[i])
-                     ? walk(import, entries.items[i], split, label, depth + 1)
-                     : visit_file(import, entries.items[i], split, label);
-    path_list_free(&entries);
-    return status;
+    dataset_writer_name(import->writer, path);
+    return dataset_writer_add(import->writer, import->split, 1, import->planes, &import->label);
 }
 
 static lk_status walk_classes(image_import *import) {
-    for (lk_split split = LK_TRAIN; split <= LK_TEST; split++) {
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++) {
         for (size_t i = 0; i < import->folders[split].count; i++) {
             const char *folder = import->folders[split].items[i];
             int64_t label = name_set_find(&import->classes, path_name(folder));
@@ -88,7 +77,9 @@ static lk_status walk_classes(image_import *import) {
             if (label < 0 && name_set_count(&import->classes) > 0)
                 return lk_fail(LK_BAD_INPUT, "%s is not one of the training classes: %s", folder,
                                names_text(import->classes.names).text);
-            LK_TRY(walk(import, folder, split, (int32_t)label, 0));
+            import->split = split;
+            import->label = (int32_t)label;
+            LK_TRY(image_walk(folder, visit_file, import));
             if (split == LK_TRAIN && import->images[split] == before)
                 return lk_fail(LK_BAD_INPUT, "%s holds no images", folder);
         }
@@ -118,38 +109,56 @@ static bool is_one_of(const char *path, const char *name, const char *other_name
     return strcasecmp(path_name(path), name) == 0 || strcasecmp(path_name(path), other_name) == 0;
 }
 
-/* Looks one level down if the top holds train/, and takes val/ for testing before test/. */
-static lk_status find_class_folders(image_import *import, const char *root) {
-    path_list top = {0};
-    lk_status status = list_folders(import, root, &top);
-    const char *parents[2] = {0};
-    for (size_t i = 0; i < top.count; i++) {
-        const char *path = top.items[i];
+/* The folders of the splits, if `top` has train/ among them. */
+static void find_splits(const import_job *job, const path_list *top, const char **parents) {
+    for (size_t i = 0; i < top->count; i++) {
+        const char *path = top->items[i];
         if (is_one_of(path, "train", "training") && !folder_holds_images(path, 0))
             parents[LK_TRAIN] = path;
-        if (is_one_of(path, "val", "validation") || is_one_of(path, "valid", "") ||
-            (is_one_of(path, "test", "testing") && !parents[LK_TEST]))
+        if (is_one_of(path, "val", "validation") || is_one_of(path, "valid", ""))
+            parents[LK_VALIDATION] = path;
+        if (is_one_of(path, "test", "testing"))
             parents[LK_TEST] = path;
     }
-    if (!parents[LK_TRAIN]) {
-        import->folders[LK_TRAIN] = top;
-        return status;
+    /* A competition's test images have no classes. */
+    if (parents[LK_VALIDATION] && parents[LK_TEST] && folder_holds_images(parents[LK_TEST], 0))
+        parents[LK_TEST] = NULL;
+    if (import_tests_on_validation(job, parents[LK_TEST] != NULL)) {
+        parents[LK_TEST] = parents[LK_VALIDATION];
+        parents[LK_VALIDATION] = NULL;
     }
-    for (size_t i = 0; i < top.count; i++) {
-        const char *path = top.items[i];
-        printf("%s: %s\n",
-               path == parents[LK_TRAIN]  ? "training images"
-               : path == parents[LK_TEST] ? "test images"
-                                          : "left out",
-               path);
-    }
-    for (lk_split split = LK_TRAIN; split <= LK_TEST && status == LK_OK && parents[split];
-         split++) {
-        status = list_folders(import, parents[split], &import->folders[split]);
-        if (status == LK_OK && import->folders[split].count == 0)
-            status = lk_fail(LK_BAD_INPUT, "%s has no folders of classes", parents[split]);
+}
+
+static lk_status add_split(image_import *import, const char *parent, lk_split split) {
+    printf("%s images: %s\n", split == LK_TRAIN ? "training" : dataset_split_names[split], parent);
+    size_t before = import->folders[split].count;
+    LK_TRY(list_folders(import, parent, &import->folders[split]));
+    if (import->folders[split].count == before)
+        return lk_fail(LK_BAD_INPUT, "%s has no folders of classes", parent);
+    return LK_OK;
+}
+
+static lk_status find_class_folders(image_import *import, const char *root) {
+    const import_job *job = import->job;
+    path_list top = {0};
+    lk_status status = list_folders(import, root, &top);
+    const char *parents[DATASET_SPLITS] = {0};
+    find_splits(job, &top, parents);
+    for (size_t i = 0; i < top.count && status == LK_OK; i++) {
+        int split = 0;
+        while (split < DATASET_SPLITS && parents[split] != top.items[i])
+            split++;
+        if (!parents[LK_TRAIN])
+            path_list_add(&import->folders[LK_TRAIN], command_format("%s", top.items[i]));
+        else if (split < DATASET_SPLITS)
+            status = add_split(import, top.items[i], (lk_split)split);
+        else
+            printf("left out: %s\n", top.items[i]);
     }
     path_list_free(&top);
+    for (size_t i = 1; i < job->inputs.count && status == LK_OK; i++)
+        status = add_split(import, job->inputs.items[i],
+                           i < job->inputs_end[LK_TEST] ? LK_TEST : LK_VALIDATION);
     return status;
 }
 
@@ -200,7 +209,12 @@ static lk_status write_images(image_import *import) {
     image_format format = import->format;
     int64_t classes = name_set_count(&import->classes);
     json_t *schema = classes ? json_pack("{sO}", "classes", import->classes.names) : NULL;
+    if (format.on_black) {
+        schema = schema ? schema : json_object();
+        json_object_set_new(schema, "background", json_string("black"));
+    }
     dataset_layout layout = import_layout(import->job);
+    layout.name_bytes = import->name_bytes;
     layout.schema = schema;
     memcpy(layout.rows, import->images, sizeof layout.rows);
     layout.x = (dataset_array){"x", format.deep ? LK_U16 : LK_U8,
@@ -222,10 +236,14 @@ static lk_status write_images(image_import *import) {
 
 static lk_status run(image_import *import) {
     const import_job *job = import->job;
-    if (job->inputs.count != 1)
+    if (job->inputs_end[LK_TRAIN] != 1)
         return lk_fail(LK_BAD_INPUT, "give one folder, which holds a folder for each class");
     if (job->image_size)
         LK_TRY(parse_size(job->image_size, &import->format));
+    import->format.on_black = job->background && strcmp(job->background, "black") == 0;
+    if (job->background && !import->format.on_black && strcmp(job->background, "white") != 0)
+        return lk_fail(LK_BAD_INPUT, "--background takes white or black, not '%s'",
+                       command_printable(job->background).text);
     LK_TRY(find_classes(import));
     if (name_set_count(&import->classes) == 0)
         import->other_files = 0; /* the walk counts them again */
@@ -242,8 +260,8 @@ static lk_status run(image_import *import) {
 lk_status import_images(const import_job *job) {
     image_import import = {.job = job};
     lk_status status = run(&import);
-    path_list_free(&import.folders[LK_TRAIN]);
-    path_list_free(&import.folders[LK_TEST]);
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++)
+        path_list_free(&import.folders[split]);
     name_set_free(&import.classes);
     free(import.first_image);
     free(import.planes);

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,16 +14,55 @@ static lk_status unreadable(const char *path, const char *cause) {
     return lk_fail(LK_BAD_INPUT, "cannot read %s: %s", path, cause);
 }
 
+typedef struct stand_in {
+    struct stand_in *next;
+    char *path, *place;
+    FILE *file;
+} stand_in;
+
+static stand_in *stand_ins;
+
+FILE *input_stand_in(const char *path, const char *neighbour) {
+    const char *temporary = getenv("TMPDIR");
+    char *copy = command_format("%s", neighbour ? neighbour : "");
+    const char *folder = neighbour ? dirname(copy) : temporary && *temporary ? temporary : "/tmp";
+    char *name = command_format("%s/.lockstep-XXXXXX", folder);
+    int descriptor = mkostemp(name, O_CLOEXEC);
+    FILE *file = descriptor >= 0 && unlink(name) == 0 ? fdopen(descriptor, "w") : NULL;
+    if (!file)
+        lk_fail(LK_FAILED, "cannot unpack %s into %s: %s", path, folder, strerror(errno));
+    free(name);
+    free(copy);
+    if (!file)
+        return NULL;
+    stand_in *added = command_allocate(1, sizeof *added);
+    *added = (stand_in){stand_ins, command_format("%s", path),
+                        command_format("/proc/self/fd/%d", descriptor), file};
+    stand_ins = added;
+    return file;
+}
+
+static const char *place_of(const char *path) {
+    for (const stand_in *each = stand_ins; each; each = each->next)
+        if (strcmp(each->path, path) == 0)
+            return each->place;
+    return path;
+}
+
+bool input_has_stand_in(const char *path) {
+    return place_of(path) != path;
+}
+
 lk_status input_open(input_file *file, const char *path) {
     *file = (input_file){.path = path};
     struct stat about;
-    if (stat(path, &about) != 0)
+    if (stat(place_of(path), &about) != 0)
         return unreadable(path, strerror(errno));
     if (!S_ISREG(about.st_mode))
         return unreadable(path, S_ISDIR(about.st_mode)
                                     ? "it is a folder"
                                     : "it is a pipe or a device; save the data in a file first");
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    file->descriptor = open(place_of(path), O_RDONLY | O_CLOEXEC);
     if (file->descriptor < 0)
         return unreadable(path, strerror(errno));
     file->stream = gzdopen(file->descriptor, "rb");
@@ -62,7 +102,7 @@ lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *len
 
 int64_t input_size(const char *path) {
     struct stat about;
-    return stat(path, &about) == 0 ? about.st_size : 0;
+    return stat(place_of(path), &about) == 0 ? about.st_size : 0;
 }
 
 bool path_is_folder(const char *path) {

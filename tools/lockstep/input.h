@@ -4,6 +4,7 @@
 
 #include "tools/lockstep/command.h"
 
+#include <stdio.h>
 #include <zlib.h>
 
 typedef struct {
@@ -23,6 +24,12 @@ void input_close(input_file *file);
 lk_status input_peek(const char *path, void *bytes, size_t capacity, size_t *length);
 /* Bytes on disk; 0 if the file is absent. */
 int64_t input_size(const char *path);
+
+/* A new, empty file without a name, in the folder of `neighbour`, or in TMPDIR if that is NULL.
+ * From now on it is what is read for `path`, such as a sheet or a member of an archive. It stays
+ * open; flush it before it is read. NULL on failure. */
+FILE *input_stand_in(const char *path, const char *neighbour);
+bool input_has_stand_in(const char *path);
 
 bool path_is_folder(const char *path);
 const char *path_name(const char *path);

@@ -1,6 +1,7 @@
 #include "tools/lockstep/name_set.h"
 
 #include "tools/lockstep/cell.h"
+#include "tools/lockstep/cell_date.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@ void name_set_free(name_set *set) {
     json_decref(set->names);
     json_decref(set->by_spelling);
     json_decref(set->by_key);
+    json_decref(set->by_value);
     *set = (name_set){0};
 }
 
@@ -32,12 +34,25 @@ static int64_t look_up(const json_t *map, const char *text) {
     return index ? json_integer_value(index) : NAME_ABSENT;
 }
 
+/* Empty unless it is a number that a double holds. */
+static lk_text value_key(const char *name) {
+    lk_text key = {""};
+    cell_readings readings = cell_read(name);
+    double value = isnan(readings.by_point) ? readings.by_comma : readings.by_point;
+    if (fabs(value) < 0x1p53)
+        snprintf(key.text, sizeof key.text, "%a", value);
+    return key;
+}
+
 void name_set_add(name_set *set, const char *name) {
     if (!set->names)
-        *set = (name_set){json_array(), json_object(), json_object()};
+        *set = (name_set){json_array(), json_object(), json_object(), json_object()};
     char *key = cell_key(name);
     enter(set->by_spelling, name, name_set_count(set));
     enter(set->by_key, key, name_set_count(set));
+    lk_text value = value_key(name);
+    if (*value.text)
+        enter(set->by_value, value.text, name_set_count(set));
     json_array_append_new(set->names, json_string_nocheck(name));
     free(key);
 }
@@ -63,6 +78,11 @@ int64_t name_set_find(const name_set *set, const char *name) {
     return index;
 }
 
+int64_t name_set_find_value(const name_set *set, const char *name) {
+    int64_t index = name_set_find(set, name);
+    return index == NAME_ABSENT ? look_up(set->by_value, value_key(name).text) : index;
+}
+
 typedef struct {
     const char *name;
     char *key;
@@ -82,7 +102,11 @@ json_t *name_set_sorted(const name_set *set) {
     sort_entry *entries = command_allocate(count, sizeof *entries);
     for (size_t i = 0; i < count; i++) {
         const char *name = name_set_name(set, (int64_t)i);
-        entries[i] = (sort_entry){name, cell_key(name), fmin(cell_read(name).by_point, INFINITY)};
+        date_readings date;
+        bool is_day = cell_read_date(name, &date) && date.by[DAY_FIRST] == date.by[YEAR_FIRST] &&
+                      date.by[DAY_FIRST] == date.by[MONTH_FIRST];
+        double number = is_day ? date.by[DAY_FIRST] : cell_read(name).by_point;
+        entries[i] = (sort_entry){name, cell_key(name), fmin(number, INFINITY)};
     }
     qsort(entries, count, sizeof *entries, by_key);
     json_t *sorted = json_array();

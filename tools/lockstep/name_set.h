@@ -11,7 +11,7 @@ enum { NAME_ABSENT = -1, NAME_AMBIGUOUS = -2 };
 /* A zeroed one is empty. */
 typedef struct {
     json_t *names; /* an array, in the order of adding */
-    json_t *by_spelling, *by_key;
+    json_t *by_spelling, *by_key, *by_value;
 } name_set;
 
 void name_set_free(name_set *set);
@@ -26,6 +26,8 @@ void name_set_add_all(name_set *set, const json_t *names);
 int64_t name_set_find_exactly(const name_set *set, const char *name);
 /* Failing that, the number of the one name with the same key, or NAME_AMBIGUOUS if several have. */
 int64_t name_set_find(const name_set *set, const char *name);
+/* Failing that, the one name that is the same number, as 2.5 is 2.50 and 1234 is 01234. */
+int64_t name_set_find_value(const name_set *set, const char *name);
 
 /* A new array of the names in the order of their keys, where 9 comes before 10. */
 json_t *name_set_sorted(const name_set *set);

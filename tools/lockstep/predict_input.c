@@ -108,7 +108,8 @@ lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
         LK_TRY(predict_next_row(input->table));
         if (input->next_row >= first)
             LK_TRY(table_encode(input->encoder,
-                                (double *)x + (input->next_row - first) * input->row.size[0]));
+                                (double *)x + (input->next_row - first) * input->row.size[0],
+                                NULL));
     }
     return LK_OK;
 }

@@ -23,12 +23,13 @@ static int lists_line(const char *list, int64_t line) {
 
 lk_status record_reader_open(record_reader *reader, const char *path, const table_format *format,
                              char delimiter) {
-    *reader = (record_reader){.ignore_lines = format->ignore_lines, .line = 1};
+    *reader = (record_reader){
+        .ignore_lines = format->ignore_lines, .blanks = delimiter == TABLE_BLANKS, .line = 1};
     if (format->ignore_lines && lists_line(format->ignore_lines, -1) < 0)
         return lk_fail(LK_BAD_INPUT, "--ignore-lines takes a list like 2,150-152, not '%s'",
                        command_printable(format->ignore_lines).text);
     csv_init(&reader->parser, 0);
-    csv_set_delim(&reader->parser, (unsigned char)delimiter);
+    csv_set_delim(&reader->parser, reader->blanks ? ' ' : (unsigned char)delimiter);
     csv_set_blk_size(&reader->parser, TEXT_INPUT_BLOCK);
     return text_input_open(&reader->input, path, format->encoding);
 }
@@ -40,7 +41,9 @@ void record_reader_close(record_reader *reader) {
 
 typedef struct {
     record *row;
-    bool ended;
+    bool blanks, ended;
+    bool continues; /* the cell is the rest of the one before */
+    bool in_remark; /* after a # that follows cells */
 } parse_state;
 
 static void trim(const char **text, size_t *length) {
@@ -59,10 +62,35 @@ static void trim(const char **text, size_t *length) {
     *length = (size_t)(end - start);
 }
 
-static void add_cell(void *bytes, size_t length, void *state) {
-    record *row = ((parse_state *)state)->row;
+/* Between blanks, not all that libcsv finds is a cell of its own. False if it is none. */
+static bool keep_between_blanks(parse_state *state, const char **text, size_t *length) {
+    record *row = state->row;
+    if (row->cells == 0 && !row->begins_quoted && *length > 0 && strchr("#%!", **text)) {
+        row->is_comment = true;
+        for (char mark = **text; *length > 0 && **text == mark; --*length)
+            ++*text;
+        return *length > 0;
+    }
+    if (row->cells == 0) /* as in "# columns: a b" */
+        return !(row->is_comment && *length > 0 && (*text)[*length - 1] == ':');
+    state->in_remark |= *length == 1 && **text == '#';
+    bool is_unit =
+        *length > 2 && (**text == '(' || **text == '[') && !isdigit((unsigned char)(*text)[1]);
+    if (is_unit && !state->in_remark) { /* "mass (kg)" is one name */
+        row->text[row->length - 1] = ' ';
+        state->continues = true;
+    }
+    return !state->in_remark;
+}
+
+static void add_cell(void *bytes, size_t length, void *context) {
+    parse_state *state = context;
+    record *row = state->row;
     const char *text = length ? bytes : "";
     trim(&text, &length);
+    state->continues = false;
+    if (state->blanks && !(bytes && keep_between_blanks(state, &text, &length)))
+        return;
     if (row->cells == row->cell_capacity) {
         row->cell_capacity = 2 * row->cell_capacity + 16;
         row->starts = command_resize(row->starts, row->cell_capacity, sizeof *row->starts);
@@ -71,8 +99,10 @@ static void add_cell(void *bytes, size_t length, void *state) {
         row->text_capacity = 2 * (row->length + length + 1);
         row->text = command_resize(row->text, row->text_capacity, 1);
     }
-    row->starts[row->cells++] = row->length;
-    row->filled += length > 0;
+    if (!state->continues) {
+        row->starts[row->cells++] = row->length;
+        row->filled += length > 0;
+    }
     for (size_t i = 0; i < length; i++)
         row->text[row->length++] = text[i] ? text[i] : ' ';
     row->text[row->length++] = '\0';
@@ -89,6 +119,8 @@ static lk_status next_piece(record_reader *reader, const char **piece, size_t *l
         if (reader->next == reader->end) {
             LK_TRY(text_input_read(&reader->input, reader->line, &reader->next, length));
             reader->end = reader->next + *length;
+            for (char *c = reader->input.text; reader->blanks && c < reader->end; c++)
+                *c = *c == '\t' ? ' ' : *c;
             if (*length == 0)
                 return LK_OK;
         }
@@ -117,19 +149,22 @@ static lk_status read_any_record(record_reader *reader, record *row) {
     static const char open_quote[] = "a quote opens a cell but does not close it";
     row->line = reader->line;
     row->cells = row->filled = row->length = 0;
-    parse_state state = {row, false};
+    row->is_comment = row->begins_quoted = false;
+    parse_state state = {.row = row, .blanks = reader->blanks};
+    unsigned char options = reader->blanks ? CSV_EMPTY_IS_NULL : 0; /* unless it is in quotes */
     for (size_t bytes = 0, length = 0; !state.ended; bytes += length) {
         /* A stray quote, as in 5" disk, is harmless within a line, but must not join lines. */
         bool spans_lines = reader->line > row->line;
         csv_set_opts(&reader->parser,
-                     CSV_REPALL_NL | (spans_lines ? CSV_STRICT | CSV_STRICT_FINI : 0));
+                     options | CSV_REPALL_NL | (spans_lines ? CSV_STRICT | CSV_STRICT_FINI : 0));
         const char *piece = NULL;
         LK_TRY(next_piece(reader, &piece, &length));
         if (length == 0) {
-            csv_set_opts(&reader->parser, CSV_STRICT | CSV_STRICT_FINI);
+            csv_set_opts(&reader->parser, options | CSV_STRICT | CSV_STRICT_FINI);
             bool closed = csv_fini(&reader->parser, add_cell, end_record, &state) == 0;
             return closed ? LK_OK : refuse(reader, row, open_quote);
         }
+        row->begins_quoted |= bytes == 0 && *piece == '"';
         if (bytes + length > RECORD_MAX_BYTES)
             return refuse(reader, row,
                           spans_lines ? open_quote : "the row is longer than the limit of 16 MiB");
@@ -145,6 +180,10 @@ lk_status record_read(record_reader *reader, record *out) {
     for (;;) {
         LK_TRY(read_any_record(reader, out));
         bool ignored = reader->ignore_lines && lists_line(reader->ignore_lines, out->line) > 0;
+        const char *first = record_cell(out, 0);
+        out->is_comment |= !out->begins_quoted && first[0] == '#' &&
+                           (first[1] == ' ' || first[1] == '#') && first[strspn(first, "#")];
+        out->is_comment |= out->cells == 1 && strncmp(first, "```", 3) == 0; /* pasted Markdown */
         if (out->filled > 0 && !ignored)
             return LK_OK;
         out->cells = 0;

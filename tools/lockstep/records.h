@@ -13,6 +13,8 @@ enum { RECORD_MAX_CELLS = 1 << 17, RECORD_MAX_BYTES = 16 << 20 };
 typedef struct {
     int64_t line;
     size_t cells, filled; /* all, and those that are not empty */
+    bool begins_quoted;
+    bool is_comment; /* between blanks, its # is no part of the cells */
     size_t *starts;
     char *text;
     size_t length, text_capacity, cell_capacity;
@@ -23,6 +25,7 @@ typedef struct {
     struct csv_parser parser;
     const char *ignore_lines;
     const char *next, *end; /* text not yet parsed */
+    bool blanks;
     int64_t line;
     bool after_return; /* so a line feed belongs to the same line end */
 } record_reader;

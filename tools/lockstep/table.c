@@ -4,6 +4,7 @@
 #include "tools/lockstep/name_set.h"
 #include "tools/lockstep/records.h"
 #include "tools/lockstep/table_layout.h"
+#include "tools/lockstep/workbook.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -23,19 +24,24 @@ struct table_file {
     name_set names;
     size_t named_width;   /* up to the last column with a name */
     int64_t decimal_line; /* that showed the decimal mark; 0 if none did */
+    date_order order;     /* if facts.date_order is set */
+    int64_t order_line;   /* that showed it; 0 if none did */
     bool totals_are_data; /* a row before the last began with such a word */
 };
 
 bool table_recognize(const char *path) {
-    return path_has_extension(path, "csv tsv tab txt xlsx xls ods");
+    return path_has_extension(path, "csv tsv tab txt xlsx xlsm xls ods");
 }
 
-static lk_status refuse_workbook(const char *path) {
-    char start[4] = "";
-    LK_TRY(input_peek(path, start, sizeof start, &(size_t){0}));
-    if (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "\xd0\xcf\x11\xe0", 4) == 0)
-        return lk_fail(LK_BAD_INPUT, "%s is a workbook or an archive; save the sheet as CSV", path);
-    return LK_OK;
+static lk_status set_date_order(table_file *table, const char *name) {
+    for (date_order order = DAY_FIRST; order < DATE_ORDERS; order++) {
+        if (strcasecmp(name, date_order_names[order]) == 0) {
+            table->facts.date_order = date_order_names[table->order = order];
+            return LK_OK;
+        }
+    }
+    return lk_fail(LK_BAD_INPUT, "--date-order takes dmy, mdy or ymd, not '%s'",
+                   command_printable(name).text);
 }
 
 static lk_status parse_decimal(const char *text, char *mark) {
@@ -51,12 +57,13 @@ static lk_status parse_decimal(const char *text, char *mark) {
 
 static void name_columns(table_file *table, const record *header) {
     table_facts *facts = &table->facts;
-    facts->columns = header->cells;
-    facts->names = command_allocate(header->cells, sizeof *facts->names);
-    for (size_t i = 0; i < header->cells; i++) {
-        const char *name = record_cell(header, i);
+    facts->columns = header->cells + facts->has_row_names;
+    facts->names = command_allocate(facts->columns, sizeof *facts->names);
+    for (size_t i = 0; i < facts->columns; i++) {
+        const char *name =
+            i < facts->has_row_names ? "" : record_cell(header, i - facts->has_row_names);
         if (i == 0 && strncmp(name, "# ", 2) == 0) /* as NumPy writes a header */
-            name += 2;
+            name += 1 + strspn(name + 1, " ");
         facts->names[i] =
             facts->header_line ? command_format("%s", name) : command_format("%zu", i + 1);
         name_set_add(&table->names, facts->names[i]);
@@ -65,16 +72,37 @@ static void name_columns(table_file *table, const record *header) {
     }
 }
 
+/* A row that begins with # may be data, as a colour is, if it has the table's width. */
+static lk_status read_ahead(table_file *table) {
+    for (const record *row = &table->ahead;; table->facts.comments++) {
+        LK_TRY(record_read(&table->reader, &table->ahead));
+        bool misfit = row->cells > 0 && row->cells < table->named_width && row->text[0] == '#' &&
+                      !row->begins_quoted && !cell_is_missing(row->text);
+        if (row->cells == 0 || !(row->is_comment || misfit))
+            return LK_OK;
+    }
+}
+
+static lk_status find_layout(table_file *table) {
+    table_facts *facts = &table->facts;
+    bool is_sheet;
+    LK_TRY(workbook_prepare(facts->path, &table->format, &is_sheet));
+    if (is_sheet)
+        facts->delimiter = ',';
+    else
+        LK_TRY(table_find_delimiter(facts->path, &table->format, &facts->delimiter));
+    return table_find_header(&table->format, facts);
+}
+
 static lk_status read_header(table_file *table) {
     table_facts *facts = &table->facts;
     const table_format *format = &table->format;
     LK_TRY(parse_decimal(format->decimal, &facts->decimal));
-    LK_TRY(refuse_workbook(facts->path));
-    LK_TRY(table_find_delimiter(facts->path, format, &facts->delimiter));
-    LK_TRY(table_find_header(facts->path, format, facts->delimiter, &facts->header_line));
+    LK_TRY(format->date_order ? set_date_order(table, format->date_order) : LK_OK);
+    LK_TRY(find_layout(table));
     LK_TRY(record_reader_open(&table->reader, facts->path, format, facts->delimiter));
     do
-        LK_TRY(record_read(&table->reader, &table->ahead));
+        LK_TRY(facts->header_line ? record_read(&table->reader, &table->ahead) : read_ahead(table));
     while (table->ahead.cells > 0 && table->ahead.line < facts->header_line);
     if (table->ahead.cells == 0 && !facts->header_line)
         return lk_fail(LK_BAD_INPUT, "%s is empty", facts->path);
@@ -83,7 +111,7 @@ static lk_status read_header(table_file *table) {
                        facts->header_line);
     name_columns(table, &table->ahead);
     if (facts->header_line)
-        LK_TRY(record_read(&table->reader, &table->ahead));
+        LK_TRY(read_ahead(table));
     if (table->ahead.cells == 0)
         return lk_fail(LK_BAD_INPUT, "%s has no rows below its header on line %" PRId64,
                        facts->path, facts->header_line);
@@ -132,6 +160,9 @@ lk_status table_count_rows(const char *path, const table_format *format, int64_t
 lk_status table_find(const table_file *table, const char *name, size_t *column) {
     const table_facts *facts = &table->facts;
     int64_t index = *name ? name_set_find(&table->names, name) : NAME_ABSENT;
+    if (index == NAME_ABSENT && *name && facts->names[0][0] == '#' &&
+        strcasecmp(facts->names[0] + 1, name) == 0)
+        index = 0;
     *column = (size_t)index;
     if (index >= 0)
         return LK_OK;
@@ -178,7 +209,7 @@ lk_status table_next(table_file *table, bool *found) {
     if (!*found)
         return LK_OK;
     bool is_first = table->facts.line == 0;
-    LK_TRY(record_read(&table->reader, &table->ahead));
+    LK_TRY(read_ahead(table));
     table->facts.line = table->row.line;
     table->facts.position = table->reader.input.file.position;
     if (!table->totals_are_data && begins_like_totals(&table->row)) {
@@ -210,35 +241,77 @@ lk_status table_fail(const table_file *table, size_t column, const char *format,
 }
 
 /* The mark without which the cell is no number, or 0. */
-static char mark_shown_by(cell_readings readings) {
+static int mark_shown_by(cell_readings readings) {
     if (isnan(readings.by_point) == isnan(readings.by_comma))
         return 0;
     return isnan(readings.by_comma) ? '.' : ',';
 }
 
-/* Searches the whole file for a number that shows the decimal mark. */
-static lk_status search_for_mark(table_file *table) {
+static int mark_in(const char *text) {
+    return mark_shown_by(cell_read(text));
+}
+
+/* One more than the order without which the cell is no date, or 0. */
+static int order_in(const char *text) {
+    date_readings date;
+    if (!cell_read_date(text, &date) || date.needs_telling ||
+        isnan(date.by[DAY_FIRST]) == isnan(date.by[MONTH_FIRST]))
+        return 0;
+    return 1 + (isnan(date.by[DAY_FIRST]) ? MONTH_FIRST : DAY_FIRST);
+}
+
+/* Searches the whole file for a cell that `shows` something other than 0. */
+static lk_status search(const table_file *table, int (*shows)(const char *text), int *shown,
+                        int64_t *line) {
     table_file *scout = table_open(table->facts.path, &table->format);
     if (!scout)
         return lk_error_status();
     lk_status status = LK_OK;
-    char mark = 0;
-    for (bool found; !mark && (status = table_next(scout, &found)) == LK_OK && found;)
-        for (size_t i = 0; i < scout->named_width && !mark; i++)
-            mark = mark_shown_by(cell_read(table_text(scout, i)));
-    table->facts.decimal = mark;
-    table->decimal_line = mark ? scout->facts.line : 0;
+    *shown = 0;
+    for (bool found; !*shown && (status = table_next(scout, &found)) == LK_OK && found;)
+        for (size_t i = 0; i < scout->named_width && !*shown; i++)
+            *shown = shows(table_text(scout, i));
+    *line = *shown ? scout->facts.line : 0;
     table_close(scout);
     return status;
+}
+
+static lk_status settle_order(table_file *table, size_t column, const date_readings *date) {
+    int shown = 0;
+    LK_TRY(date->needs_telling ? LK_OK : search(table, order_in, &shown, &table->order_line));
+    const char *order = shown ? date_order_names[shown - 1] : table->format.usual_date_order;
+    if (order)
+        return set_date_order(table, order);
+    return table_fail(table, column,
+                      "is a date, and none in the file shows the order of day, month and year; "
+                      "give --date-order dmy, mdy or ymd");
+}
+
+static lk_status read_date(table_file *table, size_t column, double *value) {
+    date_readings date;
+    bool is_date = cell_read_date(table_text(table, column), &date);
+    *value = date.by[DAY_FIRST];
+    if (!is_date ||
+        (!table->facts.date_order && !date.needs_telling && *value == date.by[MONTH_FIRST]))
+        return LK_OK;
+    LK_TRY(table->facts.date_order ? LK_OK : settle_order(table, column, &date));
+    if (!isnan(*value = date.by[table->order]))
+        return LK_OK;
+    if (!table->order_line)
+        return table_fail(table, column, "is no date with --date-order %s",
+                          table->facts.date_order);
+    return table_fail(table, column, "does not fit the order %s of the date on line %" PRId64,
+                      table->facts.date_order, table->order_line);
 }
 
 /* For a cell like 1.234 or 1,234, before any has shown the mark. */
 static lk_status settle_mark(table_file *table, size_t column) {
     table_facts *facts = &table->facts;
     bool has_point = strchr(table_text(table, column), '.');
+    int shown = 0;
     if (!has_point || facts->delimiter != ',')
-        LK_TRY(search_for_mark(table));
-    if (facts->decimal)
+        LK_TRY(search(table, mark_in, &shown, &table->decimal_line));
+    if ((facts->decimal = (char)shown))
         return LK_OK;
     if (facts->delimiter == ';' || (facts->delimiter != ',' && !has_point))
         return table_fail(table, column,
@@ -252,7 +325,9 @@ static lk_status settle_mark(table_file *table, size_t column) {
 lk_status table_number(table_file *table, size_t column, double *value) {
     table_facts *facts = &table->facts;
     cell_readings readings = cell_read(table_text(table, column));
-    char shown = mark_shown_by(readings);
+    if (isnan(readings.by_point) && isnan(readings.by_comma))
+        return read_date(table, column, value);
+    char shown = (char)mark_shown_by(readings);
     if (!facts->decimal && shown) {
         facts->decimal = shown;
         table->decimal_line = facts->line;

@@ -1,4 +1,4 @@
-/* Reads CSV and TSV files as spreadsheets save them, a row at a time, and turns rows into numbers
+/* Reads tables as spreadsheets and programs save them, a row at a time, and turns rows into numbers
  * as a dataset's schema says. docs/import.md has the rules.
  *
  *     table_file *table = table_open(path, &format);
@@ -9,24 +9,35 @@
 #ifndef LK_TOOLS_TABLE_H
 #define LK_TOOLS_TABLE_H
 
+#include "tools/lockstep/cell_date.h"
 #include "tools/lockstep/command.h"
 
 #include <jansson.h>
 
 /* What the user says about a file. Zero is the default of every field. */
 typedef struct {
-    const char *delimiter, *decimal, *encoding;
+    const char *delimiter, *decimal, *encoding, *date_order, *sheet;
     const char *ignore_lines; /* like "2,150-152" */
     int64_t header_line;
     bool no_header; /* the columns are then named 1, 2, 3... */
+
+    /* What is known from elsewhere, for a file that leaves it open. */
+    const char *usual_date_order;
+    const char *known_column; /* picks a workbook's sheet */
 } table_format;
+
+/* The delimiter that stands for any run of spaces and tabs. */
+#define TABLE_BLANKS '\v'
 
 /* The flags that fill a table_format, for a list of command_option. */
 // clang-format off
 #define TABLE_FORMAT_OPTIONS(format)                                                               \
-    {"delimiter", "C", "a table's delimiter: one character, or tab (found out)",                   \
+    {"delimiter", "C", "a table's delimiter: one character, tab or blanks (found out)",                 \
      .text = &(format).delimiter},                                                                 \
     {"decimal", "MARK", "its decimal mark: point or comma (found out)", .text = &(format).decimal},\
+    {"date-order", "ORDER", "of dates like 01/02/24: dmy, mdy or ymd (found out)",                 \
+     .text = &(format).date_order},                                                                \
+    {"sheet", "NAME", "a workbook's sheet, by name or number (found out)", .text = &(format).sheet},\
     {"encoding", "NAME", "its encoding, such as windows-1252 (UTF-8)", .text = &(format).encoding},\
     {"header-line", "N", "the line that names its columns (found out)",                            \
      .integer = &(format).header_line, .low = 1, .high = 1e15},                                    \
@@ -44,6 +55,9 @@ typedef struct {
     char decimal;                     /* 0 until a number has shown it */
     int64_t line;                     /* on which the current row begins */
     int64_t header_line, totals_line; /* 0 for none; a last row of totals is passed over */
+    const char *date_order;           /* NULL until a date has needed one */
+    bool has_row_names;               /* a first column for which the header has no cell */
+    int64_t comments;                 /* lines among the rows that were passed over */
     int64_t position;                 /* bytes read from the disk, for progress */
 } table_facts;
 
@@ -76,9 +90,10 @@ typedef struct table_encoder table_encoder;
  * others too. The table must outlive the encoder. A NULL table flows through. */
 table_encoder *table_encoder_create(table_file *table, const json_t *columns);
 void table_encoder_free(table_encoder *encoder);
-/* Values to a row: one for a number, and one for each category. */
+/* Values to a row: one for a number, one for each category, and one for each mark. */
 int64_t table_encoder_width(const table_encoder *encoder);
-/* The table's current row. Refuses missing values and unknown categories. */
-lk_status table_encode(const table_encoder *encoder, double *values);
+/* The table's current row. Refuses unknown categories, and missing values unless their column has
+ * a "fill". With `has_gap`, such a value sets that instead. */
+lk_status table_encode(const table_encoder *encoder, double *values, bool *has_gap);
 
 #endif

@@ -12,6 +12,8 @@
 typedef struct {
     size_t source;
     name_set categories; /* empty for numbers */
+    double fill;         /* NAN if a gap is refused; a gap among categories is none of them */
+    bool is_mark;        /* 1 where the source has a gap, otherwise 0 */
 } encoded_column;
 
 struct table_encoder {
@@ -31,7 +33,12 @@ table_encoder *table_encoder_create(table_file *table, const json_t *columns) {
     for (size_t i = 0; i < count; i++) {
         const json_t *about = json_array_get(columns, i);
         const char *name = json_string_value(json_object_get(about, "name"));
+        const char *marked = json_string_value(json_object_get(about, "marks"));
+        const json_t *fill = json_object_get(about, "fill");
         encoded_column *column = &encoder->columns[i];
+        column->fill = fill ? json_number_value(fill) : NAN;
+        column->is_mark = marked != NULL;
+        name = marked ? marked : name;
         if (table_find(table, name ? name : "", &column->source) != LK_OK) {
             table_encoder_free(encoder);
             return NULL;
@@ -55,30 +62,41 @@ int64_t table_encoder_width(const table_encoder *encoder) {
 static lk_status encode_number(table_file *table, size_t source, double *value) {
     LK_TRY(table_number(table, source, value));
     if (isnan(*value))
-        return table_fail(table, source,
-                          cell_is_missing(table_text(table, source)) ? "is a missing value"
-                                                                     : "is not a number");
+        return table_fail(table, source, "is not a number");
     return fabs(*value) <= FLT_MAX ? LK_OK : table_fail(table, source, "is too large for float32");
 }
 
-static lk_status encode_category(const table_file *table, const encoded_column *column,
-                                 double *values) {
-    int64_t index = name_set_find(&column->categories, table_text(table, column->source));
-    if (index < 0)
+static lk_status encode_cell(table_file *table, const encoded_column *column, double *values,
+                             bool *has_gap) {
+    const char *text = table_text(table, column->source);
+    int64_t count = name_set_count(&column->categories);
+    int64_t index = count ? name_set_find_value(&column->categories, text) : NAME_ABSENT;
+    bool missing = index < 0 && cell_is_missing(text);
+    memset(values, 0, (size_t)lk_max64(count, 1) * sizeof *values);
+    if (column->is_mark)
+        *values = missing;
+    else if (index >= 0)
+        values[index] = 1;
+    else if (!missing && count)
         return table_fail(table, column->source, "is not one of the categories: %s",
                           names_text(column->categories.names).text);
-    memset(values, 0, (size_t)name_set_count(&column->categories) * sizeof *values);
-    values[index] = 1;
+    else if (!missing)
+        return encode_number(table, column->source, values);
+    else if (!isnan(column->fill))
+        *values = count ? 0 : column->fill;
+    else if (has_gap)
+        *has_gap = true;
+    else
+        return table_fail(table, column->source,
+                          "is a missing value; fill it in, or give --skip-incomplete to leave its "
+                          "row blank, or --fill-missing");
     return LK_OK;
 }
 
-lk_status table_encode(const table_encoder *encoder, double *values) {
+lk_status table_encode(const table_encoder *encoder, double *values, bool *has_gap) {
     for (size_t i = 0; i < encoder->count; i++) {
-        const encoded_column *column = &encoder->columns[i];
-        int64_t categories = name_set_count(&column->categories);
-        LK_TRY(categories ? encode_category(encoder->table, column, values)
-                          : encode_number(encoder->table, column->source, values));
-        values += lk_max64(categories, 1);
+        LK_TRY(encode_cell(encoder->table, &encoder->columns[i], values, has_gap));
+        values += lk_max64(name_set_count(&encoder->columns[i].categories), 1);
     }
     return LK_OK;
 }

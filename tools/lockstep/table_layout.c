@@ -4,14 +4,19 @@
 #include "tools/lockstep/records.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
-enum { SAMPLE_ROWS = 200, SAMPLE_BYTES = 1 << 20, LEAST_SAMPLE_ROWS = 8 };
+enum { SAMPLE_ROWS = 200, SAMPLE_BYTES = 1 << 20, LEAST_SAMPLE_ROWS = 8, KEPT_COMMENTS = 4 };
 
 typedef struct {
     int64_t line;
     size_t cells, filled, numbers, words;
-    bool is_comment, begins_empty;
+    bool is_comment, begins_with_hash, begins_empty, begins_quoted, ends_empty;
+    bool begins_with_name; /* a word or a whole number */
+    int64_t first_number;
+    uint64_t first_hash;
 } row_summary;
 
 typedef struct {
@@ -20,8 +25,19 @@ typedef struct {
 } sample;
 
 static row_summary summarize(const record *row) {
-    row_summary summary = {row->line, row->cells, row->filled, .is_comment = row->text[0] == '#',
-                           .begins_empty = !row->text[0]};
+    const char *first = row->text;
+    row_summary summary = {row->line,
+                           row->cells,
+                           row->filled,
+                           .is_comment = row->is_comment,
+                           .begins_with_hash = row->is_comment || *first == '#',
+                           .begins_empty = !*first,
+                           .begins_quoted = row->begins_quoted,
+                           .ends_empty = !*record_cell(row, row->cells - 1),
+                           .begins_with_name =
+                               !first[strspn(first, "0123456789")] || !cell_is_number(first),
+                           .first_number = strtoll(first, NULL, 10),
+                           .first_hash = XXH3_64bits(first, strlen(first))};
     for (size_t i = 0; i < row->cells; i++) {
         const char *text = record_cell(row, i);
         if (cell_is_number(text))
@@ -40,12 +56,18 @@ static lk_status take_sample(const char *path, const table_format *format, char 
     LK_TRY(record_reader_open(&reader, path, format, delimiter));
     record row = {0};
     lk_status status = LK_OK;
+    int comments = 0; /* in a run; of a long one, only the end can be the header */
     for (size_t bytes = 0; out->count < (bytes < SAMPLE_BYTES ? SAMPLE_ROWS : LEAST_SAMPLE_ROWS);) {
         status = record_read(&reader, &row);
         if (status != LK_OK || row.cells == 0)
             break;
         if (row.line < format->header_line)
             continue;
+        comments = row.is_comment && row.line != format->header_line ? comments + 1 : 0;
+        if (comments > KEPT_COMMENTS) {
+            row_summary *oldest = out->rows + out->count-- - KEPT_COMMENTS;
+            memmove(oldest, oldest + 1, (KEPT_COMMENTS - 1) * sizeof *oldest);
+        }
         out->rows[out->count++] = summarize(&row);
         bytes += row.length;
     }
@@ -54,14 +76,14 @@ static lk_status take_sample(const char *path, const table_format *format, char 
     return status;
 }
 
-/* The most common number of cells, the larger if in doubt; `*rows` have it. */
+/* The most common number of cells outside comments, the larger if in doubt; `*rows` have it. */
 static size_t usual_width(const sample *first, size_t *rows) {
     size_t width = 0;
     *rows = 0;
     for (size_t i = 0; i < first->count; i++) {
         size_t cells = first->rows[i].cells, same = 0;
         for (size_t j = 0; j < first->count; j++)
-            same += first->rows[j].cells == cells;
+            same += first->rows[j].cells == cells && !first->rows[j].is_comment;
         if (same > *rows || (same == *rows && cells > width)) {
             *rows = same;
             width = cells;
@@ -70,12 +92,61 @@ static size_t usual_width(const sample *first, size_t *rows) {
     return width;
 }
 
+static size_t count_rows(const sample *first, bool (*test)(const row_summary *row)) {
+    size_t count = 0;
+    for (const row_summary *row = first->rows; row < first->rows + first->count; row++)
+        count += !row->is_comment && (!test || test(row));
+    return count;
+}
+
+static bool is_one_number(const row_summary *row) {
+    return row->cells == 1 && row->numbers == 1;
+}
+
+static bool has_number_or_quote(const row_summary *row) {
+    return row->numbers > 0 || row->begins_quoted;
+}
+
+/* Whether a comment or a row of names has `width` cells. */
+static bool has_header_of(const sample *first, size_t width) {
+    for (const row_summary *row = first->rows; row < first->rows + first->count; row++)
+        if (row->cells == width && row->numbers == 0)
+            return true;
+    return false;
+}
+
+/* Whether runs of blanks cut the rows better than `delimiter`, which cuts `best` of them alike.
+ * Cells such as "12 kg" and "31 Jan 2024" hold blanks too. */
+static bool has_blanks_between_cells(const char *path, const table_format *format, char delimiter,
+                                     size_t best) {
+    sample other, first;
+    size_t rows;
+    if (best > 0 && delimiter != '\t')
+        return false;
+    take_sample(path, format, delimiter, &other); /* which quotes before blanks may stop */
+    lk_status status = take_sample(path, format, TABLE_BLANKS, &first);
+    lk_error_clear();
+    if (status != LK_OK)
+        return false;
+    size_t width = usual_width(&first, &rows), other_width = usual_width(&other, &(size_t){0});
+    size_t all = count_rows(&first, NULL);
+    if (best > 0) /* tabs, below names between spaces, or several to line the columns up */
+        return width > 1 && has_header_of(&first, width) && rows >= best &&
+               !has_header_of(&other, other_width);
+    bool one_name = width == 2 && first.rows[0].cells == 1 && !has_header_of(&first, width);
+    return width > 1 && !one_name && 2 * rows >= all &&
+           2 * count_rows(&other, is_one_number) < all &&
+           (2 * count_rows(&first, has_number_or_quote) >= all || rows == all);
+}
+
 static lk_status parse_delimiter(const char *text, char *delimiter) {
     bool tab = strcasecmp(text, "tab") == 0 || strcmp(text, "\\t") == 0;
-    *delimiter = tab ? '\t' : text[0];
-    if (tab || (strlen(text) == 1 && !strchr("\"\r\n", text[0]) && (unsigned char)text[0] < 128))
+    bool blanks = strcasecmp(text, "blanks") == 0;
+    *delimiter = tab ? '\t' : blanks ? TABLE_BLANKS : text[0];
+    if (tab || blanks ||
+        (strlen(text) == 1 && !strchr("\"\r\n", text[0]) && (unsigned char)text[0] < 128))
         return LK_OK;
-    return lk_fail(LK_BAD_INPUT, "--delimiter takes one character or 'tab', not '%s'",
+    return lk_fail(LK_BAD_INPUT, "--delimiter takes one character, 'tab' or 'blanks', not '%s'",
                    command_printable(text).text);
 }
 
@@ -93,11 +164,12 @@ lk_status table_find_delimiter(const char *path, const table_format *format, cha
         if (take_sample(path, format, *candidate, &first) != LK_OK)
             lk_error_clear(); /* if it is not the candidate's fault, it comes again */
         size_t width = usual_width(&first, &rows);
-        if (width == 1 && rows == first.count && (!unused || *candidate == ','))
+        if (width == 1 && rows == count_rows(&first, NULL) && (!unused || *candidate == ','))
             unused = *candidate;
         /* One name above numbers: the comma is their decimal mark. */
         bool one_name = first.count > 0 && first.rows[0].cells == 1 && width == 2 &&
-                        first.rows[first.count > 1].words == 0 && *candidate == ',';
+                        !first.rows[0].is_comment && first.rows[first.count > 1].words == 0 &&
+                        *candidate == ',';
         if (width > 1 && rows > best && !one_name) {
             best = rows;
             *delimiter = *candidate;
@@ -105,6 +177,8 @@ lk_status table_find_delimiter(const char *path, const table_format *format, cha
     }
     if (best == 0 && unused)
         *delimiter = unused;
+    if (has_blanks_between_cells(path, format, *delimiter, best))
+        *delimiter = TABLE_BLANKS;
     return LK_OK;
 }
 
@@ -112,11 +186,11 @@ lk_status table_find_delimiter(const char *path, const table_format *format, cha
 static const row_summary *typical_row(const sample *first) {
     size_t width = usual_width(first, &(size_t){0}), fullest = 0;
     for (const row_summary *row = first->rows; row < first->rows + first->count; row++)
-        if (row->cells == width && row->filled > fullest)
+        if (row->cells == width && !row->is_comment && row->filled > fullest)
             fullest = row->filled;
     const row_summary *best = NULL;
     for (const row_summary *row = first->rows; row < first->rows + first->count; row++)
-        if (row->cells == width && 3 * row->filled > 2 * fullest &&
+        if (row->cells == width && !row->is_comment && 3 * row->filled > 2 * fullest &&
             (!best || row->numbers > best->numbers ||
              (row->numbers == best->numbers && row->filled > best->filled)))
             best = row;
@@ -126,9 +200,12 @@ static const row_summary *typical_row(const sample *first) {
 /* Of the rows above the data, the one with the most words. It has more than a row of data, unless
  * the data is all words. Of equals the first wins, since units stand below the names, unless it
  * is a comment or a gap follows it. */
-static const row_summary *likely_header(const sample *first) {
+static const row_summary *likely_header(const sample *first, bool blanks) {
     const row_summary *typical = typical_row(first), *best = NULL;
     for (const row_summary *row = first->rows; row < first->rows + first->count; row++) {
+        bool is_prose = (row->is_comment || blanks) && row->cells != typical->cells;
+        if (is_prose || (row->is_comment && row->numbers > 0 && row->words <= typical->words))
+            continue;
         if (typical->numbers == 0 && row->filled + row->begins_empty >= typical->filled)
             return row;
         if (row->numbers > 0 && row->filled >= typical->filled && row->words <= typical->words)
@@ -136,30 +213,62 @@ static const row_summary *likely_header(const sample *first) {
         if (row->words <= typical->words || 2 * row->filled <= typical->filled)
             continue;
         if (!best || row->words > best->words ||
-            (row->words == best->words && (best->is_comment || row->line > row[-1].line + 1) &&
+            (row->words == best->words &&
+             (best->begins_with_hash || row->line > row[-1].line + 1) &&
              row->numbers <= best->numbers))
             best = row;
     }
     return best;
 }
 
-lk_status table_find_header(const char *path, const table_format *format, char delimiter,
-                            int64_t *line) {
-    *line = format->header_line;
+/* R gives its row names no place in the header, which thus has one cell less than every row. */
+static bool heads_named_rows(const sample *first, const row_summary *header, char delimiter) {
+    const row_summary *data = header + 1, *end = first->rows + first->count;
+    bool counted = end - data > 2, quoted = true, ends_empty = true;
+    for (const row_summary *row = data; row < end; row++) {
+        if (row->cells != header->cells + 1 || row->begins_empty || !row->begins_with_name)
+            return false;
+        for (const row_summary *earlier = data; earlier < row; earlier++)
+            if (earlier->first_hash == row->first_hash)
+                return false;
+        counted &= row->first_number - (row - data) == data->first_number || row->words > 0;
+        quoted &= row->begins_quoted;
+        ends_empty &= row->ends_empty;
+    }
+    /* A decimal comma, too, makes one cell more. */
+    return header->numbers == 0 && !header->is_comment && !ends_empty &&
+           (quoted || counted || (delimiter != ',' && end - data > 2));
+}
+
+lk_status table_find_header(const table_format *format, table_facts *facts) {
+    facts->header_line = format->header_line;
     if (format->no_header && format->header_line)
         return lk_fail(LK_BAD_INPUT, "give --no-header or --header-line, not both");
-    if (format->no_header || format->header_line)
+    if (format->no_header)
         return LK_OK;
     sample first;
-    LK_TRY(take_sample(path, format, delimiter, &first));
-    if (first.count == 0)
-        return lk_fail(LK_BAD_INPUT, "%s is empty", path);
-    const row_summary *header = likely_header(&first);
+    lk_status status = take_sample(facts->path, format, facts->delimiter, &first);
+    if (status != LK_OK && !format->header_line)
+        return status;
+    const row_summary *header = first.rows, *end = first.rows + first.count;
+    while (header < end && header->is_comment && !format->header_line)
+        header++;
+    /* A title has one cell, and a header below it more. */
+    bool is_title = header + 1 < end && header->cells == 1 && header[1].numbers == 0;
+    facts->has_row_names =
+        header < end && !is_title && heads_named_rows(&first, header, facts->delimiter);
+    if (format->header_line)
+        return LK_OK;
+    if (header == end)
+        return lk_fail(LK_BAD_INPUT, "%s is empty%s", facts->path,
+                       first.count ? " but for comments" : "");
+    header =
+        facts->has_row_names ? header : likely_header(&first, facts->delimiter == TABLE_BLANKS);
     if (!header)
         return lk_fail(LK_BAD_INPUT,
-                       "%s, line %" PRId64 ": the data begins, and no line above it names the "
+                       "%s, line %" PRId64 ": the data begins, and no line above it names its %zu "
                        "columns; give --no-header, or --header-line N",
-                       path, typical_row(&first)->line);
-    *line = header->line;
+                       facts->path, typical_row(&first)->line, typical_row(&first)->cells);
+    facts->header_line = header->line;
     return LK_OK;
 }

@@ -5,8 +5,7 @@
 #include "tools/lockstep/table.h"
 
 lk_status table_find_delimiter(const char *path, const table_format *format, char *delimiter);
-/* 0 for a table without a header. */
-lk_status table_find_header(const char *path, const table_format *format, char delimiter,
-                            int64_t *line);
+/* Sets header_line, which is 0 for a table without one, and has_row_names. */
+lk_status table_find_header(const table_format *format, table_facts *facts);
 
 #endif

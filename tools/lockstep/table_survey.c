@@ -38,6 +38,7 @@ static lk_status drop(table_survey *survey, column_survey *column) {
 static lk_status force_categories(table_survey *survey, column_survey *column) {
     (void)survey;
     column->forced_categories = true;
+    column->role = column->role == COLUMN_INDEX ? COLUMN_INPUT : column->role;
     return LK_OK;
 }
 
@@ -66,6 +67,12 @@ static lk_status for_each_named(table_survey *survey, const table_file *table, c
     return LK_OK;
 }
 
+/* What pandas and readr call a column that had no name when they read it. */
+static bool is_made_up_name(const char *name) {
+    size_t prefix = !strncasecmp(name, "Unnamed: ", 9) ? 9 : !strncmp(name, "...", 3) ? 3 : 0;
+    return prefix && name[prefix] && !name[prefix + strspn(name + prefix, "0123456789.")];
+}
+
 static lk_status choose_columns(table_survey *survey, const table_file *table) {
     const table_facts *facts = table_describe(table);
     const import_job *job = survey->job;
@@ -75,10 +82,14 @@ static lk_status choose_columns(table_survey *survey, const table_file *table) {
     for (size_t i = 0; i < facts->columns; i++)
         survey->columns[i] = (column_survey){
             .name = command_format("%s", facts->names[i]),
-            .role = *facts->names[i] ? COLUMN_INPUT : COLUMN_DROPPED,
+            .role = !*facts->names[i]                  ? COLUMN_DROPPED
+                    : is_made_up_name(facts->names[i]) ? COLUMN_INDEX
+                                                       : COLUMN_INPUT,
+            .counts_rows = true,
             .lowest = INFINITY,
             .highest = -INFINITY,
         };
+    survey->label_row = command_allocate(facts->columns, sizeof *survey->label_row);
     LK_TRY(for_each_named(survey, table, job->label, add_target));
     LK_TRY(for_each_named(survey, table, job->drop, drop));
     LK_TRY(for_each_named(survey, table, job->categories, force_categories));
@@ -87,13 +98,17 @@ static lk_status choose_columns(table_survey *survey, const table_file *table) {
     return LK_OK;
 }
 
+static bool is_read(const column_survey *column) {
+    return column->role != COLUMN_DROPPED && column->role != COLUMN_INDEX;
+}
+
 table_file *table_survey_open(table_survey *survey, size_t input) {
-    table_file *table = table_open(survey->job->inputs.items[input], &survey->job->format);
+    table_file *table = table_open(survey->job->inputs.items[input], &survey->format);
     if (!table)
         return NULL;
     lk_status status = survey->columns ? LK_OK : choose_columns(survey, table);
     for (size_t i = 0; i < survey->count && status == LK_OK; i++)
-        if (survey->columns[i].role != COLUMN_DROPPED)
+        if (is_read(&survey->columns[i]))
             status = table_find(table, survey->columns[i].name, &survey->columns[i].source);
     if (status == LK_OK)
         return table;
@@ -101,13 +116,18 @@ table_file *table_survey_open(table_survey *survey, size_t input) {
     return NULL;
 }
 
-/* The first column whose value is missing, or NULL. */
+/* Among declared categories, NA may be Namibia. */
+static bool is_gap(const column_survey *column, const table_file *table) {
+    const char *text = table_text(table, column->source);
+    return column->forced_categories ? !*text : cell_is_missing(text);
+}
+
+/* The first column whose value is missing and will not be filled in, or NULL. */
 static const column_survey *find_gap(const table_survey *survey, const table_file *table) {
     for (size_t i = 0; i < survey->count; i++) {
         const column_survey *column = &survey->columns[i];
-        const char *text = table_text(table, column->source);
-        if (column->role != COLUMN_DROPPED &&
-            (column->forced_categories ? !*text : cell_is_missing(text)))
+        bool needed = survey->job->fill_missing ? column->role == COLUMN_TARGET : is_read(column);
+        if (needed && is_gap(column, table))
             return column;
     }
     return NULL;
@@ -126,16 +146,16 @@ lk_status table_survey_next(table_survey *survey, table_file *table, bool *found
             return LK_OK;
         if (!survey->job->skip_incomplete)
             return table_fail(
-                table, gap->source,
-                "is a missing value; fill it in, or give --skip-incomplete or --drop%s",
+                table, gap->source, "is a missing value; fill it in, or give %s%s",
+                gap->role == COLUMN_TARGET ? "--skip-incomplete"
+                                           : "--fill-missing, --skip-incomplete or --drop",
                 *table_text(table, gap->source) && !gap->numbers ? ", or --categories if it is one"
                 : is_first_row(table) ? ", or --ignore-lines if the line holds units"
                                       : "");
     }
 }
 
-static lk_status note_number(table_survey *survey, column_survey *column, const table_file *table,
-                             double value) {
+static lk_status note_number(column_survey *column, const table_file *table, double value) {
     if (column->words)
         return table_fail(table, column->source,
                           "is a number, but '%s' on line %" PRId64 " is not; correct one, or give "
@@ -156,8 +176,9 @@ static lk_status note_number(table_survey *survey, column_survey *column, const 
     column->lowest = fmin(column->lowest, value);
     column->highest = fmax(column->highest, value);
     column->has_fractions |= value != floor(value);
-    if (column->role == COLUMN_TARGET && value >= 0 && value < IMPORT_LIKELY_CLASSES)
-        survey->label_occurs[(int)value] = true;
+    column->has_tiny |= value != 0 && fabs(value) < FLT_MIN;
+    column->counts_rows &= !is_date && (isnan(column->previous) || value == column->previous + 1);
+    column->previous = value;
     return LK_OK;
 }
 
@@ -205,10 +226,6 @@ static lk_status note_word(table_survey *survey, column_survey *column, const ta
     column->words++;
     if (name_set_find_exactly(&column->categories, text) >= 0)
         return LK_OK;
-    if (!column->forced_categories && cell_is_unclear_date(text))
-        return table_fail(table, column->source,
-                          "is a date with day, month and year in an unknown order; write dates "
-                          "like 2024-01-31, or give --drop or --categories");
     if (!survey->job->keep_case && name_set_find(&column->categories, text) >= 0) {
         column->respelled++;
         return LK_OK;
@@ -219,6 +236,10 @@ static lk_status note_word(table_survey *survey, column_survey *column, const ta
 }
 
 static lk_status note_cell(table_survey *survey, column_survey *column, table_file *table) {
+    if (survey->job->fill_missing && is_gap(column, table)) {
+        column->gaps++;
+        return LK_OK;
+    }
     if (!column->first_text) {
         column->first_text = command_format("%s", table_text(table, column->source));
         column->first_line = table_describe(table)->line;
@@ -226,21 +247,41 @@ static lk_status note_cell(table_survey *survey, column_survey *column, table_fi
     double value = NAN;
     if (!column->forced_categories)
         LK_TRY(table_number(table, column->source, &value));
-    return isnan(value) ? note_word(survey, column, table)
-                        : note_number(survey, column, table, value);
+    return isnan(value) ? note_word(survey, column, table) : note_number(column, table, value);
 }
 
 static void print_format(const table_facts *facts, int64_t rows, lk_split split) {
-    const char *delimiter = facts->delimiter == '\t' ? "\\t" : (char[]){facts->delimiter, '\0'};
-    printf("%s: %" PRId64 " %srows, delimiter '%s'", facts->path, rows,
-           split == LK_TEST ? "test " : "", delimiter);
+    printf("%s: %" PRId64 " %s%srows", facts->path, rows, split ? dataset_split_names[split] : "",
+           split ? " " : "");
+    if (facts->delimiter == TABLE_BLANKS)
+        printf(", blanks between cells");
+    else if (!input_has_stand_in(facts->path))
+        printf(", delimiter '%s'",
+               facts->delimiter == '\t' ? "\\t" : (char[]){facts->delimiter, '\0'});
     if (facts->decimal)
         printf(", decimal %s", facts->decimal == ',' ? "comma" : "point");
+    if (facts->date_order)
+        printf(", dates as %s", facts->date_order);
     if (facts->header_line)
         printf(", header on line %" PRId64, facts->header_line);
+    if (facts->has_row_names)
+        printf(", row names first");
+    if (facts->comments)
+        printf(", %" PRId64 " comments left out", facts->comments);
     if (facts->totals_line)
         printf(", totals on line %" PRId64 " left out", facts->totals_line);
     putchar('\n');
+}
+
+static lk_status note_row(table_survey *survey, table_file *table) {
+    for (size_t i = 0; i < survey->count; i++)
+        if (survey->columns[i].role <= COLUMN_TARGET)
+            LK_TRY(note_cell(survey, &survey->columns[i], table));
+    for (size_t i = 0; i < survey->targets; i++)
+        survey->label_row[i] = survey->target[i]->words ? 0 : survey->target[i]->previous;
+    if (survey->targets)
+        lk_labels_add(&survey->labels, survey->label_row, 1, (int64_t)survey->targets);
+    return LK_OK;
 }
 
 static lk_status survey_table(table_survey *survey, size_t input, command_progress *progress,
@@ -250,17 +291,19 @@ static lk_status survey_table(table_survey *survey, size_t input, command_progre
         return lk_error_status();
     lk_status status = LK_OK;
     int64_t rows = 0;
+    for (size_t i = 0; i < survey->count; i++)
+        survey->columns[i].previous = NAN;
     bool found;
     while (status == LK_OK && (status = table_survey_next(survey, table, &found)) == LK_OK &&
            found) {
-        for (size_t i = 0; i < survey->count && status == LK_OK; i++)
-            if (survey->columns[i].role <= COLUMN_TARGET)
-                status = note_cell(survey, &survey->columns[i], table);
+        status = note_row(survey, table);
         rows++;
         command_progress_update(progress, bytes_before + table_describe(table)->position);
     }
     command_progress_end(progress);
-    lk_split split = import_split(survey->job, input);
+    lk_split split = survey->splits[input];
+    if (!survey->format.usual_date_order)
+        survey->format.usual_date_order = table_describe(table)->date_order;
     survey->rows[split] += rows;
     if (status == LK_OK)
         print_format(table_describe(table), rows, split);
@@ -270,7 +313,23 @@ static lk_status survey_table(table_survey *survey, size_t input, command_progre
     return status;
 }
 
+static bool is_named_like_an_index(const char *name) {
+    static const char *const names[] = {"index",   "level_0",  "rowid",
+                                        "rowname", "rownames", "row.names"};
+    for (size_t i = 0; i < LK_LENGTH(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 static lk_status conclude(const table_survey *survey, column_survey *column) {
+    column->counts_rows &= column->numbers >= LEAST_IDENTIFIERS && !column->has_fractions &&
+                           column->role == COLUMN_INPUT;
+    if (column->counts_rows && is_named_like_an_index(column->name))
+        column->role = COLUMN_INDEX;
+    if (column->role == COLUMN_INPUT && column->numbers + column->words == 0)
+        return lk_fail(LK_BAD_INPUT, "%s, column '%s': every value is missing; give --drop",
+                       survey->job->inputs.items[0], command_printable(column->name).text);
     if (column->words >= LEAST_IDENTIFIERS && may_be_identifier(column))
         column->role = COLUMN_IDENTIFIER;
     if (name_set_count(&column->categories) > 2 && !column->units_differ &&
@@ -285,12 +344,15 @@ static lk_status conclude(const table_survey *survey, column_survey *column) {
 }
 
 lk_status table_survey_take(table_survey *survey, const import_job *job) {
-    *survey = (table_survey){.job = job};
+    *survey = (table_survey){.job = job, .splits = import_splits(job), .format = job->format};
+    if (job->label)
+        survey->format.known_column = survey->first_label =
+            command_format("%.*s", (int)strcspn(job->label, ","), job->label);
     command_progress progress = command_progress_begin("reading", import_total_bytes(job));
     int64_t bytes = 0;
-    for (lk_split split = LK_TRAIN; split <= LK_TEST; split++) {
+    for (lk_split split = LK_TRAIN; split <= LK_VALIDATION; split++) {
         for (size_t i = 0; i < job->inputs.count; i++) {
-            if (import_split(job, i) != split)
+            if (survey->splits[i] != split)
                 continue;
             LK_TRY(survey_table(survey, i, &progress, bytes));
             bytes += input_size(job->inputs.items[i]);
@@ -312,4 +374,7 @@ void table_survey_free(table_survey *survey) {
     }
     free(survey->columns);
     free(survey->target);
+    free(survey->label_row);
+    free(survey->splits);
+    free(survey->first_label);
 }

@@ -10,6 +10,7 @@ typedef enum {
     COLUMN_TARGET,
     COLUMN_DROPPED,
     COLUMN_IDENTIFIER, /* text that differs in every row; left out */
+    COLUMN_INDEX,      /* the numbers or names of the rows, as pandas or R saved them; left out */
 } column_role;
 
 typedef struct {
@@ -23,6 +24,10 @@ typedef struct {
 
     double lowest, highest;
     bool has_fractions, has_dates;
+    bool has_tiny;    /* a number that float32 would lose */
+    bool counts_rows; /* each is one more than the one before, in its file */
+    double previous;
+    int64_t gaps;
 
     name_set categories;
     int64_t respelled; /* cells that were taken for a category spelled otherwise */
@@ -34,9 +39,13 @@ typedef struct {
     size_t count, targets;
     column_survey *columns; /* as in the first training table */
     column_survey **target; /* in the order of --label */
-    int64_t rows[2], incomplete_rows;
+    int64_t rows[DATASET_SPLITS], incomplete_rows;
+    lk_split *splits;    /* by input */
+    table_format format; /* the job's, and what earlier tables showed */
+    char *first_label;
     size_t category_bytes;
-    bool label_occurs[IMPORT_LIKELY_CLASSES];
+    lk_label_survey labels;
+    double *label_row;
 } table_survey;
 
 /* Reads all of the job's tables, and says how. `survey` must be freed after a failure too. */
