@@ -1,9 +1,11 @@
-/* Recognises the launcher, and starts and ends MPI for programs that leave that to the library. */
+/* Starts and ends MPI for programs that leave that to the library. */
 #include "comm/group.h"
+#include "comm/launch_environment.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,46 +14,62 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int holders;
 static bool started_here, abandoned;
 
-/* The first of these variables that is set, or -1. */
-static int first_number(const char *const *names) {
-    for (; *names; names++)
-        if (getenv(*names))
-            return (int)strtol(getenv(*names), NULL, 10);
-    return -1;
-}
-
-/* Slurm comes last, because under mpirun its numbers are those of mpirun's helpers. SLURM_NTASKS
- * is of no use: a plain process inside an allocation has it too. */
-static int launcher_tasks(void) {
-    int tasks = first_number((const char *[]){"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", NULL});
-    if (tasks >= 0 || getenv("SLURM_PTY_PORT")) /* the shell of srun --pty is one process */
-        return tasks;
-    return first_number((const char *[]){"SLURM_STEP_NUM_TASKS", NULL});
-}
-
-static int connected_task(void) {
-    return first_number(
-        (const char *[]){"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", NULL});
-}
-
 int lk_launcher_task(void) {
-    if (connected_task() >= 0)
-        return connected_task();
-    return launcher_tasks() > 1 && getenv("SLURM_PROCID")
-               ? first_number((const char *[]){"SLURM_PROCID", NULL})
-               : 0;
+    return lk_read_launch_environment().task;
 }
 
-static lk_status refuse_loners(int tasks) {
+static lk_status refuse_loners(lk_launch_environment launch) {
+    char tasks[16] = "its";
+    if (launch.tasks > 0)
+        snprintf(tasks, sizeof tasks, "%d", launch.tasks);
+#ifdef OPEN_MPI
+    const char *advice = "srun --mpi=pmix, or the mpirun of the Open MPI";
+#else
+    const char *advice = "the srun --mpi=NAME (for MPICH, pmi2) or the mpiexec of the MPI";
+#endif
     return lk_fail(LK_BAD_INPUT,
-                   "the launcher started %d tasks, but MPI does not connect them, so each would "
-                   "train alone; use srun --mpi=pmix, or the mpirun of the MPI that Lockstep was "
-                   "built with",
-                   tasks);
+                   "the launcher started %s tasks, but MPI does not connect them, so each would "
+                   "train alone; use %s that Lockstep was built with",
+                   tasks, advice);
+}
+
+/* Any MPI may be tried, since it gives each task a world of its own if it cannot connect them. But
+ * under srun Open MPI 4 aborts instead, unless it has PMIx or a component for Slurm's older ways.
+ */
+static bool is_worth_trying(lk_launch_environment launch) {
+#ifdef OPEN_MPI
+    if (strcmp(launch.variable, "PMI_ID") == 0) /* task 0 would not even learn of the others */
+        return false;
+    if (OMPI_MAJOR_VERSION >= 5 || !getenv("SLURM_STEP_NUM_TASKS") || getenv("PMIX_RANK") ||
+        getenv("FLUX_JOB_ID") || getenv("OMPI_COMM_WORLD_RANK"))
+        return true;
+    /* This interface stays open: closing it before MPI_Init unloads what that needs. */
+    int ignored;
+    MPI_T_init_thread(MPI_THREAD_SERIALIZED, &ignored);
+    return MPI_T_cvar_get_index("pmix_s1_major_version", &ignored) == MPI_SUCCESS ||
+           MPI_T_cvar_get_index("pmix_s2_major_version", &ignored) == MPI_SUCCESS ||
+           MPI_T_cvar_get_index("pmix_cray_major_version", &ignored) == MPI_SUCCESS;
+#else
+    (void)launch;
+    return true;
+#endif
+}
+
+static lk_status initialise(lk_launch_environment launch) {
+    int provided, size;
+    if (!is_worth_trying(launch))
+        return refuse_loners(launch);
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS)
+        return lk_fail(LK_FAILED, "MPI_Init failed");
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size > 1 || (launch.tasks == 0 && launch.task == 0))
+        return LK_OK;
+    MPI_Finalize();
+    return refuse_loners(launch);
 }
 
 /* Each setting yields to the user's own, and is withdrawn once MPI has read it. */
-static int initialise_quickly(void) {
+static lk_status initialise_quickly(lk_launch_environment launch) {
     bool omni_path = access("/sys/class/infiniband", F_OK) == 0 || access("/dev/ipath", F_OK) == 0;
     struct {
         const char *name, *value;
@@ -68,12 +86,11 @@ static int initialise_quickly(void) {
         if (settings[i].apply)
             setenv(settings[i].name, settings[i].value, 0);
     }
-    int provided;
-    int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    lk_status status = initialise(launch);
     for (size_t i = 0; i < LK_LENGTH(settings); i++)
         if (settings[i].apply)
             unsetenv(settings[i].name);
-    return code;
+    return status;
 }
 
 /* PMIx leaves Nagle's algorithm on for its link to the launcher, which stalls MPI_Finalize for
@@ -91,24 +108,17 @@ static void hurry_launcher_link(void) {
 }
 
 static lk_status start_if_launched(bool *in_use) {
-    int running, ended, size, tasks = launcher_tasks();
+    int running, ended;
     MPI_Initialized(&running);
     MPI_Finalized(&ended);
     *in_use = running && !ended;
-    if (*in_use || tasks == 1 || (tasks < 0 && connected_task() < 0))
+    lk_launch_environment launch = lk_read_launch_environment();
+    if (*in_use || launch.tasks == 1)
         return LK_OK;
     if (ended)
         return lk_fail(LK_BAD_INPUT, "MPI has been ended and cannot start again; to set up twice, "
                                      "keep one communicator or call MPI_Init yourself");
-    if (connected_task() < 0) /* MPI_Init would abort */
-        return refuse_loners(tasks);
-    if (initialise_quickly() != MPI_SUCCESS)
-        return lk_fail(LK_FAILED, "MPI_Init failed");
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    if (size == 1 && tasks > 1) {
-        MPI_Finalize();
-        return refuse_loners(tasks);
-    }
+    LK_TRY(initialise_quickly(launch));
     hurry_launcher_link();
     *in_use = started_here = true;
     return LK_OK;

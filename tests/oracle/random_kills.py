@@ -57,7 +57,8 @@ def start(count, command):
     for path in pid_files:
         path.write_text("")
     launcher = ["mpirun", "-np", str(count)] if count > 1 else []
-    announce = ["sh", "-c", 'echo $$ >"pid.${OMPI_COMM_WORLD_RANK:-0}" && exec "$@"', "sh"]
+    rank = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
+    announce = ["sh", "-c", f'echo $$ >"pid.{rank}" && exec "$@"', "sh"]
     with open("job.log", "w") as log:
         job = subprocess.Popen([*launcher, *announce, *command], stdout=log, stderr=log)
     wait_until(job, lambda: all(path.read_text() for path in pid_files))

@@ -26,6 +26,11 @@ ranks() {
     fi
 }
 
+# Rather than MPICH.
+has_open_mpi() {
+    [[ $(mpirun --version) == *"Open MPI"* ]]
+}
+
 # oracle NAME ARGUMENTS...: runs tests/oracle/NAME.py, with NumPy and h5py.
 oracle() {
     local name=$1

@@ -15,7 +15,7 @@ all_ranks() {
     ((count > 1)) || { expect_status "$expected" ranks 1 "$@" && return; }
     rm -f status.*
     # shellcheck disable=SC2016
-    expect_status 0 ranks "$count" sh -c '"$@"; echo $? >"status.$OMPI_COMM_WORLD_RANK"' sh "$@"
+    expect_status 0 ranks "$count" sh -c '"$@"; echo $? >"status.${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"' sh "$@"
     [[ $(cat status.* | grep -cx "$expected") == "$count" ]] ||
         fail "exit statuses $(cat status.* | xargs), not $expected, from: $*"$'\n'"$(cat last.log)"
 }

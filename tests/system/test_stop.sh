@@ -27,7 +27,7 @@ SLURM_JOB_END_TIME=$(($(date +%s) + 9)) train 75 1 timed
 expect_link timed/latest.h5 2
 # One rank's clock decides for all.
 # shellcheck disable=SC2016
-expect_status 75 ranks 2 sh -c '[ "$OMPI_COMM_WORLD_RANK" = 0 ] ||
+expect_status 75 ranks 2 sh -c '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] ||
     export SLURM_JOB_END_TIME=$(($(date +%s) + 9)); exec "$@"' sh "${unruly[@]}" --out timed
 expect_link timed/latest.h5 3
 SLURM_JOB_END_TIME=$(($(date +%s) + 3600)) train 0 2 timed --time-limit 1h
