@@ -1,5 +1,8 @@
 # liblockstep_fortran and lockstep.mod, and the example that uses them.
 if(LOCKSTEP_FORTRAN)
+    if(NOT CMAKE_Fortran_COMPILER)
+        unset(CMAKE_Fortran_COMPILER CACHE) # it may have been installed since
+    endif()
     include(CheckLanguage)
     check_language(Fortran)
 endif()

@@ -29,12 +29,16 @@ if(LOCKSTEP_SANITIZE)
     add_link_options(${sanitizers})
 endif()
 
+# Every target gets the whole C library, which before glibc 2.34 comes in parts.
+find_package(Threads REQUIRED)
+link_libraries($<BUILD_INTERFACE:Threads::Threads> $<BUILD_INTERFACE:${CMAKE_DL_LIBS}>
+    $<BUILD_INTERFACE:rt> $<BUILD_INTERFACE:m>)
+
 # Makes the target lockstep_NAME, which lk_module_open(NAME) loads.
 function(lockstep_add_module name)
     add_library(lockstep_${name} MODULE ${ARGN} ${PROJECT_SOURCE_DIR}/kernels/fault.c)
     set_target_properties(lockstep_${name} PROPERTIES
         LIBRARY_OUTPUT_DIRECTORY ${LOCKSTEP_MODULE_DIRECTORY})
-    target_link_libraries(lockstep_${name} PRIVATE m)
     target_link_options(lockstep_${name} PRIVATE LINKER:--no-undefined)
     set_property(GLOBAL APPEND PROPERTY LOCKSTEP_MODULES lockstep_${name})
 endfunction()

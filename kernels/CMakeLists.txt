@@ -17,4 +17,15 @@ foreach(variant IN LISTS LOCKSTEP_CPU_VARIANTS)
 endforeach()
 add_feature_info(CPU TRUE "kernels for ${LOCKSTEP_CPU_VARIANTS}")
 
+if(TARGET lockstep_cpu_avx512)
+    include(CheckCSourceCompiles)
+    check_c_source_compiles([[int main(void) { __asm__("vdpbf16ps %zmm0, %zmm0, %zmm0"); }]]
+        LOCKSTEP_ASSEMBLES_BF16)
+    if(LOCKSTEP_ASSEMBLES_BF16)
+        target_compile_definitions(lockstep_cpu_avx512 PRIVATE LK_BF16_TILES)
+    endif()
+    add_feature_info("AVX-512 bfloat16" LOCKSTEP_ASSEMBLES_BF16
+        "own products beside oneDNN's; needs binutils 2.33 or newer")
+endif()
+
 include(gpu/modules.cmake)

@@ -161,8 +161,11 @@ static bool holds_whole_pairs(const lk_matrix *b) {
 }
 
 bool lk_tiles_take_bf16(const lk_product *p) {
+#ifndef LK_BF16_TILES
+    return false;
+#endif
     bool a_fits = p->a.column != 1 || (p->a.row % 2 == 0 && (uintptr_t)p->a.data % 4 == 0);
-    return LK_LANES == 16 && p->k % 2 == 0 && p->k > 0 && a_fits && holds_whole_pairs(&p->b) &&
+    return p->k % 2 == 0 && p->k > 0 && a_fits && holds_whole_pairs(&p->b) &&
            (p->c.dtype == LK_F32 || p->k / 2 <= MOST_DEPTH);
 }
 

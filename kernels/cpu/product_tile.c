@@ -6,7 +6,7 @@ typedef lk_vector tile_sums[TILE_ROWS][TILE_VECTORS];
 /* The bfloat16 instructions are written as assembly so that the rest of the file need not be built
  * for them. lk_product_bf16 sees to it that only a CPU that has them gets here. */
 LK_INLINE void add_product(lk_vector *sum, float a, lk_vector b, bool pairs) {
-#ifdef __AVX512F__
+#ifdef LK_BF16_TILES
     if (pairs) {
         lk_words pair = (lk_words){0} + lk_float_bits(a);
         __asm__("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(pair), "v"(b));
@@ -18,7 +18,7 @@ LK_INLINE void add_product(lk_vector *sum, float a, lk_vector b, bool pairs) {
 }
 
 static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t count) {
-#ifdef __AVX512F__
+#ifdef LK_BF16_TILES
     if (dtype == LK_BF16 && count == TILE_COLUMNS) {
         const lk_vector *wide = (const lk_vector *)from;
         for (int i = 0; i < TILE_VECTORS; i += 2, to = (float *)to + LK_LANES) {

@@ -50,7 +50,11 @@ lk_status lk_h5_fail(lk_status status, const char *format, ...) {
 /* A lock would let a viewer block a save, and many cluster file systems have none. */
 static hid_t access_without_locks(void) {
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && H5_VERS_MINOR == 10)
     H5Pset_file_locking(access, false, true);
+#else /* these have no other way */
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0);
+#endif
     return access;
 }
 
