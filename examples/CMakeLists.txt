@@ -1,7 +1,10 @@
 # Each file is one program, built on the public headers alone.
+add_custom_target(lockstep_programs)
+add_dependencies(lockstep_programs lockstep_command)
 file(GLOB examples CONFIGURE_DEPENDS *.c)
 foreach(source IN LISTS examples)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE lockstep::lockstep MPI::MPI_C m)
+    add_dependencies(lockstep_programs ${name})
 endforeach()

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 tools/install-packages.sh build example
 cmake -S . -B build
-cmake --build build -j "$(nproc)" --target lockstep_command train_mlp
+cmake --build build -j "$(nproc)" --target lockstep_programs
 
 mkdir -p runs
 [[ -e runs/fashion.h5 ]] || build/bin/lockstep import /usr/share/datasets/fashion-mnist -o runs/fashion.h5

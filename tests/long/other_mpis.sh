@@ -1,25 +1,22 @@
 #!/usr/bin/env bash
-# Builds without root as docs/install.md says, on conda-forge's compilers and libraries, and runs
-# the tests there. Needs micromamba and about 3 GB; FOLDER is kept, so a second run is short.
-# Usage: tests/long/conda_build.sh FOLDER [CMAKE_FLAG...]
-set -eo pipefail
+# Installs without root, on conda-forge's compilers and libraries with MPICH or Open MPI 5, and runs
+# the tests that launch ranks, Slurm's included. FOLDER is kept, so a second run is short.
+# Usage: [TESTS=REGEX] tests/long/other_mpis.sh FOLDER mpich|openmpi [CMAKE_FLAG...]
+set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
 folder=$(realpath -m "${1:?name a folder to build in}")
-shift
+"$source/tools/install-without-root.sh" "$folder" --mpi "${2:?name mpich or openmpi}" "${@:3}"
+export PATH=$folder/env/bin:$PATH
 
-[[ -d $folder/env ]] || micromamba create -qy -p "$folder/env" -f "$source/tools/packages/conda.yml"
-eval "$(micromamba shell hook --shell bash)"
-micromamba activate "$folder/env"
-"$source/tools/conda-extras.sh"
-
-cmake -S "$source" -B "$folder/build" -G Ninja -DCMAKE_INSTALL_PREFIX="$CONDA_PREFIX" "$@"
-cmake --build "$folder/build" -j "$(nproc)"
-
-needed=$(ldd "$folder"/build/bin/lockstep "$folder"/build/lib/lockstep/*cpu*.so)
+needed=$(ldd "$folder"/env/bin/lockstep "$folder"/env/lib/lockstep/*cpu*.so)
 if grep -E 'lib(mpi|hdf5|dnnl|gomp|jansson|csv|z)\.so' <<<"$needed" | grep -vF "$folder/"; then
     echo "FAIL: these libraries are not the environment's" >&2
     exit 1
 fi
-# The system's Slurm cannot launch this MPI; see docs/install.md.
-LOCKSTEP_PYTHON=$CONDA_PREFIX/bin/python ctest --test-dir "$folder/build" -j "$(nproc)" \
-    --output-on-failure -E '^system\.slurm$'
+
+mapfile -t programs < <(basename -s .c "$source"/tests/programs/*.c)
+[[ -z ${TESTS:-} ]] || programs=(all)
+micromamba run -p "$folder/env" cmake "$folder/build" -DLOCKSTEP_TESTS=ON
+micromamba run -p "$folder/env" cmake --build "$folder/build" -j "$(nproc)" --target "${programs[@]}"
+LOCKSTEP_PYTHON=$folder/env/bin/python ctest --test-dir "$folder/build" --output-on-failure \
+    -R "${TESTS:-^system\.(launch|collectives|batch_norm|exact|resume|watchdog|slurm)$}"
