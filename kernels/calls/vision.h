@@ -94,8 +94,9 @@ typedef struct {
  * the mean and the unbiased variance, and to their last elements `rows`.
  *
  * batch_norm_grad(dx?, sums [2, channels], g?, dweight?, dbias?; x, weight, bias, dy, y?,
- * statistics). g is dy where the ReLU let the value through and 0 elsewhere. That is read from y,
- * which is given together with g, or else worked out again from x as if there were no residual.
+ * statistics, more_dy?). g is dy where the ReLU let the value through and 0 elsewhere. That is read
+ * from y, which is given together with g, or else worked out again from x as if there were no
+ * residual. more_dy needs y, and is added to dy.
  * Unless `summed` says that they are given, it sets `sums` to those of g and of g * normal, and
  * adds them to dbias and dweight; with `summed`, those two and g are left out. Then
  * dx = (g - (sums[0] + normal * sums[1]) / count) * weight / sqrt(variance + epsilon). */

@@ -15,7 +15,7 @@ enum { OUT, X, OTHER, Y, FIRST_SUM, SECOND_SUM, BUFFERS };
 enum { ARG_X, ARG_WEIGHT, ARG_BIAS, ARG_OTHER };
 enum { ARG_MEAN = ARG_OTHER + 1, ARG_VARIANCE };
 enum { ARG_MOMENTS = ARG_OTHER + 1 };
-enum { ARG_Y = ARG_OTHER + 1, ARG_STATISTICS };
+enum { ARG_Y = ARG_OTHER + 1, ARG_STATISTICS, ARG_MORE_DY };
 /* The outputs of batch_norm_train, and of batch_norm_grad. */
 enum { OUT_Y, OUT_STATISTICS, OUT_SEEN_MEAN, OUT_SEEN_VARIANCE };
 enum { OUT_DX, OUT_SUMS, OUT_PASSED, OUT_DWEIGHT, OUT_DBIAS };

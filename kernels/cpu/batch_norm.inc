@@ -215,6 +215,13 @@ static void TYPED(sums_line)(const norm_job *job, void *buffers, int64_t first, 
     bool masks = job->relu && !y;
     if (y) {
         real *passed = TYPED(open_line)(job->out + OUT_PASSED, ROW(buffers, OUT), first);
+        const real *more = TYPED(read_line)(job->in + ARG_MORE_DY, passed, first, count);
+        if (more) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                passed[i] = dy[i] + more[i];
+            dy = passed;
+        }
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
             real g = dy[i];

@@ -88,7 +88,7 @@ LK_EXPORT lk_fault lk_kernel_batch_norm_train(const lk_call *call) {
 }
 
 LK_EXPORT lk_fault lk_kernel_batch_norm_grad(const lk_call *call) {
-    enum { DX, SUMS, PASSED, DWEIGHT, DBIAS, X, WEIGHT, BIAS, DY, Y, STATISTICS };
+    enum { DX, SUMS, PASSED, DWEIGHT, DBIAS, X, WEIGHT, BIAS, DY, Y, STATISTICS, MORE_DY };
     const lk_view *arg = call->arg;
     lk_batch_norm_args args = arrange(call);
     lk_view table = arg[SUMS], sums = LK_NO_VIEW, dy = arg[DY];
@@ -99,7 +99,7 @@ LK_EXPORT lk_fault lk_kernel_batch_norm_grad(const lk_call *call) {
         LK_GPU_TRY(new_table(call, &args, 2, &table));
         LK_GPU_TRY(LK_GPU_LAUNCH(call->state, "batch_norm/sums", dy.dtype, blocks_of(&args), &args,
                                  table, arg[PASSED], arg[X], arg[WEIGHT], arg[BIAS], dy, arg[Y],
-                                 arg[STATISTICS]));
+                                 arg[STATISTICS], arg[MORE_DY]));
     }
     if (arg[PASSED].buffer) {
         dy = arg[PASSED];

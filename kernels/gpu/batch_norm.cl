@@ -249,7 +249,7 @@ KERNEL(normalize_batch, lk_batch_norm_args) {
 
 /* table [slices, 2, channels] */
 KERNEL(sums, lk_batch_norm_args) {
-    ARRAYS(table, passed, x, weight, bias, dy, y, statistics);
+    ARRAYS(table, passed, x, weight, bias, dy, y, statistics, more_dy);
     SHARED_MEMORY(shared);
     share s = share_of(p);
     affine a = affine_of_batch(p, s, statistics, weight, bias);
@@ -257,7 +257,9 @@ KERNEL(sums, lk_batch_norm_args) {
     FOR_EACH_VALUE (i, s) {
         pack values = load_pack(x, i, s.left), g = load_pack(dy, i, s.left);
         pack results = load_pack(y, i, given(y) ? s.left : 0);
+        pack more = load_pack(more_dy, i, given(more_dy) ? s.left : 0);
         FOR_LANES (lane) {
+            g.v[lane] += more.v[lane];
             if (p.relu && (given(y) ? results.v[lane] : AFFINE(a, values, lane)) <= 0)
                 g.v[lane] = 0;
             terms.v[lane] += g.v[lane];

@@ -26,6 +26,10 @@ typedef struct lk_node {
     void *context; /* freed with the node; for ops that are not built in */
     bool released; /* backward has reused what it needs */
     bool recorded; /* its forward runs when a program is replayed */
+    /* Set by a forward whose backward adds `second_grad`, if there is one, to the gradient that it
+     * is given. That saves a pass over memory where the result has two users. */
+    bool adds_second_grad;
+    lk_tensor *second_grad; /* held only during backward */
     lk_tensor *inline_input[LK_INLINE_INPUTS];
 } lk_node;
 

@@ -27,6 +27,12 @@ static void mark_overwritten(const lk_node *node, bool marked) {
     }
 }
 
+static void drop_flow(lk_tensor *tensor) {
+    lk_hold(&tensor->flow, NULL);
+    if (tensor->node)
+        lk_hold(&tensor->node->second_grad, NULL);
+}
+
 static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags) {
     lk_node *node = tensor->node;
     if (node->released)
@@ -41,13 +47,15 @@ static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags)
     lk_scope_open(&scope);
     if (tensor->flow && kept)
         status = lk_deposit_grad(tensor, tensor->flow);
+    if (node->second_grad && kept && status == LK_OK)
+        status = lk_deposit_grad(tensor, node->second_grad);
     if (tensor->flow && status == LK_OK) {
         mark_overwritten(node, true);
         status = node->op->backward(node, tensor->flow);
         mark_overwritten(node, false);
     }
     lk_scope_close(&scope, NULL);
-    lk_hold(&tensor->flow, NULL);
+    drop_flow(tensor);
 
     node->released = flags & LK_BACKWARD_RELEASE;
     for (int slot = 0; node->released && slot < LK_MAX_SAVED; slot++)
@@ -121,7 +129,7 @@ lk_status lk_backward_observed(lk_tensor *output, lk_tensor *upstream, unsigned 
     if (status == LK_OK)
         status = run(&walk, output, upstream, flags, observer);
     for (size_t i = 0; status != LK_OK && i < walk.count; i++)
-        lk_hold(&walk.tensor[i]->flow, NULL);
+        drop_flow(walk.tensor[i]);
     current_flags = outer_flags;
     lk_walk_free(&walk);
     return status;

@@ -109,6 +109,12 @@ lk_status lk_add_grad(lk_tensor *input, lk_tensor *grad) {
     LK_TRY(lk_check_values(grad));
     if (!input->node)
         return lk_deposit_grad(input, grad);
+    lk_node *node = input->node;
+    if (input->flow && node->adds_second_grad && !node->second_grad &&
+        grad->dtype == input->dtype) {
+        lk_hold(&node->second_grad, grad);
+        return LK_OK;
+    }
     if (input->flow && owns_flow(input))
         return lk_accumulate(input->flow, grad, 1);
     lk_tensor *total = grad;

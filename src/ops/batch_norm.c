@@ -113,8 +113,10 @@ static lk_tensor *batch_norm_forward(lk_node *node) {
     lk_dtype dtype = node->input[X]->dtype;
     lk_tensor *x = lk_save(node, SAVED_X, as_values(node->input[X], dtype));
     lk_tensor *y = lk_new_like(x, dtype), *residual = as_values(node->input[RESIDUAL], dtype);
-    if (params_of(node).relu && residual != LK_NONE)
+    if (params_of(node).relu && residual != LK_NONE) {
         y = lk_save(node, SAVED_Y, y);
+        node->adds_second_grad = true;
+    }
     if (normalize(node, y, x, residual) != LK_OK)
         return NULL;
     return lk_channels_first(y, node->input[X]->shape);
@@ -144,6 +146,7 @@ static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *x = node->saved[SAVED_X], *statistics = node->saved[SAVED_STATISTICS];
     lk_tensor *weight = per_channel(node, WEIGHT), *bias = per_channel(node, BIAS);
     lk_tensor *dy = as_values(grad, x->dtype);
+    lk_tensor *more_dy = node->second_grad ? as_values(node->second_grad, x->dtype) : LK_NONE;
     lk_tensor *y = node->saved[SAVED_Y] ? node->saved[SAVED_Y] : LK_NONE;
     lk_tensor *passed = y == LK_NONE ? LK_NONE : lk_new_like(x, x->dtype);
     lk_tensor *dx = lk_wants_grad(node, X) ? lk_new_like(x, x->dtype) : LK_NONE;
@@ -152,7 +155,7 @@ static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *dweight = open_gradient(node->input[WEIGHT], statistics->dtype);
     lk_tensor *dbias = open_gradient(node->input[BIAS], statistics->dtype);
     LK_TRY(LK_LAUNCH(batch_norm_grad, &params, 5, ranks ? LK_NONE : dx, sums, passed, dweight,
-                     dbias, x, weight, bias, dy, y, statistics));
+                     dbias, x, weight, bias, dy, y, statistics, more_dy));
     if (passed != LK_NONE) { /* the gradient from before the ReLU, which the residual needs too */
         dy = passed;
         params.relu = false;
@@ -161,7 +164,7 @@ static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
         params.summed = true;
         LK_TRY(ranks->sum(ranks->comm, sums));
         LK_TRY(LK_LAUNCH(batch_norm_grad, &params, 5, dx, sums, LK_NONE, LK_NONE, LK_NONE, x,
-                         weight, bias, dy, LK_NONE, statistics));
+                         weight, bias, dy, LK_NONE, statistics, LK_NONE));
     }
     if (dx != LK_NONE)
         LK_TRY(lk_add_grad(node->input[X], lk_channels_first(dx, grad->shape)));

@@ -7,7 +7,8 @@ enum { X, RESIDUAL, WEIGHT, BIAS, DY, TENSORS };
 typedef struct {
     lk_shape shape;
     bool residual, relu;
-    double center; /* of x */
+    double center;  /* of x */
+    bool two_users; /* of the result, as 2 y - y */
 } scenario;
 
 static const double EPSILON = 1e-5;
@@ -63,7 +64,10 @@ static void check_here(scenario s, lk_dtype dtype, double tolerance) {
     for (int64_t c = 0; c < s.shape.size[1]; c++)
         define(&s, c, in, out);
     lk_tensor *y = compute(tensors, &s);
-    ASSERT_OK(lk_backward_from(y, tensors[DY], 0));
+    lk_tensor *used = s.two_users ? lk_sub(lk_mul(y, lk_full(LK_SCALAR, dtype, 2)), y) : y;
+    ASSERT_OK(lk_backward_from(used, tensors[DY], s.two_users ? LK_BACKWARD_KEEP_ALL : 0));
+    if (s.two_users)
+        assert_values(__FILE__, __LINE__, lk_grad(y), tolerance, lk_count(y), in[DY]);
     for (int i = 0; i < TENSORS; i++) {
         if (i != RESIDUAL || s.residual)
             assert_values(__FILE__, __LINE__, i == DY ? y : lk_grad(tensors[i]), tolerance,
@@ -86,7 +90,7 @@ START_TEST(follows_the_definition) {
                                LK_SHAPE(2, 300, 2, 2, 2), LK_SHAPE(1, 3)};
     for (int i = 0; i < 20; i++) {
         ASSERT_OK(lk_set_threads(1 + i % 3));
-        scenario s = {shapes[i % 5], i % 2, i / 2 % 2, 0};
+        scenario s = {shapes[i % 5], i % 2, i / 2 % 2, 0, i % 8 < 4};
         check(s, LK_F32, 3e-5);
         check(s, i % 3 ? LK_BF16 : LK_F64, i % 3 ? 1e-2 : 1e-6);
     }
@@ -98,14 +102,14 @@ START_TEST(a_large_mean_does_not_swamp_the_variance) {
 }
 
 START_TEST(tiny_batch_norm) {
-    check((scenario){LK_SHAPE(2, 3, 5), true, true, 0}, LK_F32, 3e-5);
-    check((scenario){LK_SHAPE(140, 17), false, false, 0}, LK_F32, 3e-5); /* four blocks */
-    check((scenario){LK_SHAPE(5, 4), false, true, 0}, LK_BF16, 1e-2);
+    check((scenario){LK_SHAPE(2, 3, 5), true, true, 0, true}, LK_F32, 3e-5);
+    check((scenario){LK_SHAPE(140, 17), false, false, 0, false}, LK_F32, 3e-5); /* four blocks */
+    check((scenario){LK_SHAPE(5, 4), false, true, 0, false}, LK_BF16, 1e-2);
 }
 
 START_TEST(gradients_match_finite_differences) {
     for (int i = 0; i < 4; i++) {
-        scenario s = {LK_SHAPE(3, 2, 2, 2), i % 2, i / 2, 0};
+        scenario s = {LK_SHAPE(3, 2, 2, 2), i % 2, i / 2, 0, false};
         ASSERT_GRADIENTS(compute, &s, random_variable(s.shape), random_variable(s.shape),
                          random_variable(LK_SHAPE(2)), random_variable(LK_SHAPE(2)));
     }
