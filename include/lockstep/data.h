@@ -49,10 +49,12 @@ typedef struct {
     lk_shape shape;     /* of one row */
     lk_dtype dtype;     /* LK_F32; LK_I32 for indices; see double_inputs */
     bool is_target;
-    bool masked;     /* some values are missing, so it has a mask */
+    bool masked;     /* it has a mask: values are missing, or it was declared :masked */
     int64_t classes; /* of indices; 0 for values */
-    /* What `standardize` subtracted and divided by, per element of a row; otherwise NULL. */
+    /* What `standardize` subtracts and divides by, per element of a row; otherwise NULL. An input
+     * that is constant in training has an infinite deviation, and so always reads as 0. */
     const double *mean, *deviation;
+    double scale; /* the scale_factor of its first dataset, which reading applies; 0 if none */
 } lk_field_info;
 
 /* Owned by the dataset. Later versions may add fields at the end. With named fields, x and y are

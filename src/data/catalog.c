@@ -257,6 +257,7 @@ void lk_catalog_free(lk_catalog *catalog) {
     for (int i = 0; i < catalog->names; i++) {
         free((char *)catalog->named[i].info.name);
         free((char *)catalog->named[i].info.source);
+        free(catalog->named[i].statistics);
     }
     free(catalog->named);
     free(catalog->named_info);

@@ -35,6 +35,7 @@ typedef struct {
     bool may_have_gaps;
     int range;                /* the named field whose classes its indices count among */
     int64_t statistics_place; /* of its first value among all that are standardized */
+    double *statistics;       /* what `info` points into */
 } lk_named_field;
 
 typedef struct {

@@ -138,7 +138,6 @@ void lk_dataset_close(lk_dataset *dataset) {
     lk_cache_close(&dataset->cache);
     lk_blocks_free(&dataset->blocks);
     lk_catalog_free(&dataset->catalog);
-    free(dataset->statistics);
     free(dataset->image);
     free(dataset);
 }

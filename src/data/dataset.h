@@ -13,8 +13,7 @@ struct lk_dataset {
     lk_cache cache;
     lk_stream_order stream; /* zero unless streamed */
     lk_block_reader reader;
-    double *statistics; /* what info's four arrays point into */
-    float *image;       /* a row before it is augmented */
+    float *image; /* a row before it is augmented */
 };
 
 /* scan.c. Collective: one pass over the data, shared between the ranks, that checks every value
@@ -22,6 +21,11 @@ struct lk_dataset {
 lk_status lk_dataset_scan(lk_dataset *dataset);
 /* Collective. Fails unless all nodes read the same values. Streamed data is only sampled. */
 lk_status lk_dataset_compare_nodes(lk_dataset *dataset);
+
+/* statistics.c. From now on field `index` is read standardized with copies of these, or if they are
+ * NULL as it is. Pointers to its earlier statistics stay valid. */
+lk_status lk_dataset_set_statistics(lk_dataset *dataset, int index, const double *mean,
+                                    const double *deviation);
 
 /* augment.c. */
 lk_status lk_augment_check(const lk_dataset_info *info);

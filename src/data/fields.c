@@ -99,6 +99,7 @@ static lk_status add_declared(lk_catalog *catalog, const char *declared, const c
         LK_TRY(add_named(catalog, f->name, source, is_target));
         LK_TRY(parse_field(catalog, f->source, f->source_length));
         catalog->named[catalog->names - 1].may_have_gaps |= f->masked;
+        catalog->named[catalog->names - 1].info.masked = f->masked;
         catalog->field[catalog->fields - 1].is_index = f->is_index;
     }
     return LK_OK;
@@ -219,6 +220,9 @@ static lk_status choose_types(lk_catalog *catalog, const lk_dataset_options *opt
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
          field++) {
         lk_field_info *info = &catalog->named[field->named].info;
+        double scale = catalog->part->array[field->column].encoding.scale;
+        if (field->place == 0 && scale != 1)
+            info->scale = scale;
         if (!field->is_index) {
             info->dtype = options->double_inputs && !field->is_target ? LK_F64 : LK_F32;
             continue;

@@ -63,6 +63,6 @@ void lk_moments_result(const lk_moments *moments, double *mean, double *deviatio
         mean[i] = moments->origin[i];
         deviation[i] = sqrt(moments->squares[i] / fmax(moments->count[i], 1));
         if (deviation[i] <= 4 * DBL_EPSILON * fabs(mean[i])) /* nothing but rounding */
-            deviation[i] = 1;
+            deviation[i] = INFINITY;
     }
 }

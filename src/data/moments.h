@@ -18,7 +18,7 @@ size_t lk_moments_bytes(const lk_moments *moments);
 void lk_moments_add(lk_moments *moments, int64_t place, int64_t count, const double *values,
                     const bool *present);
 void lk_moments_merge(lk_moments *total, const lk_moments *part);
-/* An element that never varies gets a deviation of 1. */
+/* An element that never varies gets an infinite deviation. */
 void lk_moments_result(const lk_moments *moments, double *mean, double *deviation);
 
 #endif

@@ -232,16 +232,20 @@ static int64_t place_statistics(lk_catalog *catalog) {
     return size;
 }
 
-static void publish_statistics(lk_dataset *dataset, const lk_moments *total) {
-    lk_catalog *catalog = &dataset->catalog;
-    double *mean = dataset->statistics, *deviation = mean + total->size;
-    lk_moments_result(total, mean, deviation);
-    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
-        if (named->info.dtype == LK_I32)
-            continue;
-        named->info.mean = mean + named->statistics_place;
-        named->info.deviation = deviation + named->statistics_place;
+static lk_status publish_statistics(lk_dataset *dataset, const lk_moments *total) {
+    const lk_catalog *catalog = &dataset->catalog;
+    double *mean = lk_allocate(2 * (size_t)total->size, sizeof *mean);
+    if (!mean)
+        return lk_error_status();
+    lk_moments_result(total, mean, mean + total->size);
+    lk_status status = LK_OK;
+    for (int i = 0; status == LK_OK && i < catalog->names; i++) {
+        const double *own = mean + catalog->named[i].statistics_place;
+        if (catalog->named[i].info.dtype != LK_I32)
+            status = lk_dataset_set_statistics(dataset, i, own, own + total->size);
     }
+    free(mean);
+    return status;
 }
 
 lk_status lk_dataset_scan(lk_dataset *dataset) {
@@ -250,9 +254,8 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
     scanner s = {.dataset = dataset};
     lk_moments received = {0}, total = {0};
     findings *all = lk_allocate((size_t)ranks, sizeof *all);
-    dataset->statistics = lk_allocate(2 * (size_t)size, sizeof(double));
-    bool failed = !all || !dataset->statistics || lk_moments_new(&s.moments, size) ||
-                  lk_moments_new(&received, size) || lk_moments_new(&total, size);
+    bool failed = !all || lk_moments_new(&s.moments, size) || lk_moments_new(&received, size) ||
+                  lk_moments_new(&total, size);
     lk_status status = lk_comm_agree(dataset->comm, failed ? LK_OUT_OF_MEMORY : LK_OK);
     if (status == LK_OK)
         status = scan_all(&s, &received, &total);
@@ -260,9 +263,9 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
         status = lk_comm_gather_all(dataset->comm, "checking the data", &s.found, sizeof *all, all);
     if (status == LK_OK)
         status = merge_findings(dataset, all, ranks);
-    if (status == LK_OK && size > 0)
-        publish_statistics(dataset, &total);
     lk_set_fields(&dataset->info, dataset->catalog.named_info, dataset->catalog.names);
+    if (status == LK_OK && size > 0)
+        status = lk_comm_agree(dataset->comm, publish_statistics(dataset, &total));
     lk_moments_free(&s.moments);
     lk_moments_free(&received);
     lk_moments_free(&total);
