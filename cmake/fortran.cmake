@@ -11,6 +11,23 @@ if(NOT LOCKSTEP_FORTRAN OR NOT CMAKE_Fortran_COMPILER)
     return()
 endif()
 enable_language(Fortran)
+if(CMAKE_Fortran_COMPILER_ID STREQUAL GNU)
+    set(fortran_flags -std=f2018 -Wall)
+endif()
+include(CheckFortranSourceCompiles)
+list(JOIN fortran_flags " " CMAKE_REQUIRED_FLAGS)
+check_fortran_source_compiles([[
+subroutine stop_with(message, values)
+    character(*) :: message
+    type(*) :: values(..)
+    if (rank(values) > 0) error stop message
+end
+end]] LOCKSTEP_HAS_FORTRAN_2018 SRC_EXT f90)
+unset(CMAKE_REQUIRED_FLAGS)
+if(NOT LOCKSTEP_HAS_FORTRAN_2018)
+    add_feature_info(Fortran FALSE "${CMAKE_Fortran_COMPILER} lacks Fortran 2018; gfortran 8 has it")
+    return()
+endif()
 add_feature_info(Fortran TRUE "for ${CMAKE_Fortran_COMPILER_ID} ${CMAKE_Fortran_COMPILER_VERSION}")
 
 set(LOCKSTEP_FORTRAN_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/fortran)
@@ -24,7 +41,7 @@ target_link_libraries(lockstep_fortran PRIVATE lockstep::lockstep)
 target_include_directories(lockstep_fortran PUBLIC
     $<BUILD_INTERFACE:${LOCKSTEP_FORTRAN_MODULE_DIRECTORY}>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/lockstep/fortran>)
-target_compile_options(lockstep_fortran PRIVATE "$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:-std=f2018;-Wall>")
+target_compile_options(lockstep_fortran PRIVATE "$<$<COMPILE_LANGUAGE:Fortran>:${fortran_flags}>")
 
 if(LOCKSTEP_PROGRAMS)
     find_package(MPI QUIET COMPONENTS Fortran)

@@ -47,6 +47,15 @@ module lockstep
 
 contains
 
+    ! Private, because gfortran 8 cannot read a module file that has type(*) in it.
+    type(array) function array_of(values, dtype)
+        type(*), intent(in), target :: values(..)
+        integer(c_int), intent(in) :: dtype
+        array_of%dtype = dtype
+        allocate (array_of%sizes, source=shape(values, c_int64_t))
+        if (all(array_of%sizes > 0)) array_of%memory = c_loc(values)
+    end function
+
     ! Null, with an error, before init and after finish.
     function network_of(self) result(net)
         class(model), intent(in) :: self
@@ -251,7 +260,8 @@ contains
         if (associated(net)) then
             if (size(net%layers) > 0) classes = net%layers(size(net%layers))%outputs
         end if
-        wrong = findloc(labels < 1 .or. labels > classes, .true., dim=1)
+        ! The first; gfortran 8 has no findloc.
+        wrong = minloc(0*labels, dim=1, mask=labels < 1 .or. labels > classes)
         if (wrong > 0) then
             write (message, '("feed: y(", i0, ") is ", i0, ", but the classes are 1 to ", i0)') &
                 wrong, labels(wrong), classes

@@ -55,14 +55,6 @@ contains
         reversed%size(:size(sizes)) = sizes(size(sizes):1:-1)
     end function
 
-    type(array) function array_of(values, dtype)
-        type(*), intent(in), target :: values(..)
-        integer(c_int), intent(in) :: dtype
-        array_of%dtype = dtype
-        allocate (array_of%sizes, source=shape(values, c_int64_t))
-        if (all(array_of%sizes > 0)) array_of%memory = c_loc(values)
-    end function
-
     ! Copies nothing. NULL on failure.
     type(c_ptr) function tensor_of(a)
         type(array), intent(in) :: a

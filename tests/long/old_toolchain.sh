@@ -39,5 +39,6 @@ for precision in fp32 bf16; do
     ranks 1 train_mlp "${flags[@]}" --precision $precision --out $precision --epochs 40
     jq -se 'map(select(.split == "test"))[-1].accuracy >= 0.9' $precision/metrics.jsonl
 done
+[[ -e $LOCKSTEP_BUILD/lib/liblockstep_fortran.so ]] || fail "the Fortran module was left out"
 END
 LOCKSTEP_BUILD=$folder/build "$source/tests/support/run-test.sh" bash "$folder/train.sh"
