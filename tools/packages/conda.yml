@@ -17,6 +17,14 @@ dependencies:
   - xxhash
   - libutf8proc
   - dlpack
+  # For file formats.
+  - libnetcdf
+  - libmatio
+  - liblzf
+  - libzip
+  - expat
+  - freexl
+  - libexif
   # For the tests.
   - check
   - h5py
