@@ -1,28 +1,33 @@
-/* Attention for one compute type. Below, "size" and "time" are the padded ones. */
+/* Attention for one compute type. Below, sizes and numbers of keys are the padded ones. */
 
 /* One thread's scratch space. Forward uses the first group alone. */
 typedef struct {
-    real *keys, *values; /* [time, size] */
-    real *queries, *out; /* [PANEL, size]; the queries are scaled */
+    real *keys, *values; /* [keys, size] and [keys, value size] */
+    real *queries, *out; /* [PANEL, size] and [PANEL, value size]; the queries are scaled */
     real *columns;       /* [size, PANEL]: the queries transposed */
-    real *weights;       /* [time, PANEL]: scores, and then attention weights */
-    uint8_t *kept;       /* [time, PANEL] */
+    real *weights;       /* [keys, PANEL]: scores, and then attention weights */
+    uint8_t *kept;       /* [keys, PANEL] */
 
     real *dkeys, *dvalues, *dqueries, *dout, *dout_columns, *dweights;
     lookahead ahead;
+    /* Some operand is huge or not finite, so a hidden pair's weight of 0 would not cancel it.
+     * Such a weight is then -0, which tells it from one that underflowed or was dropped. */
+    bool careful;
 } TYPED(workspace);
 
 static bool TYPED(get_workspace)(attention_job *job, TYPED(workspace) * w) {
-    int64_t head = job->padded_time * job->padded_size, panel = PANEL * job->padded_size;
-    int64_t strip = job->padded_time * PANEL, half = 2 * head + 3 * panel + strip;
+    int64_t keys = round_up(job->keys, PANEL), strip = keys * PANEL;
+    int64_t panel =
+        PANEL * round_up(job->size > job->value_size ? job->size : job->value_size, PANEL);
+    int64_t half = keys * (job->padded_size + job->padded_value_size) + 3 * panel + strip;
     real *memory = lk_cpu_scratch(LK_SCRATCH_THREAD, 2 * half * sizeof(real) + strip);
     if (!memory) {
         job->failed = true;
         return false;
     }
-    w->keys = memory;
-    w->values = w->keys + head;
-    w->queries = w->values + head;
+    *w = (TYPED(workspace)){.keys = memory};
+    w->values = w->keys + keys * job->padded_size;
+    w->queries = w->values + keys * job->padded_value_size;
     w->out = w->queries + panel;
     w->columns = w->out + panel;
     w->weights = w->columns + panel;
@@ -37,13 +42,12 @@ static bool TYPED(get_workspace)(attention_job *job, TYPED(workspace) * w) {
 }
 
 /* c [rows, columns] = or += a [rows, depth] times b [depth, columns]. a's strides are given, and
- * the others are row-major. `rows` is a multiple of TILE_ROWS and `columns` of PANEL. */
-static inline __attribute__((always_inline)) void TYPED(product)(lookahead *ahead, real *c,
-                                                                 const real *a, int64_t a_row,
-                                                                 int64_t a_step, const real *b,
-                                                                 int64_t rows, int64_t columns,
-                                                                 int64_t depth, bool accumulate) {
-    if (sizeof(real) == 4) {
+ * the others are row-major. `rows` is a multiple of TILE_ROWS and `columns` of PANEL. If `careful`,
+ * a -0 in `a` cancels whatever it meets. */
+static inline __attribute__((always_inline)) void TYPED(product)(
+    lookahead *ahead, real *c, const real *a, int64_t a_row, int64_t a_step, const real *b,
+    int64_t rows, int64_t columns, int64_t depth, bool accumulate, bool careful) {
+    if (sizeof(real) == 4 && !careful) {
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
             prefetch_rows(ahead);
             for (int64_t j = 0; j < columns; j += PANEL)
@@ -54,49 +58,100 @@ static inline __attribute__((always_inline)) void TYPED(product)(lookahead *ahea
     }
     if (!accumulate)
         memset(c, 0, rows * columns * sizeof(real));
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t k = 0; k < depth; k++)
+    for (int64_t i = 0; i < rows; i++) {
+        for (int64_t k = 0; k < depth; k++) {
+            real factor = a[i * a_row + k * a_step];
+            if (careful && factor == 0 && signbit(factor))
+                continue;
+#pragma omp simd
             for (int64_t j = 0; j < columns; j++)
-                c[i * columns + j] += a[i * a_row + k * a_step] * b[k * columns + j];
+                c[i * columns + j] += factor * b[k * columns + j];
+        }
+    }
 }
 
-/* scores [keys, PANEL] = rows [keys, size] times columns [size, PANEL] */
-static void TYPED(score)(const attention_job *job, lookahead *ahead, real *scores, const real *rows,
-                         const real *columns, int64_t keys) {
+/* scores [keys, PANEL] = rows [keys, size] times columns [size, PANEL]. This `size` is unpadded. */
+static void TYPED(score)(TYPED(workspace) * w, real *scores, const real *rows, const real *columns,
+                         int64_t keys, int64_t size) {
     TYPED(product)
-    (ahead, scores, rows, job->padded_size, 1, columns, keys, PANEL, job->size, false);
+    (&w->ahead, scores, rows, round_up(size, PANEL), 1, columns, keys, PANEL, size, false, false);
 }
 
-/* panel [PANEL, size] += the transpose of weights [keys, PANEL] times rows [keys, size] */
-static void TYPED(mix_into_panel)(const attention_job *job, lookahead *ahead, real *panel,
-                                  const real *weights, const real *rows, int64_t keys) {
-    TYPED(product)(ahead, panel, weights, 1, PANEL, rows, PANEL, job->padded_size, keys, true);
+/* panel [lanes, size] += the transpose of weights [keys, PANEL] times rows [keys, size] */
+static void TYPED(mix_into_panel)(TYPED(workspace) * w, real *panel, int lanes, const real *weights,
+                                  const real *rows, int64_t keys, int64_t size) {
+    TYPED(product)
+    (&w->ahead, panel, weights, 1, PANEL, rows, round_up(lanes, TILE_ROWS), size, keys, true,
+     w->careful);
 }
 
 /* rows [keys, size] += weights [keys, PANEL] times panel [PANEL, size] */
-static void TYPED(mix_into_rows)(const attention_job *job, lookahead *ahead, real *rows,
-                                 const real *weights, const real *panel, int64_t keys) {
-    TYPED(product)(ahead, rows, weights, PANEL, 1, panel, keys, job->padded_size, PANEL, true);
+static void TYPED(mix_into_rows)(TYPED(workspace) * w, real *rows, const real *weights,
+                                 const real *panel, int64_t keys, int64_t size) {
+    TYPED(product)(&w->ahead, rows, weights, PANEL, 1, panel, keys, size, PANEL, true, w->careful);
 }
 
-/* Copies `count` positions of a head, from `first` on, into rows [count, size]. */
-static void TYPED(gather)(const attention_job *job, real *rows, const lk_view *view, int part,
-                          int64_t head, int64_t first, int64_t count) {
-    int64_t present = lk_least(count, job->time - first), size = job->size;
-    int64_t stride = view->stride[1] * lk_element_size(view->dtype);
-    if (present < count || size < job->padded_size)
-        memset(rows, 0, count * job->padded_size * sizeof(real));
-    const char *from = head_row(job, view, part, head, first);
-    for (int64_t i = 0; i < present; i++)
-        TYPED(lk_load)(rows + i * job->padded_size, from + i * stride, view->dtype, 1, size);
+/* Whether no dot product of these values with others that pass can overflow or be NaN. `count` is
+ * a multiple of TILE_ROWS * PANEL. */
+static bool TYPED(is_tame)(const real *values, int64_t count) {
+    enum { WIDTH = 2 * PANEL };
+    real squares[WIDTH] = {0}, total = 0;
+    for (int64_t first = 0; first < count; first += WIDTH) {
+        LK_UNROLLED
+        for (int part = 0; part < WIDTH; part += LK_LANES) {
+#pragma omp simd
+            for (int i = part; i < part + LK_LANES; i++)
+                squares[i] += values[first + i] * values[first + i];
+        }
+    }
+#pragma omp simd reduction(+ : total)
+    for (int i = 0; i < WIDTH; i++)
+        total += squares[i];
+    return total < 1e30;
 }
 
-static void TYPED(scatter)(const attention_job *job, const real *rows, const lk_view *view,
-                           int part, int64_t head, int64_t first, int64_t count) {
-    int64_t stride = view->stride[1] * lk_element_size(view->dtype);
-    char *to = head_row(job, view, part, head, first);
-    for (int64_t i = 0; i < lk_least(count, job->time - first); i++)
-        TYPED(lk_store)(to + i * stride, rows + i * job->padded_size, view->dtype, 1, job->size);
+/* Copies what the unit sees of k or v to the same positions in rows [keys, size], with zeros up to
+ * whole tiles. Returns whether it is tame. */
+static bool TYPED(gather_keys)(real *rows, const lk_view *view, const attention_unit *unit) {
+    key_span seen = unit->seen, tiles = whole_tiles(seen);
+    int64_t size = view->shape[3], padded = round_up(size, PANEL);
+    int64_t count = (tiles.end - tiles.begin) * padded;
+    if (count == 0)
+        return true;
+    if (count > (seen.end - seen.begin) * size)
+        memset(rows + tiles.begin * padded, 0, count * sizeof(real));
+    const char *from = row_at(view, unit->sample, 0, unit->key_head);
+    int64_t stride = view->stride[1] * (int64_t)lk_element_size(view->dtype);
+    for (int64_t key = seen.begin; key < seen.end; key++)
+        TYPED(lk_load)(rows + key * padded, from + key * stride, view->dtype, 1, size);
+    return TYPED(is_tame)(rows + tiles.begin * padded, count);
+}
+
+static void TYPED(scatter_keys)(const real *rows, const lk_view *view, const attention_unit *unit) {
+    int64_t size = view->shape[3], padded = round_up(size, PANEL);
+    char *to = row_at(view, unit->sample, 0, unit->key_head);
+    int64_t stride = view->stride[1] * (int64_t)lk_element_size(view->dtype);
+    for (int64_t key = 0; key < view->shape[1]; key++)
+        TYPED(lk_store)(to + key * stride, rows + key * padded, view->dtype, 1, size);
+}
+
+/* Copies the panel's part of an array shaped as q or out into rows [PANEL, size]. */
+static void TYPED(gather_panel)(real *rows, const lk_view *view, const query_panel *panel) {
+    int64_t size = view->shape[3], padded = round_up(size, PANEL);
+    if (panel->lanes < PANEL || size < padded)
+        memset(rows, 0, PANEL * padded * sizeof(real));
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        const char *from = row_at(view, panel->sample, panel->query[lane], panel->head[lane]);
+        TYPED(lk_load)(rows + lane * padded, from, view->dtype, 1, size);
+    }
+}
+
+static void TYPED(scatter_panel)(const real *rows, const lk_view *view, const query_panel *panel) {
+    int64_t size = view->shape[3], padded = round_up(size, PANEL);
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        char *to = row_at(view, panel->sample, panel->query[lane], panel->head[lane]);
+        TYPED(lk_store)(to, rows + lane * padded, view->dtype, 1, size);
+    }
 }
 
 static void TYPED(multiply)(real *values, int64_t count, real factor) {
@@ -105,29 +160,64 @@ static void TYPED(multiply)(real *values, int64_t count, real factor) {
         values[i] *= factor;
 }
 
-static void TYPED(transpose)(const attention_job *job, real *columns, const real *panel) {
-    int64_t size = job->padded_size;
-    for (int query = 0; query < PANEL; query++)
+/* From rows [PANEL, size] to columns [size, PANEL]. */
+static void TYPED(transpose)(real *columns, const real *rows, int64_t size) {
+    if (sizeof(real) == 4) {
+        for (int lane = 0; lane < PANEL; lane += LK_LANES)
+            for (int64_t i = 0; i < size; i += LK_LANES)
+                lk_transpose_square((float *)(columns + i * PANEL + lane), PANEL,
+                                    (const float *)(rows + lane * size + i), size);
+        return;
+    }
+    for (int lane = 0; lane < PANEL; lane++)
         for (int64_t i = 0; i < size; i++)
-            columns[i * PANEL + query] = panel[query * size + i];
+            columns[i * PANEL + lane] = rows[lane * size + i];
 }
 
 static void TYPED(gather_queries)(const attention_job *job, const TYPED(workspace) * w,
-                                  int64_t head, int64_t first) {
-    TYPED(gather)(job, w->queries, job->qkv, QUERY, head, first, PANEL);
-    TYPED(multiply)(w->queries, PANEL * job->padded_size, 1 / sqrt((real)job->size));
-    TYPED(transpose)(job, w->columns, w->queries);
+                                  const query_panel *panel) {
+    TYPED(gather_panel)(w->queries, &job->views.q, panel);
+    TYPED(multiply)(w->queries, PANEL * job->padded_size, (real)job->params->scale);
+    TYPED(transpose)(w->columns, w->queries, job->padded_size);
 }
 
-/* Hides later keys and padding. Both lie within the last PANEL keys visited, whose scores these
- * are. */
-static void TYPED(mask)(const attention_job *job, real *scores, int64_t first) {
-    int64_t first_key = visible_keys(job, first) - PANEL;
-    for (int key = 0; key < PANEL; key++) {
-        int hidden = first_key + key >= job->time ? PANEL : job->params->causal ? key : 0;
+/* For at most KEY_BLOCK keys. */
+static void TYPED(add_mask)(const attention_job *job, const query_panel *panel, real *scores,
+                            int64_t first_key, int64_t keys) {
+    const lk_view *mask = &job->views.mask;
+    real rows[PANEL * KEY_BLOCK] = {0}, columns[KEY_BLOCK * PANEL];
+    keys = lk_least(keys, job->keys - first_key);
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        const void *from = lk_address_at(
+            mask, panel->sample * mask->stride[0] + panel->head[lane] * mask->stride[1] +
+                      panel->query[lane] * mask->stride[2] + first_key * mask->stride[3]);
+        TYPED(lk_load)(rows + lane * KEY_BLOCK, from, mask->dtype, mask->stride[3], keys);
+    }
+    TYPED(transpose)(columns, rows, KEY_BLOCK);
 #pragma omp simd
-        for (int query = 0; query < PANEL; query++)
-            scores[key * PANEL + query] = query < hidden ? -INFINITY : scores[key * PANEL + query];
+    for (int64_t i = 0; i < keys * PANEL; i++) {
+        real sum = scores[i] + columns[i];
+        scores[i] = columns[i] == -INFINITY ? -INFINITY : sum;
+    }
+}
+
+/* The panel's scores for at most KEY_BLOCK keys, with -infinity for each hidden pair. */
+static void TYPED(masked_scores)(const attention_job *job, TYPED(workspace) * w,
+                                 const query_panel *panel, real *restrict scores, int32_t first_key,
+                                 int32_t keys) {
+    TYPED(score)(w, scores, w->keys + first_key * job->padded_size, w->columns, keys, job->size);
+    if (job->views.mask.buffer)
+        TYPED(add_mask)(job, panel, scores, first_key, keys);
+    for (int32_t key = first_key; key < first_key + keys; key++) {
+        if (key >= panel->common.begin && key < panel->common.end) {
+            key = panel->common.end - 1;
+            continue;
+        }
+        real *row = scores + (int64_t)(key - first_key) * PANEL;
+#pragma omp simd
+        for (int lane = 0; lane < PANEL; lane++)
+            row[lane] =
+                (key < panel->begin[lane]) | (key >= panel->end[lane]) ? -INFINITY : row[lane];
     }
 }
 
@@ -135,23 +225,31 @@ static inline real TYPED(exponential)(real x) {
     return sizeof(real) == 4 ? lk_bounded_exp(x) : exp(x);
 }
 
-/* Replaces scores by exp(score - greatest), and gives each query's greatest score and its sum. */
-static void TYPED(exponentiate)(real *restrict scores, int64_t keys, real *restrict greatest,
-                                real *restrict sum) {
-    for (int query = 0; query < PANEL; query++) {
-        greatest[query] = -INFINITY;
-        sum[query] = 0;
+/* Replaces scores by exp(score - greatest), and gives each lane's greatest score and its sum. Both
+ * are 0 for a lane that sees nothing. */
+static inline __attribute__((always_inline)) void TYPED(exponentiate)(real *restrict scores,
+                                                                      int64_t keys,
+                                                                      real *restrict greatest,
+                                                                      real *restrict sum,
+                                                                      bool careful) {
+    for (int lane = 0; lane < PANEL; lane++) {
+        greatest[lane] = -INFINITY;
+        sum[lane] = 0;
     }
     for (const real *row = scores; row < scores + keys * PANEL; row += PANEL) {
 #pragma omp simd
-        for (int query = 0; query < PANEL; query++)
-            greatest[query] = row[query] > greatest[query] ? row[query] : greatest[query];
+        for (int lane = 0; lane < PANEL; lane++)
+            greatest[lane] = row[lane] > greatest[lane] ? row[lane] : greatest[lane];
     }
+#pragma omp simd
+    for (int lane = 0; lane < PANEL; lane++)
+        greatest[lane] = greatest[lane] == -INFINITY ? 0 : greatest[lane];
     for (real *row = scores; row < scores + keys * PANEL; row += PANEL) {
 #pragma omp simd
-        for (int query = 0; query < PANEL; query++) {
-            row[query] = TYPED(exponential)(row[query] - greatest[query]);
-            sum[query] += row[query];
+        for (int lane = 0; lane < PANEL; lane++) {
+            real weight = TYPED(exponential)(row[lane] - greatest[lane]);
+            row[lane] = careful && row[lane] == -INFINITY ? (real)-0.0 : weight;
+            sum[lane] += row[lane];
         }
     }
 }
@@ -163,114 +261,162 @@ static void TYPED(drop)(const attention_job *job, real *values, const uint8_t *k
         values[i] *= kept[i] ? factor : 0;
 }
 
-static void TYPED(forward_panel)(const attention_job *job, TYPED(workspace) * w, int64_t head,
-                                 int64_t first) {
-    int64_t keys = visible_keys(job, first), size = job->padded_size;
+static void TYPED(forward_panel)(const attention_job *job, TYPED(workspace) * w,
+                                 const query_panel *panel) {
+    int32_t begin = panel->visited.begin, keys = panel->visited.end - begin;
+    int64_t size = job->padded_value_size;
     real greatest[PANEL], sum[PANEL];
-    TYPED(gather_queries)(job, w, head, first);
-    TYPED(score)(job, &w->ahead, w->weights, w->keys, w->columns, keys);
-    TYPED(mask)(job, w->weights + (keys - PANEL) * PANEL, first);
-    TYPED(exponentiate)(w->weights, keys, greatest, sum);
+    TYPED(gather_queries)(job, w, panel);
+    for (int32_t key = 0; key < keys; key += KEY_BLOCK) {
+        real *scores = w->weights + (int64_t)key * PANEL;
+        TYPED(masked_scores)(job, w, panel, scores, begin + key, lk_least(KEY_BLOCK, keys - key));
+    }
+    if (w->careful)
+        TYPED(exponentiate)(w->weights, keys, greatest, sum, true);
+    else
+        TYPED(exponentiate)(w->weights, keys, greatest, sum, false);
     if (job->params->dropout.rate > 0) {
-        draw_dropout(job, head, first, 0, keys, w->kept);
+        draw_dropout(job, panel, begin, keys, w->kept);
         TYPED(drop)(job, w->weights, w->kept, keys);
     }
     memset(w->out, 0, PANEL * size * sizeof(real));
     for (int64_t key = 0; key < keys; key += KEY_BLOCK) {
-        const real *weights = w->weights + key * PANEL, *values = w->values + key * size;
-        TYPED(mix_into_panel)
-        (job, &w->ahead, w->out, weights, values, lk_least(KEY_BLOCK, keys - key));
+        const real *weights = w->weights + key * PANEL, *values = w->values + (begin + key) * size;
+        int64_t count = lk_least(KEY_BLOCK, keys - key);
+        TYPED(mix_into_panel)(w, w->out, panel->lanes, weights, values, count, size);
     }
-    real *log_sum = (real *)lk_address(job->log_sum) + head * job->time + first;
-    for (int query = 0; query < lk_least(PANEL, job->time - first); query++) {
-        TYPED(multiply)(w->out + query * size, size, 1 / sum[query]);
-        log_sum[query] = greatest[query] + log(sum[query]);
+    real *log_sum = lk_address(&job->views.log_sum);
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        bool blind = sum[lane] == 0;
+        TYPED(multiply)(w->out + lane * size, size, blind ? 0 : 1 / sum[lane]);
+        log_sum[lane_index(job, panel, lane)] = blind ? -INFINITY : greatest[lane] + log(sum[lane]);
     }
-    TYPED(scatter)(job, w->out, job->out, 0, head, first, PANEL);
+    TYPED(scatter_panel)(w->out, &job->views.out, panel);
 }
 
-static void TYPED(forward_heads)(void *context, int64_t begin, int64_t end) {
+/* A part takes every `parts`-th panel of its unit, so that a causal mask leaves them all alike. */
+static void TYPED(forward_parts)(void *context, int64_t begin, int64_t end) {
     attention_job *job = context;
     TYPED(workspace) w;
     if (!TYPED(get_workspace)(job, &w))
         return;
-    for (int64_t head = begin; head < end; head++) {
-        w.ahead = look_at_head(job, head + 1, end);
-        TYPED(gather)(job, w.keys, job->qkv, KEY, head, 0, job->padded_time);
-        TYPED(gather)(job, w.values, job->qkv, VALUE, head, 0, job->padded_time);
-        for (int64_t first = 0; first < job->time; first += PANEL)
-            TYPED(forward_panel)(job, &w, head, first);
+    for (int64_t part = begin; part < end; part++) {
+        attention_unit unit = unit_at(job, part / job->parts);
+        if (part + 1 < end)
+            look_at_unit(job, (part + 1) / job->parts, &w.ahead);
+        TYPED(gather_keys)(w.keys, &job->views.k, &unit);
+        w.careful = !TYPED(gather_keys)(w.values, &job->views.v, &unit);
+        for (int64_t first = part % job->parts * PANEL; first < job->queries * job->group;
+             first += job->parts * PANEL) {
+            query_panel panel;
+            describe_panel(job, &unit, first, &panel);
+            TYPED(forward_panel)(job, &w, &panel);
+        }
     }
 }
 
-/* Turns scores into weights, and the weights' gradient into the scores'. `mean` is each query's
+/* Turns scores into weights, and the weights' gradient into the scores'. `mean` is each lane's
  * weighted mean of the weights' gradient. */
-static void TYPED(softmax_backward)(real *restrict weights, real *restrict dweights, int64_t keys,
-                                    const real *restrict log_sum, const real *restrict mean) {
+static inline __attribute__((always_inline)) void TYPED(softmax_backward)(
+    real *restrict weights, real *restrict dweights, int64_t keys, const real *restrict log_sum,
+    const real *restrict mean, bool careful) {
     for (int64_t row = 0; row < keys * PANEL; row += PANEL) {
 #pragma omp simd
-        for (int query = 0; query < PANEL; query++) {
-            real weight = TYPED(exponential)(weights[row + query] - log_sum[query]);
-            weights[row + query] = weight;
-            dweights[row + query] = weight * (dweights[row + query] - mean[query]);
+        for (int lane = 0; lane < PANEL; lane++) {
+            bool hidden = careful && weights[row + lane] == -INFINITY;
+            real weight = TYPED(exponential)(weights[row + lane] - log_sum[lane]);
+            real slope = weight * (dweights[row + lane] - mean[lane]);
+            weights[row + lane] = hidden ? (real)-0.0 : weight;
+            dweights[row + lane] = hidden ? (real)-0.0 : slope;
         }
     }
 }
 
-static void TYPED(backward_panel)(const attention_job *job, TYPED(workspace) * w, int64_t head,
-                                  int64_t first) {
-    int64_t visible = visible_keys(job, first), size = job->padded_size;
-    bool dropout = job->params->dropout.rate > 0;
-    TYPED(gather_queries)(job, w, head, first);
-    TYPED(gather)(job, w->out, job->out, 0, head, first, PANEL);
-    TYPED(gather)(job, w->dout, job->dout, 0, head, first, PANEL);
-    TYPED(transpose)(job, w->dout_columns, w->dout);
-    real log_sum[PANEL] = {0}, mean[PANEL] = {0};
-    for (int query = 0; query < lk_least(PANEL, job->time - first); query++) {
-        real dot = 0;
-#pragma omp simd reduction(+ : dot)
-        for (int64_t i = query * size; i < (query + 1) * size; i++)
-            dot += w->out[i] * w->dout[i];
-        mean[query] = dot;
-        log_sum[query] = ((real *)lk_address(job->log_sum))[head * job->time + first + query];
+static void TYPED(add_to_mask_grad)(const attention_job *job, const query_panel *panel,
+                                    const real *dscores, int64_t first_key, int64_t keys) {
+    real *dmask = lk_address(&job->views.dmask);
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        real *row = dmask + lane_index(job, panel, lane) * job->keys + first_key;
+        for (int64_t key = 0; key < lk_least(keys, job->keys - first_key); key++)
+            row[key] += dscores[key * PANEL + lane];
     }
+}
+
+/* Gathers the panel's side of the backward pass, and returns whether it is tame. */
+static bool TYPED(prepare_backward)(const attention_job *job, TYPED(workspace) * w,
+                                    const query_panel *panel, real *log_sum, real *mean) {
+    int64_t size = job->padded_value_size;
+    const real *log_sums = lk_address(&job->views.log_sum);
+    TYPED(gather_queries)(job, w, panel);
+    TYPED(gather_panel)(w->out, &job->views.out, panel);
+    TYPED(gather_panel)(w->dout, &job->views.dout, panel);
+    TYPED(transpose)(w->dout_columns, w->dout, size);
+    real total = 0;
+    for (int lane = 0; lane < panel->lanes; lane++) {
+        real dot = 0, stored = log_sums[lane_index(job, panel, lane)];
+#pragma omp simd reduction(+ : dot)
+        for (int64_t i = lane * size; i < (lane + 1) * size; i++)
+            dot += w->out[i] * w->dout[i];
+        total += mean[lane] = dot;
+        log_sum[lane] = stored == -INFINITY ? 0 : stored;
+    }
+    return isfinite(total) && TYPED(is_tame)(w->queries, PANEL * job->padded_size) &&
+           TYPED(is_tame)(w->dout, PANEL * size);
+}
+
+static void TYPED(backward_panel)(const attention_job *job, TYPED(workspace) * w,
+                                  const query_panel *panel, bool tame_keys) {
+    int64_t size = job->padded_size, value_size = job->padded_value_size;
+    bool dropout = job->params->dropout.rate > 0;
+    real log_sum[PANEL] = {0}, mean[PANEL] = {0};
+    w->careful = !TYPED(prepare_backward)(job, w, panel, log_sum, mean) || !tame_keys;
 
     memset(w->dqueries, 0, PANEL * size * sizeof(real));
-    for (int64_t key = 0; key < visible; key += KEY_BLOCK) {
-        int64_t keys = lk_least(KEY_BLOCK, visible - key), offset = key * size;
-        TYPED(score)(job, &w->ahead, w->weights, w->keys + offset, w->columns, keys);
-        if (key + keys == visible)
-            TYPED(mask)(job, w->weights + (keys - PANEL) * PANEL, first);
-        TYPED(score)(job, &w->ahead, w->dweights, w->values + offset, w->dout_columns, keys);
+    for (int32_t key = panel->visited.begin; key < panel->visited.end; key += KEY_BLOCK) {
+        int64_t keys = lk_least(KEY_BLOCK, panel->visited.end - key);
+        int64_t at = key * size, value_at = key * value_size;
+        TYPED(masked_scores)(job, w, panel, w->weights, key, keys);
+        TYPED(score)(w, w->dweights, w->values + value_at, w->dout_columns, keys, job->value_size);
         if (dropout) {
-            draw_dropout(job, head, first, key, keys, w->kept);
+            draw_dropout(job, panel, key, keys, w->kept);
             TYPED(drop)(job, w->dweights, w->kept, keys);
         }
-        TYPED(softmax_backward)(w->weights, w->dweights, keys, log_sum, mean);
+        if (w->careful)
+            TYPED(softmax_backward)(w->weights, w->dweights, keys, log_sum, mean, true);
+        else
+            TYPED(softmax_backward)(w->weights, w->dweights, keys, log_sum, mean, false);
         if (dropout)
             TYPED(drop)(job, w->weights, w->kept, keys);
-        TYPED(mix_into_rows)(job, &w->ahead, w->dvalues + offset, w->weights, w->dout, keys);
-        TYPED(mix_into_rows)(job, &w->ahead, w->dkeys + offset, w->dweights, w->queries, keys);
-        TYPED(mix_into_panel)(job, &w->ahead, w->dqueries, w->dweights, w->keys + offset, keys);
+        if (job->views.dmask.buffer)
+            TYPED(add_to_mask_grad)(job, panel, w->dweights, key, keys);
+        TYPED(mix_into_rows)(w, w->dvalues + value_at, w->weights, w->dout, keys, value_size);
+        TYPED(mix_into_rows)(w, w->dkeys + at, w->dweights, w->queries, keys, size);
+        TYPED(mix_into_panel)(w, w->dqueries, panel->lanes, w->dweights, w->keys + at, keys, size);
     }
-    TYPED(multiply)(w->dqueries, PANEL * size, 1 / sqrt((real)job->size));
-    TYPED(scatter)(job, w->dqueries, job->dqkv, QUERY, head, first, PANEL);
+    TYPED(multiply)(w->dqueries, PANEL * size, (real)job->params->scale);
+    TYPED(scatter_panel)(w->dqueries, &job->views.dq, panel);
 }
 
-static void TYPED(backward_heads)(void *context, int64_t begin, int64_t end) {
+static void TYPED(backward_units)(void *context, int64_t begin, int64_t end) {
     attention_job *job = context;
     TYPED(workspace) w;
     if (!TYPED(get_workspace)(job, &w))
         return;
-    for (int64_t head = begin; head < end; head++) {
-        w.ahead = look_at_head(job, head + 1, end);
-        TYPED(gather)(job, w.keys, job->qkv, KEY, head, 0, job->padded_time);
-        TYPED(gather)(job, w.values, job->qkv, VALUE, head, 0, job->padded_time);
-        memset(w.dkeys, 0, job->padded_time * job->padded_size * sizeof(real));
-        memset(w.dvalues, 0, job->padded_time * job->padded_size * sizeof(real));
-        for (int64_t first = 0; first < job->time; first += PANEL)
-            TYPED(backward_panel)(job, &w, head, first);
-        TYPED(scatter)(job, w.dkeys, job->dqkv, KEY, head, 0, job->time);
-        TYPED(scatter)(job, w.dvalues, job->dqkv, VALUE, head, 0, job->time);
+    int64_t keys = round_up(job->keys, TILE_ROWS);
+    for (int64_t index = begin; index < end; index++) {
+        attention_unit unit = unit_at(job, index);
+        if (index + 1 < end)
+            look_at_unit(job, index + 1, &w.ahead);
+        bool tame = TYPED(gather_keys)(w.keys, &job->views.k, &unit);
+        tame &= TYPED(gather_keys)(w.values, &job->views.v, &unit);
+        memset(w.dkeys, 0, keys * job->padded_size * sizeof(real));
+        memset(w.dvalues, 0, keys * job->padded_value_size * sizeof(real));
+        for (int64_t first = 0; first < job->queries * job->group; first += PANEL) {
+            query_panel panel;
+            describe_panel(job, &unit, first, &panel);
+            TYPED(backward_panel)(job, &w, &panel, tame);
+        }
+        TYPED(scatter_keys)(w.dkeys, &job->views.dk, &unit);
+        TYPED(scatter_keys)(w.dvalues, &job->views.dv, &unit);
     }
 }

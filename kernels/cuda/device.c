@@ -117,6 +117,7 @@ static lk_fault describe(lk_cuda *cuda, lk_device_facts *facts) {
     LK_CUDA_TRY(cudaGetDeviceProperties, &properties, cuda->index);
     cuda->capability = properties.major * 10 + properties.minor;
     cuda->gpu.dtypes = ~(1u << LK_LONG_DOUBLE);
+    cuda->gpu.tensor_cores = cuda->capability >= 80;
     *facts = (lk_device_facts){.dtypes = cuda->gpu.dtypes};
     snprintf(facts->description, sizeof facts->description, "%.90s, sm_%d, %u MiB", properties.name,
              cuda->capability, (unsigned)(properties.totalGlobalMem >> 20));

@@ -79,6 +79,9 @@ lk_view lk_gpu_faults(lk_gpu *gpu) {
 lk_fault lk_gpu_describe_fault(lk_gpu_index_fault fault) {
     if (fault.kind == LK_GPU_NO_FAULT)
         return NULL;
+    if (fault.kind == LK_GPU_BAD_POSITION)
+        return lk_faultf("the length or offset %lld is out of range for %lld keys",
+                         (long long)fault.value, (long long)fault.limit);
     return lk_faultf(fault.kind == LK_GPU_BAD_LABEL
                          ? "the label %lld is out of range for %lld classes"
                          : "the index %lld is out of range for size %lld",

@@ -21,6 +21,7 @@ typedef struct lk_gpu_owned lk_gpu_owned;
 /* The start of each module's state. */
 struct lk_gpu {
     uint32_t dtypes;
+    bool tensor_cores;     /* its library multiplies 16-bit and TF32 matrices on them */
     void *faults;          /* a buffer that holds an lk_gpu_index_fault */
     bool may_have_faulted; /* since the module last cleared this */
     int graphs;            /* that are alive, and so may use outgrown scratch memory */

@@ -44,7 +44,7 @@ typedef struct {
 } lk_gpu_number;
 
 /* An index that a kernel found outside [0, limit). */
-enum { LK_GPU_NO_FAULT, LK_GPU_BAD_INDEX, LK_GPU_BAD_LABEL };
+enum { LK_GPU_NO_FAULT, LK_GPU_BAD_INDEX, LK_GPU_BAD_LABEL, LK_GPU_BAD_POSITION };
 typedef struct {
     int64_t value, limit;
     int32_t kind;

@@ -117,6 +117,32 @@ START_TEST(language_model_with_tied_weights) {
 }
 END_TEST
 
+/* Two heads on one key head, with every option. Token 0 is padding, and tokens name documents. */
+static lk_tensor *consult(void *context, lk_tensor *tokens) {
+    const network *net = context;
+    lk_tensor *x =
+        lk_reshape(lk_forward(net->layer[0], tokens), LK_SHAPE(lk_size(tokens, 0), 5, 4, 2));
+    lk_attention_options options = LK_ATTENTION_OPTIONS;
+    options.causal = true, options.scale = 20, options.dropout = 0.1;
+    options.lengths =
+        lk_sum_axis(lk_cast(lk_greater(tokens, lk_zeros(LK_SCALAR, LK_I32)), LK_I32), 1);
+    options.documents = lk_greater(tokens, lk_full(LK_SCALAR, LK_I32, 6));
+    options.offset = lk_full(LK_SCALAR, LK_I32, 2);
+    options.mask = lk_model_find(net->model, "bias");
+    return lk_attend(lk_slice(lk_slice(x, 2, 0, 2), 1, 2, 5), lk_slice(x, 2, 2, 3),
+                     lk_slice(x, 2, 3, 4), &options);
+}
+
+START_TEST(general_attention) {
+    network net = {.model = lk_model_new()};
+    net.layer[0] = lk_embedding_layer(net.model, "words", 10, 8);
+    lk_model_parameter(net.model, "bias", lk_zeros(LK_SHAPE(2, 3, 5), LK_F32));
+    lk_dataset_info info = {
+        .x_shape = LK_SHAPE(5), .x_dtype = LK_I32, .targets = LK_TARGETS_VALUES};
+    check_round_trip(&net, consult, info, LK_SHAPE(3, 2, 2));
+}
+END_TEST
+
 /* A state that grows with the batch, a mask with an infinity, and a weight used twice over. */
 static lk_tensor *recur(void *context, lk_tensor *x) {
     const network *net = context;
@@ -306,6 +332,6 @@ START_TEST(no_op_trusts_its_settings) {
 }
 END_TEST
 
-TEST_MAIN(convolutional_model, language_model_with_tied_weights, constants_and_batch_sized_tensors,
-          original_units, what_cannot_be_described_says_why, lying_descriptions_are_refused,
-          no_op_trusts_its_settings)
+TEST_MAIN(convolutional_model, language_model_with_tied_weights, general_attention,
+          constants_and_batch_sized_tensors, original_units, what_cannot_be_described_says_why,
+          lying_descriptions_are_refused, no_op_trusts_its_settings)

@@ -1,5 +1,4 @@
-/* Embeddings, layer norm and attention, on every device, against plain loops in double. */
-#include "kernels/math/philox.h"
+/* Embeddings and layer norm, on every device, against plain loops in double. */
 #include "tests/support/unit.h"
 
 static bool use_test_device(int index) {
@@ -40,88 +39,6 @@ static bool is_tested(lk_dtype dtype) {
 
 static double tolerance_of(lk_dtype dtype) {
     return dtype == LK_F64 ? 1e-12 : dtype == LK_F32 ? 2e-5 : dtype == LK_F16 ? 5e-3 : 4e-2;
-}
-
-typedef struct {
-    int64_t batch, time, heads, size;
-    bool causal;
-    double dropout;
-} attention_case;
-
-enum { STEP = 3, FIRST_ROW = 5, MOST_TIME = 256 };
-
-/* One query's part of the result and of the gradient. */
-static void attend(attention_case c, int64_t sample, int64_t head, int64_t query, const double *qkv,
-                   const double *dout, double *out, double *dqkv) {
-    int64_t width = c.heads * c.size, keys = c.causal ? query + 1 : c.time;
-    int64_t base = sample * c.time * 3 * width + head * c.size, q = base + query * 3 * width;
-    int64_t o = (sample * c.time + query) * width + head * c.size;
-    double p[MOST_TIME], dp[MOST_TIME], kept[MOST_TIME], sum = 0, mean = 0,
-                                                         root = sqrt((double)c.size);
-    for (int64_t j = 0, k = base + width; j < keys; j++, k += 3 * width) {
-        uint64_t place = (((FIRST_ROW + sample) * c.heads + head) * c.time + query) * c.time + j;
-        kept[j] = (lk_random_word(0, STEP, 0, place) >= c.dropout * 0x1p32) / (1 - c.dropout);
-        p[j] = dp[j] = 0;
-        for (int64_t i = 0; i < c.size; i++) {
-            p[j] += qkv[q + i] * qkv[k + i] / root;
-            dp[j] += dout[o + i] * qkv[k + width + i] * kept[j];
-        }
-        sum += p[j] = exp(p[j]);
-    }
-    for (int64_t j = 0; j < keys; j++)
-        mean += (p[j] /= sum) * dp[j];
-    for (int64_t j = 0, k = base + width; j < keys; j++, k += 3 * width) {
-        for (int64_t i = 0; i < c.size; i++) {
-            out[o + i] += p[j] * kept[j] * qkv[k + width + i];
-            dqkv[q + i] += p[j] * (dp[j] - mean) / root * qkv[k + i];
-            dqkv[k + i] += p[j] * (dp[j] - mean) / root * qkv[q + i];
-            dqkv[k + width + i] += p[j] * kept[j] * dout[o + i];
-        }
-    }
-}
-
-static void check_attention(attention_case c, lk_dtype dtype) {
-    if (!is_tested(dtype))
-        return;
-    lk_tensor *qkv = variable(LK_SHAPE(c.batch, c.time, 3 * c.heads * c.size), dtype, 0);
-    lk_tensor *dout = lk_normal(LK_SHAPE(c.batch, c.time, c.heads * c.size), dtype, 0, 1);
-    lk_random_position(STEP, FIRST_ROW, c.batch);
-    lk_tensor *out = lk_attention(qkv, c.heads, c.causal, c.dropout);
-    ASSERT_OK(lk_backward_from(out, dout, 0));
-    lk_random_position(0, 0, 0);
-
-    double *inputs = values_of(qkv), *upstream = values_of(dout);
-    double *expected = zeros_like(dout), *gradient = zeros_like(qkv);
-    for (int64_t i = 0; i < c.batch * c.heads * c.time; i++)
-        attend(c, i / c.time / c.heads, i / c.time % c.heads, i % c.time, inputs, upstream,
-               expected, gradient);
-    ASSERT_ALL(out, expected, tolerance_of(dtype));
-    ASSERT_ALL(lk_grad(qkv), gradient, tolerance_of(dtype));
-}
-
-START_TEST(attention_matches_its_definition) {
-    static const attention_case cases[] = {{2, 1, 2, 3, true, 0},      {2, 37, 3, 8, true, 0},
-                                           {1, 37, 2, 20, false, 0},   {1, 128, 2, 64, true, 0},
-                                           {2, 70, 2, 16, true, 0.3},  {1, 67, 1, 33, false, 0.5},
-                                           {1, 150, 1, 80, true, 0.1}, {1, 20, 1, 200, true, 0}};
-    EACH_DEVICE(device) {
-        for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-            check_attention(cases[i], LK_F32);
-            check_attention(cases[i], i % 2 ? LK_BF16 : LK_F64);
-        }
-        check_attention(cases[2], LK_BF16);
-        check_attention(cases[4], LK_F16);
-    }
-}
-
-START_TEST(attention_survives_huge_scores_and_ignores_the_future) {
-    EACH_DEVICE(device) {
-        /* Each position is (query, key, value). The last query picks the second key alone. */
-        lk_tensor *qkv = TENSOR(LK_SHAPE(1, 3, 3), LK_F32, 100, -100, 1, 0, 100, 3, 100, 99, 1e30);
-        lk_tensor *out = lk_attention(qkv, 1, true, 0);
-        ck_assert(lk_get(out, (int64_t[]){0, 0, 0}) == 1 && lk_get(out, (int64_t[]){0, 1, 0}) == 2);
-        ck_assert_double_eq_tol(lk_get(out, (int64_t[]){0, 2, 0}), 3, 1e-6);
-    }
 }
 
 static void check_layer_norm(int64_t rows, int64_t width, lk_dtype dtype, double offset) {
@@ -175,22 +92,11 @@ START_TEST(layer_norm_matches_its_definition) {
 }
 
 /* Small enough for a simulator that looks for races. */
-START_TEST(tiny_attention) {
-    EACH_DEVICE(device) {
-        check_attention((attention_case){1, 6, 1, 5, true, 0.25}, LK_F32);
-    }
-}
-
 START_TEST(tiny_layer_norm) {
     EACH_DEVICE(device) {
         check_layer_norm(3, 70, LK_F32, 0);
         check_layer_norm(2, 5, LK_BF16, 0);
     }
-}
-
-static lk_tensor *attention_of(lk_tensor *const *inputs, void *context) {
-    const attention_case *c = context;
-    return lk_attention(inputs[0], c->heads, c->causal, c->dropout);
 }
 
 static lk_tensor *residual_norm_of(lk_tensor *const *inputs, void *context) {
@@ -200,10 +106,6 @@ static lk_tensor *residual_norm_of(lk_tensor *const *inputs, void *context) {
 }
 
 START_TEST(gradients_match_finite_differences) {
-    lk_tensor *qkv = random_variable(LK_SHAPE(2, 5, 12));
-    ASSERT_GRADIENTS(attention_of, &(attention_case){.heads = 2}, qkv);
-    ASSERT_GRADIENTS(attention_of, (&(attention_case){.heads = 1, .causal = true, .dropout = 0.4}),
-                     qkv);
     lk_tensor *x = random_variable(LK_SHAPE(2, 3, 5));
     lk_tensor *weight = random_variable(LK_SHAPE(5)), *bias = random_variable(LK_SHAPE(5));
     ASSERT_GRADIENTS(residual_norm_of, NULL, x, weight, bias);
@@ -241,15 +143,10 @@ START_TEST(no_rows_give_no_gradient) {
 
 START_TEST(bad_arguments_are_named) {
     lk_tensor *x = lk_zeros(LK_SHAPE(1, 2, 12), LK_F32);
-    ASSERT_ERROR(!lk_attention(x, 3, true, 0), "a width of 4 does not split into 3 heads");
-    ASSERT_ERROR(!lk_attention(x, 2, true, 1), "dropout must be in [0, 1), not 1");
-    ASSERT_ERROR(!lk_attention(lk_zeros(LK_SHAPE(2, 12), LK_F32), 2, true, 0), "[2, 12]");
     ASSERT_ERROR(!lk_layer_norm(x, x, LK_NONE, 1e-5), "weight [1, 2, 12] does not fit");
     ASSERT_ERROR(!lk_layer_norm(x, LK_NONE, LK_NONE, -1), "epsilon cannot be -1");
     ASSERT_ERROR(!lk_embedding(x, x), "the ids must be integers");
 }
 
-TEST_MAIN(attention_matches_its_definition, attention_survives_huge_scores_and_ignores_the_future,
-          layer_norm_matches_its_definition, tiny_attention, tiny_layer_norm,
-          gradients_match_finite_differences, embedding_picks_rows_and_sums_repeats,
-          no_rows_give_no_gradient, bad_arguments_are_named)
+TEST_MAIN(layer_norm_matches_its_definition, tiny_layer_norm, gradients_match_finite_differences,
+          embedding_picks_rows_and_sums_repeats, no_rows_give_no_gradient, bad_arguments_are_named)
