@@ -12,6 +12,7 @@ fail() {
 
 skip() {
     echo "SKIP: $*"
+    echo "$*" >>"$LOCKSTEP_SKIP_LOG"
     exit 77
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs one test in an empty folder of its own, which is kept only if the test fails.
 # Usage: [LOCKSTEP_BUILD=DIR] run-test.sh COMMAND...
+# If LOCKSTEP_ALLOWED_SKIPS is set, a skip whose reason does not match that pattern is a failure.
 set -u
 LOCKSTEP_SOURCE=$(cd "$(dirname "$0")/../.." && pwd)
 export LOCKSTEP_SOURCE
@@ -21,8 +22,16 @@ export POCL_CACHE_DIR=${POCL_CACHE_DIR:-$LOCKSTEP_BUILD/pocl-cache}
 export ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1
 
 folder=$(mktemp -d -t lockstep-test.XXXXXX)
+export LOCKSTEP_SKIP_LOG=$folder.skips
+: >"$LOCKSTEP_SKIP_LOG"
 (cd "$folder" && "$@")
 status=$?
+((status != 77)) || [[ -s $LOCKSTEP_SKIP_LOG ]] || echo "no reason given" >"$LOCKSTEP_SKIP_LOG"
+if [[ -v LOCKSTEP_ALLOWED_SKIPS ]] && grep -vE "$LOCKSTEP_ALLOWED_SKIPS" "$LOCKSTEP_SKIP_LOG"; then
+    echo "that skip is not among LOCKSTEP_ALLOWED_SKIPS" >&2
+    status=1
+fi
+rm -f "$LOCKSTEP_SKIP_LOG"
 if ((status == 0 || status == 77)); then
     rm -rf "$folder"
 else

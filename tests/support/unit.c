@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define REQUIRE(condition, ...)                                                                    \
     do {                                                                                           \
@@ -21,6 +22,30 @@ static void free_pool(void) {
     lk_pool_free(test_pool);
 }
 
+static int *skipped; /* shared with the tests' processes */
+
+void note_skip(const char *test, const char *reason) {
+    ++*skipped;
+    printf("%.*s is skipped: %s\n", (int)(strlen(test) - strlen("_fn")), test, reason);
+    FILE *log = getenv("LOCKSTEP_SKIP_LOG") ? fopen(getenv("LOCKSTEP_SKIP_LOG"), "a") : NULL;
+    if (log) {
+        fprintf(log, "%s\n", reason);
+        fclose(log);
+    }
+}
+
+/* Check knows no skips, and would count them as passes. */
+static int report(SRunner *runner) {
+    int failed = srunner_ntests_failed(runner), checks = srunner_ntests_run(runner) - *skipped;
+    TestResult **failures = srunner_failures(runner);
+    for (int i = 0; i < failed; i++)
+        printf("%s:%d: %s failed: %s\n", tr_lfile(failures[i]), tr_lno(failures[i]),
+               tr_tcname(failures[i]), tr_msg(failures[i]));
+    free(failures);
+    printf("Checks: %d, Failures: %d, Skipped: %d\n", checks, failed, *skipped);
+    return failed > 0 ? 1 : checks > 0 ? 0 : 77;
+}
+
 int run_tests(const char *name, const TTest *const *tests) {
     setenv("LOCKSTEP_MODULE_PATH", LK_MODULE_DIRECTORY, 0);
     Suite *suite = suite_create(strrchr(name, '/') + 1);
@@ -32,10 +57,12 @@ int run_tests(const char *name, const TTest *const *tests) {
         suite_add_tcase(suite, single);
     }
     SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner);
+    skipped =
+        mmap(NULL, sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    srunner_run_all(runner, CK_SILENT);
+    int status = report(runner);
     srunner_free(runner);
-    return failed != 0;
+    return status;
 }
 
 lk_tensor *tensor_of(lk_shape shape, lk_dtype dtype, int64_t count, const double *values) {
@@ -173,5 +200,16 @@ lk_device *test_device(int index) {
         ck_assert_msg(device, "%s", lk_error());
         return device;
     }
+    return NULL;
+}
+
+lk_device *test_gpu(int index) {
+    return test_device(index + (test_device(0) == lk_cpu()));
+}
+
+lk_device *test_device_of(const char *kind) {
+    for (int i = 0; test_device(i); i++)
+        if (strcmp(lk_device_kind(test_device(i)), kind) == 0)
+            return test_device(i);
     return NULL;
 }

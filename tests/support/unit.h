@@ -16,6 +16,16 @@
     }
 int run_tests(const char *name, const TTest *const *tests);
 
+/* Ends a test that cannot run here. If no test of a suite can, it exits with status 77. */
+#define SKIP_UNLESS(condition, reason)                                                             \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            note_skip(__func__, reason);                                                           \
+            return;                                                                                \
+        }                                                                                          \
+    } while (0)
+void note_skip(const char *test, const char *reason);
+
 #define ASSERT_OK(call) ck_assert_msg((call) == LK_OK, "%s: %s", #call, lk_error())
 /* `failed` is true, and the error mentions `text`. */
 #define ASSERT_ERROR(failed, text)                                                                 \
@@ -59,5 +69,10 @@ lk_tensor *random_variable(lk_shape shape);
 /* The CPU, then one device of each GPU kind that is present; NULL past the last.
  * LOCKSTEP_TEST_DEVICES, such as "cpu,cuda", names the kinds instead, and they must be there. */
 lk_device *test_device(int index);
+/* The same without the CPU; and the one of this kind, or NULL. */
+lk_device *test_gpu(int index);
+lk_device *test_device_of(const char *kind);
+#define NEEDS_GPU() SKIP_UNLESS(test_gpu(0), "there is no GPU or OpenCL device")
+#define NEEDS_CUDA() SKIP_UNLESS(test_device_of("cuda"), "there is no CUDA device")
 
 #endif

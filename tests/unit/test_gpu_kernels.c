@@ -3,10 +3,9 @@
 #include "src/core/launch.h"
 #include "tests/support/unit.h"
 
-/* test_device lists the CPU first, unless LOCKSTEP_TEST_DEVICES leaves it out. */
 #define EACH_GPU(gpu)                                                                              \
-    for (int d = 0; test_device(d); d++)                                                           \
-        for (lk_device *gpu = test_device(d); gpu != lk_cpu(); gpu = lk_cpu())
+    for (int d = 0; test_gpu(d); d++)                                                              \
+        for (lk_device *gpu = test_gpu(d); gpu; gpu = NULL)
 
 /* Uniform in [low, high). */
 static lk_tensor *integers(lk_shape shape, lk_dtype dtype, int low, int high) {
@@ -39,12 +38,14 @@ static void check_reductions(lk_shape shape, lk_dtype dtype, bool with_nan) {
 }
 
 START_TEST(tiny_reductions_in_two_passes) {
+    NEEDS_GPU();
     check_reductions(LK_SHAPE(1, 1100, 1), LK_F32, true);
     check_reductions(LK_SHAPE(1, 70, 5), LK_BF16, false);
 }
 END_TEST
 
 START_TEST(reductions_in_many_passes) {
+    NEEDS_GPU();
     check_reductions(LK_SHAPE(2, 70001, 1), LK_F32, true);
     check_reductions(LK_SHAPE(2, 9001, 3), LK_I8, false);
     check_reductions(LK_SHAPE(1, 777, 260), LK_BF16, true);
@@ -54,6 +55,7 @@ END_TEST
 
 /* Adding 0.1 two million times in a row would be 4% off. */
 START_TEST(long_sums_are_accurate) {
+    NEEDS_GPU();
     enum { COUNT = 1 << 21 };
     EACH_GPU (gpu) {
         lk_tensor *tenths = lk_full_on(gpu, LK_SHAPE(COUNT / 2, 2), LK_F32, 0.1);
@@ -83,12 +85,14 @@ static void check_scatter(lk_shape shape, int n, bool index_per_row, lk_dtype dt
 }
 
 START_TEST(tiny_scatter_of_long_columns) {
+    NEEDS_GPU();
     check_scatter(LK_SHAPE(1, 40, 9), 3, true, LK_F32);
     check_scatter(LK_SHAPE(1, 33, 2), 2, false, LK_BF16);
 }
 END_TEST
 
 START_TEST(scatter_adds_in_order) {
+    NEEDS_GPU();
     check_scatter(LK_SHAPE(1, 8300, 6), 37, true, LK_BF16);
     check_scatter(LK_SHAPE(2, 50, 1030), 5, true, LK_F32);
     check_scatter(LK_SHAPE(3, 100, 2), 3, false, LK_F32);
@@ -126,11 +130,13 @@ static void check_products(int64_t m, int64_t n, int64_t k, lk_dtype dtype, int 
 }
 
 START_TEST(tiny_product_of_several_tiles) {
+    NEEDS_GPU();
     check_products(3, 33, 34, LK_BF16, 1);
 }
 END_TEST
 
 START_TEST(products_in_every_order) {
+    NEEDS_GPU();
     check_products(65, 35, 70, LK_BF16, 4);
     check_products(1, 40, 33, LK_F32, 4);
     check_products(33, 1, 1, LK_F32, 4);
@@ -138,8 +144,9 @@ START_TEST(products_in_every_order) {
 }
 END_TEST
 
-/* CUDA pads these for the tensor cores. The longest take two slabs, as GPT-2's logits take many. */
+/* CUDA pads these for the tensor cores. The longest take two slabs. */
 START_TEST(large_products_with_odd_rows) {
+    NEEDS_CUDA();
     static const struct {
         int64_t m, n, k;
         lk_dtype dtype, result;
@@ -147,18 +154,15 @@ START_TEST(large_products_with_odd_rows) {
     } cases[] = {{128, 2049, 128, LK_BF16, LK_BF16, 2}, {2051, 128, 128, LK_BF16, LK_F32, 1},
                  {130, 128, 131, LK_BF16, LK_BF16, 0},  {129, 131, 133, LK_F32, LK_F32, 3},
                  {133, 132, 129, LK_F16, LK_F32, 0},    {129, 130, 132, LK_F32, LK_F32, 2}};
-    EACH_GPU (gpu) {
-        bool pads = strcmp(lk_device_kind(gpu), "cuda") == 0;
-        for (size_t i = 0; pads && i < sizeof cases / sizeof *cases; i++) {
-            int64_t m = cases[i].m, n = cases[i].n, k = cases[i].k;
-            lk_tensor *in[] = {integers(LK_SHAPE(1, m, n), cases[i].result, -9, 9),
-                               integers(LK_SHAPE(1, m, k), cases[i].dtype, -1, 2),
-                               integers(LK_SHAPE(1, k, n), cases[i].dtype, -1, 2),
-                               integers(LK_SHAPE(n), cases[i].result, -9, 9)};
-            lk_matmul_params params = {.accumulate = i % 2, .relu = i == 3, .tf32 = true};
-            ASSERT_CLOSE(product(gpu, in, params, cases[i].transposed),
-                         product(lk_cpu(), in, params, cases[i].transposed), 0);
-        }
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        int64_t m = cases[i].m, n = cases[i].n, k = cases[i].k;
+        lk_tensor *in[] = {integers(LK_SHAPE(1, m, n), cases[i].result, -9, 9),
+                           integers(LK_SHAPE(1, m, k), cases[i].dtype, -1, 2),
+                           integers(LK_SHAPE(1, k, n), cases[i].dtype, -1, 2),
+                           integers(LK_SHAPE(n), cases[i].result, -9, 9)};
+        lk_matmul_params params = {.accumulate = i % 2, .relu = i == 3, .tf32 = true};
+        ASSERT_CLOSE(product(test_device_of("cuda"), in, params, cases[i].transposed),
+                     product(lk_cpu(), in, params, cases[i].transposed), 0);
     }
 }
 END_TEST
@@ -207,11 +211,13 @@ static void check_optimizer(lk_optimizer_kind kind, int steps, int longest) {
 }
 
 START_TEST(tiny_optimizer_step) {
+    NEEDS_GPU();
     check_optimizer(LK_ADAMW, 1, 67);
 }
 END_TEST
 
 START_TEST(every_optimizer_follows_the_cpu) {
+    NEEDS_GPU();
     for (lk_optimizer_kind kind = LK_SGD; kind <= LK_ADAMW; kind++)
         check_optimizer(kind, 4, 4099);
 }
@@ -219,6 +225,7 @@ END_TEST
 
 /* Many threads find a bad index at once. One is reported, once, and the device goes on. */
 START_TEST(tiny_bad_indices_are_reported_at_the_next_wait) {
+    NEEDS_GPU();
     EACH_GPU (gpu) {
         ASSERT_OK(lk_use_device(gpu));
         lk_tensor *x = lk_ones(LK_SHAPE(3, 5), LK_F32), *bad = TENSOR(LK_SHAPE(3), LK_I64, 0, 5, 5);
@@ -239,6 +246,7 @@ END_TEST
 
 /* In on the copy stream, doubled on the compute stream, and out on the third. */
 START_TEST(events_order_the_streams) {
+    NEEDS_GPU();
     enum { COUNT = 1 << 16, BYTES = COUNT * sizeof(float) };
     EACH_GPU (gpu) {
         void *pinned, *event;
@@ -276,6 +284,7 @@ START_TEST(events_order_the_streams) {
 END_TEST
 
 START_TEST(listing_and_running_out_of_memory) {
+    NEEDS_GPU();
     EACH_GPU (gpu) {
         const char *kind = lk_device_kind(gpu);
         ck_assert(*lk_device_description(gpu) && *gpu->facts.identity && lk_device_stream(gpu));
@@ -290,6 +299,8 @@ END_TEST
 
 START_TEST(a_tensor_moves_between_two_gpus) {
     setenv("POCL_DEVICES", "pthread pthread", 1);
+    NEEDS_GPU();
+    int pairs = 0;
     EACH_GPU (gpu) {
         const char *kind = lk_device_kind(gpu);
         if (lk_device_count(kind) < 2)
@@ -300,16 +311,18 @@ START_TEST(a_tensor_moves_between_two_gpus) {
         lk_tensor *there = lk_to_device(lk_neg(here), other);
         ASSERT_VALUES(lk_square(there), 0, 1, 4, 9);
         ASSERT_ERROR(!lk_add(here, there) && strstr(lk_error(), gpu->name), other->name);
+        pairs++;
     }
+    SKIP_UNLESS(pairs > 0, "there is only one GPU");
 }
 END_TEST
 
-/* It takes minutes on PoCL, so it runs only if LOCKSTEP_TEST_HUGE is set. */
+/* It takes minutes on PoCL. */
 START_TEST(places_past_two_to_the_31) {
+    NEEDS_GPU();
     const int64_t count = (1LL << 31) + 6;
+    SKIP_UNLESS(getenv("LOCKSTEP_TEST_HUGE"), "LOCKSTEP_TEST_HUGE is not set");
     EACH_GPU (gpu) {
-        if (!getenv("LOCKSTEP_TEST_HUGE"))
-            break;
         lk_tensor *x = lk_full_on(gpu, LK_SHAPE(count), LK_U8, 1);
         ASSERT_OK(lk_set(x, (int64_t[]){count - 1}, 7));
         ASSERT_VALUES(lk_sum(x), 0, (double)count + 6);
