@@ -34,9 +34,25 @@ find_package(Threads REQUIRED)
 link_libraries($<BUILD_INTERFACE:Threads::Threads> $<BUILD_INTERFACE:${CMAKE_DL_LIBS}>
     $<BUILD_INTERFACE:rt> $<BUILD_INTERFACE:m>)
 
+# The library loads only modules that were built from the same interface as itself.
+file(GLOB interface CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/backend.h
+    ${PROJECT_SOURCE_DIR}/kernels/calls/* ${PROJECT_SOURCE_DIR}/kernels/math/*
+    ${PROJECT_SOURCE_DIR}/comm/nccl/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interface})
+set(digest "")
+foreach(header IN LISTS interface)
+    file(READ ${header} text)
+    string(MD5 digest "${digest}${text}")
+endforeach()
+string(SUBSTRING ${digest} 0 12 digest)
+set(LOCKSTEP_MODULE_VERSION ${PROJECT_VERSION}+${digest})
+file(CONFIGURE OUTPUT module_version.c CONTENT "#include \"kernels/backend.h\"
+LK_EXPORT const char lk_module_version[] = \"${LOCKSTEP_MODULE_VERSION}\";\n")
+set(LOCKSTEP_MODULE_SOURCES ${PROJECT_SOURCE_DIR}/kernels/fault.c ${PROJECT_BINARY_DIR}/module_version.c)
+
 # Makes the target lockstep_NAME, which lk_module_open(NAME) loads.
 function(lockstep_add_module name)
-    add_library(lockstep_${name} MODULE ${ARGN} ${PROJECT_SOURCE_DIR}/kernels/fault.c)
+    add_library(lockstep_${name} MODULE ${ARGN} ${LOCKSTEP_MODULE_SOURCES})
     set_target_properties(lockstep_${name} PROPERTIES
         LIBRARY_OUTPUT_DIRECTORY ${LOCKSTEP_MODULE_DIRECTORY})
     target_link_options(lockstep_${name} PRIVATE LINKER:--no-undefined)

@@ -1,16 +1,16 @@
-/* The contracts of the fused linear layer, written as in tensor.h. Only the CPU has these kernels;
- * other devices build the layer from matmul and map. Arguments are contiguous float32 or bfloat16.
- */
+/* The contracts of the fused linear layer, written as in tensor.h. */
 #ifndef LK_CALLS_LINEAR_H
 #define LK_CALLS_LINEAR_H
 
 #include "kernels/backend.h"
 #include "lockstep/ops.h"
 
-/* linear(y [rows, n], slope [rows, n]?; x [rows, k], weight [n, k], bias [n]?, residual [rows,
- * n]?): y = activation(x weight^T + bias + residual). `slope`, for LK_GELU alone, receives the
- * activation's derivative. x and weight have one dtype, and so have y, slope and residual: the
- * same one, or float32. bias is float32.
+/* Only the CPU has these two, for contiguous float32 or bfloat16.
+ *
+ * linear(y [rows, n], slope [rows, n]?; x [rows, k], weight [n, k], bias [n]?,
+ *        residual [rows, n]?): y = activation(x weight^T + bias + residual). `slope`, for LK_GELU
+ * alone, receives the activation's derivative. x and weight have one dtype, and so have y, slope
+ * and residual: the same one, or float32. bias is float32.
  *
  * linear_delta(delta [rows, n]?, dbias [n]?; dy [rows, n], saved [rows, n]?):
  * delta = dy times the activation's derivative, where `saved` is y for LK_RELU and slope for
@@ -19,5 +19,32 @@ typedef struct {
     lk_activation activation;
     bool accumulate; /* add to dbias */
 } lk_linear_params;
+
+/* Only GPUs have this one, which is matmul with more around it.
+ *
+ * product(out, before?, row_sums [m]?; a, b, bias?, addend?, gate?):
+ * before = a b + bias + (accumulate ? out : addend), and out = activation(before); or with a gate,
+ * out = before * gelu'(gate). before, addend and gate have out's shape, strides and dtype.
+ * row_sums, in the compute type, is the sum of each row of `a`, which is then one column-major
+ * matrix with no padding. Integers take only what matmul does. */
+enum {
+    LK_PRODUCT_OUT,
+    LK_PRODUCT_BEFORE,
+    LK_PRODUCT_ROW_SUMS,
+    LK_PRODUCT_A,
+    LK_PRODUCT_B,
+    LK_PRODUCT_BIAS,
+    LK_PRODUCT_ADDEND,
+    LK_PRODUCT_GATE,
+    LK_PRODUCT_ARGS
+};
+typedef struct {
+    lk_activation activation;
+    bool accumulate, add_to_row_sums, tf32;
+} lk_product_params;
+
+/* Tensor cores are at their best when every line of a matrix is whole units of 16 bytes. Below
+ * this size along any axis, padding for that costs more than it gains. */
+enum { LK_LEAST_PADDED_SIZE = 128 };
 
 #endif

@@ -61,13 +61,16 @@ typedef struct {
     bool log;
 } lk_softmax_params;
 
-/* cross_entropy(loss [rows], log_sum [rows]; logits [rows, classes], labels [rows]):
- * log_sum = log(sum(exp(logits))) and loss = log_sum - logits[label].
- * cross_entropy_grad(dlogits; logits, labels, log_sum, scale [rows]):
- * dlogits = scale * (exp(logits - log_sum) - one_hot(label)). dlogits may be logits itself, and
- * scale may have stride 0. loss, log_sum and scale have the logits' compute type. Labels are int32
- * or int64. LK_MASKED_LABEL gives a loss and gradients of 0; any other label out of range is a
- * fault, as for gather. No params. */
+/* cross_entropy(loss [rows], moments [rows, 2]; logits [rows, classes], labels [rows]):
+ * moments = (greatest, log(sum(exp(logits - greatest)))) of each row, kept apart because their sum
+ * may round the second away, and loss = greatest - logits[label] + moments[1].
+ * cross_entropy_grad(dlogits, loss?, moments; logits, labels, scale [rows]):
+ * dlogits = scale * (exp(logits - greatest - moments[1]) - one_hot(label)). Given a loss, which
+ * only GPUs take, it does the work of cross_entropy too; otherwise it just reads the moments. The
+ * rows of logits may have gaps between them. dlogits has the same ones and may be logits itself,
+ * and scale may have stride 0. loss, moments and scale have the logits' compute type. Labels are
+ * int32 or int64. LK_MASKED_LABEL gives a loss and gradients of 0; any other label out of range is
+ * a fault, as for gather. No params. */
 enum { LK_MASKED_LABEL = -100 };
 
 /* dropout(out [n]; x [n], key [4]?): out[i] = x[i] / (1 - rate), or 0 where

@@ -13,8 +13,8 @@ typedef struct {
     double epsilon;
 } lk_layer_norm_params;
 
-/* layer_norm_grad(dx?, dweight?, dbias?; dy, x, moments, weight?). Each gradient has the shape and
- * dtype of its tensor above. */
+/* layer_norm_grad(dx?, dweight?, dbias?, narrow?; dy, x, moments, weight?). Each gradient has the
+ * shape and dtype of its tensor above. `narrow`, on GPUs only, gets a 16-bit copy of the new dx. */
 typedef struct {
     bool accumulate[3]; /* add to that output */
 } lk_layer_norm_grad_params;

@@ -3,7 +3,7 @@
 #include "kernels/cpu/cpu.h"
 
 enum { Y, MOMENTS, X, WEIGHT, BIAS };
-enum { GRAD_DX, GRAD_DWEIGHT, GRAD_DBIAS, GRAD_DY, GRAD_X, GRAD_MOMENTS, GRAD_WEIGHT };
+enum { GRAD_DX, GRAD_DWEIGHT, GRAD_DBIAS, GRAD_NARROW, GRAD_DY, GRAD_X, GRAD_MOMENTS, GRAD_WEIGHT };
 
 /* Backward cuts the rows into parts by their number alone. Each part sums its share of the weight
  * and bias gradients, and the parts are then added in order, whatever the thread count. */

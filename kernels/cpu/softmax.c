@@ -15,7 +15,7 @@ typedef struct {
 /* Of a [outer, n, inner] or [rows, classes] view. */
 static line line_at(const lk_view *view, int64_t item) {
     int64_t n = view->shape[1], inner = view->ndim == 3 ? view->shape[2] : 1;
-    return (line){item / inner * n * inner + item % inner, inner, n};
+    return (line){item / inner * view->stride[0] + item % inner, inner, n};
 }
 
 #define LK_TEMPLATE "kernels/cpu/softmax.inc"

@@ -118,33 +118,34 @@ static void TYPED(softmax_grad_lines)(void *context, int64_t begin, int64_t end)
 static void TYPED(cross_entropy_rows)(void *context, int64_t begin, int64_t end) {
     const lk_call *call = context;
     const lk_view *logits = &call->arg[2];
-    real *loss = lk_address(&call->arg[0]), *log_sum = lk_address(&call->arg[1]);
+    real *loss = lk_address(&call->arg[0]), *moments = lk_address(&call->arg[1]);
     for (int64_t row = begin; row < end; row++) {
         int64_t label = lk_index_at(&call->arg[3], row);
-        loss[row] = log_sum[row] = 0;
+        loss[row] = moments[2 * row] = moments[2 * row + 1] = 0;
         if (label == LK_MASKED_LABEL)
             continue;
         line l = line_at(logits, row);
         real greatest, chosen;
         real log_total = log((real)TYPED(sum_of_exps)(logits, l, &greatest));
-        log_sum[row] = greatest + log_total;
+        moments[2 * row] = greatest, moments[2 * row + 1] = log_total;
         loss[row] = greatest - *TYPED(get)(logits, l, label, 1, &chosen) + log_total;
     }
 }
 
 static void TYPED(cross_entropy_grad_rows)(void *context, int64_t begin, int64_t end) {
     const lk_call *call = context;
-    const lk_view *dlogits = &call->arg[0], *logits = &call->arg[1], *scales = &call->arg[4];
+    const lk_view *dlogits = &call->arg[0], *logits = &call->arg[3], *scales = &call->arg[5];
     real block[BLOCK];
     for (int64_t row = begin; row < end; row++) {
         line l = line_at(logits, row);
-        int64_t label = lk_index_at(&call->arg[2], row);
+        int64_t label = lk_index_at(&call->arg[4], row);
         if (label == LK_MASKED_LABEL) {
             size_t bytes = (size_t)l.length * lk_element_size(dlogits->dtype);
             memset(lk_address_at(dlogits, l.first), 0, bytes);
             continue;
         }
-        real log_sum = *(const real *)lk_address_at(&call->arg[3], row);
+        const real *moments = lk_address_at(&call->arg[2], 2 * row);
+        real greatest = moments[0], log_total = moments[1];
         real scale = *(const real *)lk_address_at(scales, row * scales->stride[0]);
         for (int64_t at = 0; at < l.length; at += BLOCK) {
             int64_t count = lk_least(BLOCK, l.length - at);
@@ -152,7 +153,7 @@ static void TYPED(cross_entropy_grad_rows)(void *context, int64_t begin, int64_t
             real *out = TYPED(place)(dlogits, l, at, block);
 #pragma omp simd
             for (int64_t i = 0; i < count; i++)
-                out[i] = scale * TYPED(exp_above)(GRADIENT_FLOOR, xs[i] - log_sum);
+                out[i] = scale * TYPED(exp_above)(GRADIENT_FLOOR, xs[i] - greatest - log_total);
             if (label >= at && label < at + count)
                 out[label - at] -= scale;
             TYPED(put)(dlogits, l, at, count, out);

@@ -21,9 +21,4 @@ static inline void *lk_cuda_address(const lk_view *view) {
     return view->buffer ? (char *)view->buffer + view->offset : NULL;
 }
 
-/* For a matmul call: whether it gains from aligned copies, and its product by way of them, without
- * the bias and ReLU. */
-bool lk_cuda_wants_padding(const lk_call *call);
-lk_fault lk_cuda_padded_matmul(const lk_call *call);
-
 #endif

@@ -1,8 +1,7 @@
 /* Matrix products by cuBLASLt. Its epilogues need column-major output, so it computes the
  * transpose, out^T = b^T a^T, which has the same bytes. */
-#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/matmul.h"
 
-#include <cublasLt.h>
 #include <stdlib.h>
 
 enum { WORKSPACE_BYTES = 32 << 20, BUCKETS = 256, MOST_PLANS = 4096 };
@@ -19,7 +18,7 @@ typedef struct {
 typedef struct plan {
     struct plan *next;
     problem key;
-    bool supported;
+    cublasStatus_t verdict; /* other than success, if the library declines the problem */
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layout[MATRICES];
     cublasLtMatmulAlgo_t algorithm;
@@ -78,15 +77,16 @@ static int64_t alignment_of(const lk_view *view, int64_t leading, int64_t batch_
     return (int64_t)(bits & -bits);
 }
 
-static problem problem_of(const lk_call *call) {
-    const lk_matmul_params *params = call->params;
-    lk_dtype dtype = call->arg[1].dtype;
-    problem key = {.batch = call->arg[0].shape[0], .epilogue = CUBLASLT_EPILOGUE_DEFAULT};
+static problem problem_of(const lk_call *call, cublasLtEpilogue_t epilogue) {
+    static const int argument[MATRICES] = {LK_PRODUCT_B, LK_PRODUCT_A, LK_PRODUCT_OUT};
+    const lk_product_params *params = call->params;
+    lk_dtype dtype = call->arg[LK_PRODUCT_A].dtype;
+    problem key = {.batch = call->arg[LK_PRODUCT_OUT].shape[0], .epilogue = epilogue};
     key.compute = dtype == LK_F64                   ? CUBLAS_COMPUTE_64F
                   : dtype == LK_F32 && params->tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                     : CUBLAS_COMPUTE_32F;
     for (int i = 0; i < MATRICES; i++) {
-        const lk_view *view = &call->arg[RESULT - i];
+        const lk_view *view = &call->arg[argument[i]];
         lk_gpu_layout layout = lk_gpu_layout_of(view);
         key.matrix[i].type = type_of(view->dtype);
         key.matrix[i].transposed = layout.transposed;
@@ -108,6 +108,8 @@ static lk_fault describe(plan *p) {
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
         key->matrix[SECOND].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, key->epilogue);
+    SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t,
+        key->matrix[RESULT].leading);
     for (int i = 0; i < MATRICES; i++) {
         BLAS_TRY(cublasLtMatrixLayoutCreate, &p->layout[i], (cudaDataType_t)key->matrix[i].type,
                  key->matrix[i].rows, key->matrix[i].columns, key->matrix[i].leading);
@@ -118,6 +120,10 @@ static lk_fault describe(plan *p) {
             key->matrix[i].batch_stride);
     }
     return NULL;
+}
+
+static bool declines(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
 }
 
 static lk_fault ask_for_algorithm(library *blas, plan *p, cublasLtMatmulPreference_t wishes) {
@@ -135,29 +141,26 @@ static lk_fault ask_for_algorithm(library *blas, plan *p, cublasLtMatmulPreferen
         key->matrix[RESULT].alignment);
     SET(MatmulPreference, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t,
         key->matrix[RESULT].alignment);
-    cublasLtMatmulHeuristicResult_t best;
+    cublasLtMatmulHeuristicResult_t best = {0};
     int found = 0;
     cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         blas->handle, p->operation, p->layout[FIRST], p->layout[SECOND], p->layout[RESULT],
         p->layout[RESULT], wishes, 1, &best, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
-        return NULL;
-    LK_GPU_TRY(blas_fault(status, "cublasLtMatmulAlgoGetHeuristic"));
-    p->supported = found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
-    if (p->supported)
-        p->algorithm = best.algo;
+    p->algorithm = best.algo;
+    p->verdict = status ? status : found > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED;
+    return declines(status) ? NULL : blas_fault(status, "cublasLtMatmulAlgoGetHeuristic");
+}
+
+static lk_fault point_at(plan *p, const lk_cuda_extras *more) {
+    SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, more->vector);
+    SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, const void *,
+        more->auxiliary);
     return NULL;
 }
 
-static lk_fault set_bias(plan *p, const void *bias) {
-    if (p->key.epilogue == CUBLASLT_EPILOGUE_BIAS)
-        SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, bias);
-    return NULL;
-}
-
-static lk_fault make_plan(library *blas, plan *p, const void *bias) {
+static lk_fault make_plan(library *blas, plan *p, const lk_cuda_extras *more) {
     LK_GPU_TRY(describe(p));
-    LK_GPU_TRY(set_bias(p, bias));
+    LK_GPU_TRY(point_at(p, more));
     cublasLtMatmulPreference_t wishes;
     BLAS_TRY(cublasLtMatmulPreferenceCreate, &wishes);
     lk_fault fault = ask_for_algorithm(blas, p, wishes);
@@ -165,7 +168,8 @@ static lk_fault make_plan(library *blas, plan *p, const void *bias) {
     return fault;
 }
 
-static lk_fault find_plan(library *blas, const problem *key, const void *bias, plan **found) {
+static lk_fault find_plan(library *blas, const problem *key, const lk_cuda_extras *more,
+                          plan **found) {
     uint64_t hash = (uint64_t)key->batch;
     for (int i = 0; i < MATRICES; i++)
         hash = (hash * 1009 + key->matrix[i].rows) * 1013 + key->matrix[i].columns;
@@ -179,7 +183,7 @@ static lk_fault find_plan(library *blas, const problem *key, const void *bias, p
     if (!p)
         return "out of host memory";
     p->key = *key;
-    lk_fault fault = make_plan(blas, p, bias);
+    lk_fault fault = make_plan(blas, p, more);
     if (fault) {
         free_plan(p);
         return fault;
@@ -190,69 +194,61 @@ static lk_fault find_plan(library *blas, const problem *key, const void *bias, p
     return NULL;
 }
 
-/* Sets *done unless cuBLASLt has no algorithm for the problem. */
-static lk_fault multiply(library *blas, const lk_call *call, const problem *key, bool *done) {
+static lk_fault launch(library *blas, plan *p, const lk_call *call, const lk_cuda_extras *more) {
     lk_cuda *cuda = call->state;
-    const void *bias = lk_cuda_address(&call->arg[3]);
-    plan *p;
-    LK_GPU_TRY(find_plan(blas, key, bias, &p));
-    if (!p->supported)
-        return NULL;
-    LK_GPU_TRY(set_bias(p, bias));
+    LK_GPU_TRY(point_at(p, more));
     lk_view workspace;
     LK_GPU_TRY(
         lk_gpu_scratch(&cuda->gpu, LK_GPU_SCRATCH_LIBRARY, LK_U8, WORKSPACE_BYTES, &workspace));
     static const float singles[] = {0, 1};
     static const double doubles[] = {0, 1};
-    bool wide = key->compute == CUBLAS_COMPUTE_64F;
-    int beta = ((const lk_matmul_params *)call->params)->accumulate;
-    void *out = lk_cuda_address(&call->arg[0]);
+    bool wide = p->key.compute == CUBLAS_COMPUTE_64F;
+    int beta = more->addend || ((const lk_product_params *)call->params)->accumulate;
+    void *out = lk_cuda_address(&call->arg[LK_PRODUCT_OUT]);
     cublasStatus_t status = cublasLtMatmul(
         blas->handle, p->operation, wide ? (const void *)&doubles[1] : &singles[1],
-        lk_cuda_address(&call->arg[2]), p->layout[FIRST], lk_cuda_address(&call->arg[1]),
-        p->layout[SECOND], wide ? (const void *)&doubles[beta] : &singles[beta], out,
+        lk_cuda_address(&call->arg[LK_PRODUCT_B]), p->layout[FIRST],
+        lk_cuda_address(&call->arg[LK_PRODUCT_A]), p->layout[SECOND],
+        wide ? (const void *)&doubles[beta] : &singles[beta], more->addend ? more->addend : out,
         p->layout[RESULT], out, p->layout[RESULT], &p->algorithm, workspace.buffer, WORKSPACE_BYTES,
         cuda->streams[LK_STREAM_COMPUTE]);
-    *done = p->supported = status != CUBLAS_STATUS_NOT_SUPPORTED;
-    return *done ? blas_fault(status, "cublasLtMatmul") : NULL;
+    if (declines(status))
+        p->verdict = status;
+    return p->verdict ? NULL : blas_fault(status, "cublasLtMatmul");
 }
 
-static bool fits_library(const problem *key) {
-    bool fits = key->batch <= INT32_MAX;
-    for (int i = 0; i < MATRICES; i++)
-        fits = fits && key->matrix[i].columns <= INT32_MAX && key->matrix[i].leading <= INT32_MAX;
-    return fits;
-}
-
-/* The library's ReLU is not promised to keep a NaN, which the finite check must see, so only the
- * bias is fused. */
-lk_fault lk_gpu_library_matmul(const lk_call *call, lk_product *outcome) {
-    lk_dtype dtype = call->arg[1].dtype;
-    *outcome = LK_PRODUCT_DECLINED;
-    problem key = problem_of(call);
-    if (dtype < LK_F32 || dtype == LK_LONG_DOUBLE || !fits_library(&key))
-        return NULL;
-    if (lk_cuda_wants_padding(call)) {
-        *outcome = LK_PRODUCT_BARE;
-        return lk_cuda_padded_matmul(call);
-    }
+lk_fault lk_cuda_multiply(const lk_call *call, cublasLtEpilogue_t epilogue,
+                          const lk_cuda_extras *more, lk_fault *refusal) {
     library *blas = lk_gpu_attachment(call->state, sizeof *blas, close_library);
     if (!blas)
         return "out of host memory";
     if (!blas->handle)
         BLAS_TRY(cublasLtCreate, &blas->handle);
-
-    const lk_view *bias = &call->arg[3];
-    bool done = false;
-    if (bias->buffer && dtype != LK_F64 && alignment_of(bias, 0, 0) == 16) {
-        problem fused = key;
-        fused.epilogue = CUBLASLT_EPILOGUE_BIAS;
-        LK_GPU_TRY(multiply(blas, call, &fused, &done));
-        *outcome = done ? LK_PRODUCT_WITH_BIAS : LK_PRODUCT_DECLINED;
-    }
-    if (!done) {
-        LK_GPU_TRY(multiply(blas, call, &key, &done));
-        *outcome = done ? LK_PRODUCT_BARE : LK_PRODUCT_DECLINED;
-    }
+    problem key = problem_of(call, epilogue);
+    plan *p;
+    LK_GPU_TRY(find_plan(blas, &key, more, &p));
+    if (!p->verdict)
+        LK_GPU_TRY(launch(blas, p, call, more));
+    const lk_view *a = &call->arg[LK_PRODUCT_A];
+    if (p->verdict)
+        *refusal = lk_faultf("%s, for %lld x %lld times %lld x %lld with epilogue %d",
+                             cublasLtGetStatusString(p->verdict), (long long)a->shape[1],
+                             (long long)a->shape[2], (long long)a->shape[2],
+                             (long long)key.matrix[RESULT].rows, (int)epilogue);
     return NULL;
 }
+
+static bool suits(const lk_call *call) {
+    problem key = problem_of(call, CUBLASLT_EPILOGUE_DEFAULT);
+    bool fits = lk_gpu_suits_blas(call) && key.batch <= INT32_MAX;
+    for (int i = 0; i < MATRICES; i++)
+        fits = fits && key.matrix[i].columns <= INT32_MAX && key.matrix[i].leading <= INT32_MAX;
+    return fits;
+}
+
+static lk_fault run(const lk_call *call, lk_fault *refusal) {
+    LK_GPU_TRY(lk_cuda_multiply(call, CUBLASLT_EPILOGUE_DEFAULT, &(lk_cuda_extras){0}, refusal));
+    return *refusal ? NULL : lk_gpu_finish_product(call);
+}
+
+const lk_gpu_path lk_gpu_library_product = {"cuBLASLt", suits, run};

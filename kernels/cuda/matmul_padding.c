@@ -1,9 +1,9 @@
-/* cuBLASLt's best tensor-core kernels need rows of whole 16-byte units, which GPT-2's 50257 logits
- * are not. Such a product is made from padded copies, a slab at a time to bound their size. */
-#include "kernels/cuda/cuda.h"
+/* cuBLASLt's best tensor-core kernels need lines of whole 16-byte units. A product without them is
+ * made from padded copies, a slab at a time to bound their size. */
+#include "kernels/cuda/matmul.h"
 #include "kernels/gpu/matmul.h"
 
-enum { UNIT = 8, SLAB = 2048, LEAST_SIZE = 128 }; /* below that, copying costs too much */
+enum { UNIT = 8, SLAB = 2048 };
 enum { OUT, A, B, MATRICES };
 enum { M, N, K, SIZES };
 
@@ -17,8 +17,9 @@ typedef struct {
 
 static matrix matrix_of(const lk_call *call, int which) {
     static const int axes[MATRICES][2] = {[OUT] = {M, N}, [A] = {M, K}, [B] = {K, N}};
-    lk_gpu_layout layout = lk_gpu_layout_of(&call->arg[which]);
-    return (matrix){call->arg[which], layout.transposed, axes[which][layout.transposed],
+    const lk_view *view = &call->arg[which == OUT ? LK_PRODUCT_OUT : LK_PRODUCT_A + which - A];
+    lk_gpu_layout layout = lk_gpu_layout_of(view);
+    return (matrix){*view, layout.transposed, axes[which][layout.transposed],
                     axes[which][!layout.transposed], layout.leading};
 }
 
@@ -74,11 +75,12 @@ static lk_fault multiply_slab(lk_gpu *gpu, const lk_matmul_params *params,
 }
 
 bool lk_cuda_wants_padding(const lk_call *call) {
-    const lk_view *out = &call->arg[OUT], *a = &call->arg[A];
+    const lk_view *out = &call->arg[LK_PRODUCT_OUT], *a = &call->arg[LK_PRODUCT_A];
     const int64_t size[SIZES] = {out->shape[1], out->shape[2], a->shape[2]};
-    bool tf32 = a->dtype == LK_F32 && ((const lk_matmul_params *)call->params)->tf32;
+    bool tf32 = a->dtype == LK_F32 && ((const lk_product_params *)call->params)->tf32;
     if (!(tf32 || a->dtype == LK_BF16 || a->dtype == LK_F16) || out->shape[0] > 1 ||
-        size[M] < LEAST_SIZE || size[N] < LEAST_SIZE || size[K] < LEAST_SIZE)
+        size[M] < LK_LEAST_PADDED_SIZE || size[N] < LK_LEAST_PADDED_SIZE ||
+        size[K] < LK_LEAST_PADDED_SIZE)
         return false;
     for (int i = 0; i < MATRICES; i++) {
         matrix x = matrix_of(call, i);
@@ -88,11 +90,17 @@ bool lk_cuda_wants_padding(const lk_call *call) {
     return false;
 }
 
+static bool suits(const lk_call *call) {
+    return lk_gpu_library_product.suits(call) && lk_cuda_wants_padding(call);
+}
+
 /* k is never cut, so each sum is rounded once. */
-lk_fault lk_cuda_padded_matmul(const lk_call *call) {
-    lk_matmul_params params = *(const lk_matmul_params *)call->params;
-    params.relu = false;
-    int64_t size[SIZES] = {call->arg[OUT].shape[1], call->arg[OUT].shape[2], call->arg[A].shape[2]};
+static lk_fault run(const lk_call *call, lk_fault *refusal) {
+    (void)refusal; /* each slab takes the best path that is left */
+    const lk_product_params *given = call->params;
+    lk_matmul_params params = {.accumulate = given->accumulate, .tf32 = given->tf32};
+    const lk_view *out = &call->arg[LK_PRODUCT_OUT];
+    int64_t size[SIZES] = {out->shape[1], out->shape[2], call->arg[LK_PRODUCT_A].shape[2]};
     int cut = size[M] > size[N] ? M : N;
     for (int64_t first = 0, whole = size[cut]; first < whole; first += SLAB) {
         size[cut] = whole - first < SLAB ? whole - first : SLAB;
@@ -105,5 +113,7 @@ lk_fault lk_cuda_padded_matmul(const lk_call *call) {
         }
         LK_GPU_TRY(multiply_slab(call->state, &params, slab, size));
     }
-    return NULL;
+    return lk_gpu_finish_product(call);
 }
+
+const lk_gpu_path lk_gpu_padded_product = {"cuBLASLt padded", suits, run};

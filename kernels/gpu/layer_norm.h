@@ -5,9 +5,9 @@
 
 typedef struct {
     int64_t rows, width;
-    int64_t parts; /* of the rows, each with its own sums for the weight's and bias's gradients */
+    int64_t parts; /* backward's blocks, each with its own sums for the weight and the bias */
     lk_gpu_number epsilon;
-    int32_t team, accumulate;
+    int32_t team, accumulate[3];
 } lk_layer_norm_args;
 
 #endif

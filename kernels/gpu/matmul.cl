@@ -1,5 +1,5 @@
-/* The matrix product for what the vendor's library declines: integers, odd layouts, and on OpenCL
- * small or 16-bit matrices. A block makes one tile of the output, and a thread 2 x 2 of it. */
+/* The portable matrix product, for integers, odd layouts, on OpenCL small or 16-bit matrices, and
+ * to prove the libraries. A block makes one tile of the output, and a thread 2 x 2 of it. */
 
 enum { TILE = LK_MATMUL_TILE, HALF = TILE / 2, PITCH = TILE + 1 };
 
@@ -22,8 +22,32 @@ LK_FUNCTION void fetch_tile(LOCAL real *tile, array x, int64_t start, int64_t li
     }
 }
 
+#if REAL_IS_FLOAT
+/* `formula` is a constant, so only its own case is compiled. */
+LK_FUNCTION real formula_of(int formula, real x, real g) {
+    real y = 0, p = 0, q = 0;
+    switch (formula) {
+#define LK_FORMULA(name, value)                                                                    \
+    case LK_FORMULA_##name:                                                                        \
+        return (value);
+#include "kernels/math/formulas.def"
+    }
+    return x;
+}
+#endif
+
+LK_FUNCTION real activated(lk_matmul_args p, real sum, bool gated, real gate) {
+#if REAL_IS_FLOAT
+    if (gated)
+        return formula_of(LK_FORMULA_gelu_dx, gate, sum);
+    if (p.gelu)
+        return formula_of(LK_FORMULA_gelu, sum, 0);
+#endif
+    return p.relu && sum < 0 ? 0 : sum;
+}
+
 KERNEL(matmul, lk_matmul_args) {
-    ARRAYS(out, a, b, bias);
+    ARRAYS(out, before, bias, addend, gate, a, b);
     SHARED real a_tile[TILE * PITCH], b_tile[TILE * PITCH];
     int64_t across = (p.n + TILE - 1) / TILE, down = (p.m + TILE - 1) / TILE;
     int64_t left = BLOCK_INDEX % across * TILE, top = BLOCK_INDEX / across % down * TILE;
@@ -52,28 +76,32 @@ KERNEL(matmul, lk_matmul_args) {
         if (i >= p.m || j >= p.n)
             continue;
         int64_t at = batch * p.out_stride[0] + i * p.out_stride[1] + j;
-        real value = (real)(sums[corner] + (given(bias) ? load(bias, j) : 0) +
-                            (p.accumulate ? load(out, at) : 0));
-        store(out, at, p.relu && value < 0 ? 0 : value);
+        real sum = (real)(sums[corner] + (given(bias) ? load(bias, j) : 0) +
+                          (given(addend) ? load(addend, at) : 0));
+        if (given(before))
+            store(before, at, sum);
+        store(out, at, activated(p, sum, given(gate), given(gate) ? load(gate, at) : 0));
     }
 }
 
 #if REAL_IS_FLOAT
-/* The bias and ReLU, after a library's product. */
+/* The rest of the work, when `out` holds a library's bare product. */
 KERNEL(matmul_epilogue, lk_matmul_args) {
-    ARRAYS(out, bias);
+    ARRAYS(out, before, bias, addend, gate);
     int64_t packs = (p.n + LK_PACK - 1) / LK_PACK;
     FOR_EACH (item, p.batch * p.m * packs) {
-        int64_t row = item / packs, j = item % packs * LK_PACK;
+        int64_t row = item / packs, j = item % packs * LK_PACK, left = p.n - j;
         int64_t at = row / p.m * p.out_stride[0] + row % p.m * p.out_stride[1] + j;
-        pack values = load_pack(out, at, p.n - j), added = pack_of(0);
-        if (given(bias))
-            added = load_pack(bias, j, p.n - j);
-        FOR_LANES (lane) {
-            real value = values.v[lane] + added.v[lane];
-            values.v[lane] = p.relu && value < 0 ? 0 : value;
-        }
-        store_pack(out, at, p.n - j, values);
+        pack sums = load_pack(out, at, left), biases = load_pack(bias, j, given(bias) ? left : 0);
+        pack addends = load_pack(addend, at, given(addend) ? left : 0);
+        pack gates = load_pack(gate, at, given(gate) ? left : 0);
+        FOR_LANES (lane)
+            sums.v[lane] += biases.v[lane] + addends.v[lane];
+        if (given(before))
+            store_pack(before, at, left, sums);
+        FOR_LANES (lane)
+            sums.v[lane] = activated(p, sums.v[lane], given(gate), gates.v[lane]);
+        store_pack(out, at, left, sums);
     }
 }
 #endif

@@ -2,13 +2,14 @@
 #define LK_GPU_MATMUL_H
 
 #include "kernels/gpu/shared.h"
+#include "kernels/math/formula_ids.h"
 
 enum { LK_MATMUL_TILE = 32 };
 
 typedef struct {
     int64_t batch, m, n, k;
     int64_t out_stride[3], a_stride[3], b_stride[3];
-    int32_t accumulate, relu;
+    int32_t relu, gelu;
 } lk_matmul_args;
 
 typedef struct {

@@ -51,15 +51,4 @@ lk_fault lk_gpu_load_kernel(void *program, const char *name, const char *compute
 lk_fault lk_gpu_enqueue(lk_gpu *gpu, void *kernel, int64_t blocks, const void *args,
                         size_t args_size, const lk_view views[LK_GPU_MAX_ARRAYS]);
 
-/* A matrix as BLAS sees it: `leading` is the distance between rows, or if `transposed` columns. */
-typedef struct {
-    bool transposed;
-    int64_t leading;
-} lk_gpu_layout;
-lk_gpu_layout lk_gpu_layout_of(const lk_view *matrices);
-
-/* Hands a matmul call with k > 0 to the vendor's library, and says how much of it that did. */
-typedef enum { LK_PRODUCT_DECLINED, LK_PRODUCT_BARE, LK_PRODUCT_WITH_BIAS } lk_product;
-lk_fault lk_gpu_library_matmul(const lk_call *call, lk_product *outcome);
-
 #endif

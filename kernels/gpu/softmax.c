@@ -22,26 +22,27 @@ lk_fault lk_kernel_softmax_grad(const lk_call *call) {
     return launch_lines(call, "softmax/softmax_grad");
 }
 
-static lk_cross_entropy_args rows_of(const lk_view *logits) {
-    return (lk_cross_entropy_args){.rows = logits->shape[0],
-                                   .classes = logits->shape[1],
-                                   .masked_label = LK_MASKED_LABEL,
-                                   .team = lk_gpu_team(logits->shape[1])};
+/* The forward half runs if there is a `loss`, and the backward half if there are `dlogits`. */
+static lk_fault launch_cross_entropy(lk_gpu *gpu, lk_view loss, lk_view moments, lk_view dlogits,
+                                     lk_view logits, lk_view labels, lk_view scales) {
+    lk_cross_entropy_args args = {.rows = logits.shape[0],
+                                  .classes = logits.shape[1],
+                                  .pitch = logits.stride[0],
+                                  .masked_label = LK_MASKED_LABEL,
+                                  .scale_stride = scales.stride[0],
+                                  .team = lk_gpu_team(logits.shape[1])};
+    return LK_GPU_LAUNCH(gpu, "softmax/cross_entropy", logits.dtype,
+                         lk_gpu_team_blocks(args.rows, args.team), &args, loss, moments, dlogits,
+                         logits, labels, scales, lk_gpu_faults(gpu));
 }
 
 LK_EXPORT lk_fault lk_kernel_cross_entropy(const lk_call *call) {
     const lk_view *arg = call->arg;
-    lk_cross_entropy_args args = rows_of(&arg[2]);
-    return LK_GPU_LAUNCH(call->state, "softmax/cross_entropy", arg[2].dtype,
-                         lk_gpu_team_blocks(args.rows, args.team), &args, arg[0], arg[1], arg[2],
-                         arg[3], lk_gpu_faults(call->state));
+    return launch_cross_entropy(call->state, arg[0], arg[1], LK_NO_VIEW, arg[2], arg[3],
+                                LK_NO_VIEW);
 }
 
 LK_EXPORT lk_fault lk_kernel_cross_entropy_grad(const lk_call *call) {
     const lk_view *arg = call->arg;
-    lk_cross_entropy_args args = rows_of(&arg[1]);
-    args.scale_stride = arg[4].stride[0];
-    return LK_GPU_LAUNCH(call->state, "softmax/cross_entropy_grad", arg[1].dtype,
-                         lk_gpu_team_blocks(args.rows, args.team), &args, arg[0], arg[1], arg[2],
-                         arg[3], arg[4], lk_gpu_faults(call->state));
+    return launch_cross_entropy(call->state, arg[1], arg[2], arg[0], arg[3], arg[4], arg[5]);
 }

@@ -93,40 +93,42 @@ KERNEL(softmax_grad, lk_softmax_args) {
 
 /* A bad label makes the loss NaN, so no update is made before the host hears of it. */
 KERNEL(cross_entropy, lk_cross_entropy_args) {
-    ARRAYS(loss, log_sum, logits, labels, faults);
+    ARRAYS(loss, moments, dlogits, logits, labels, scales, faults);
     SHARED real shared[LK_BLOCK];
-    int64_t row = TEAM_INDEX(p.team);
+    int64_t row = TEAM_INDEX(p.team), start = row * p.pitch;
     int64_t label = row < p.rows ? load_index(labels, row) : p.masked_label;
-    bool counts = label >= 0 && label < p.classes;
-    line l = {row * p.classes, 1, counts ? p.classes : 0};
+    bool counts = label >= 0 && label < p.classes, leads = TEAM_MEMBER(p.team) == 0;
+    line l = {start, 1, counts && given(loss) ? p.classes : 0};
+    /* Read before the barriers, after which the gradient may take its place. */
+    real chosen = l.length > 0 ? load(logits, start + label) : 0;
     real greatest, log_total = log(sum_of_exps(shared, logits, l, p.team, &greatest));
-    if (row < p.rows && TEAM_MEMBER(p.team) == 0) {
-        real otherwise = label == p.masked_label ? 0 : NAN;
-        AS(real, loss)
-        [row] = counts ? greatest - load(logits, l.start + label) + log_total : otherwise;
-        AS(real, log_sum)[row] = counts ? greatest + log_total : 0;
-        if (!counts && label != p.masked_label)
-            report_index(faults, LK_GPU_BAD_LABEL, label, p.classes);
-    }
-}
-
-/* A row's first pack is cut short, so that the rest are aligned for any number of classes. */
-KERNEL(cross_entropy_grad, lk_cross_entropy_args) {
-    ARRAYS(dlogits, logits, labels, log_sums, scales, faults);
-    int64_t row = TEAM_INDEX(p.team);
     if (row >= p.rows)
         return;
-    int64_t label = load_index(labels, row), start = row * p.classes, overhang = start % LK_PACK;
-    bool counts = label >= 0 && label < p.classes;
-    if (!counts && label != p.masked_label && TEAM_MEMBER(p.team) == 0)
+    if (!counts && label != p.masked_label && leads)
         report_index(faults, LK_GPU_BAD_LABEL, label, p.classes);
-    real log_sum = AS(real, log_sums)[row], scale = AS(real, scales)[row * p.scale_stride];
-    FOR_TEAM_PACKS (i, p.classes + overhang, p.team) {
-        int64_t first = i == 0 ? 0 : i - overhang;
+    if (!given(loss)) {
+        greatest = load(moments, 2 * row), log_total = load(moments, 2 * row + 1);
+    } else if (leads) {
+        store(loss, row,
+              counts                    ? greatest - chosen + log_total
+              : label == p.masked_label ? 0
+                                        : NAN);
+        store(moments, 2 * row, counts ? greatest : 0);
+        store(moments, 2 * row + 1, counts ? log_total : 0);
+    }
+    if (!given(dlogits))
+        return;
+
+    /* From the row's end, which was read last and so is likeliest to be in the cache. The first
+     * pack is cut short, so that the rest are aligned for any number of classes. */
+    real scale = load(scales, row * p.scale_stride);
+    int64_t overhang = start % LK_PACK, last = (p.classes + overhang - 1) / LK_PACK * LK_PACK;
+    FOR_TEAM_PACKS (back, last + 1, p.team) {
+        int64_t i = last - back, first = i == 0 ? 0 : i - overhang;
         int64_t left = LK_LEAST(i + LK_PACK - overhang, p.classes) - first;
         pack values = load_pack(logits, start + first, left);
         FOR_LANES (lane) {
-            real share = exp(values.v[lane] - log_sum);
+            real share = exp(values.v[lane] - greatest - log_total);
             values.v[lane] = counts ? scale * (first + lane == label ? share - 1 : share) : 0;
         }
         store_pack(dlogits, start + first, left, values);

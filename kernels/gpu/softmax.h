@@ -10,7 +10,7 @@ typedef struct {
 } lk_softmax_args;
 
 typedef struct {
-    int64_t rows, classes, masked_label, scale_stride;
+    int64_t rows, classes, pitch, masked_label, scale_stride;
     int32_t team;
 } lk_cross_entropy_args;
 

@@ -1,4 +1,5 @@
 /* Large float32 and float64 matrix products, by CLBlast. */
+#include "kernels/gpu/product.h"
 #include "kernels/opencl/opencl.h"
 
 #include <clblast_c.h>
@@ -33,21 +34,27 @@ static CLBlastTranspose order_of(const lk_view *view) {
     function(CLBlastLayoutRowMajor, order_of(a), order_of(b), m, n, k, 1, MATRIX(a), MATRIX(b),    \
              params->accumulate, MATRIX(out), &cl->queues[LK_STREAM_COMPUTE], NULL)
 
-lk_fault lk_gpu_library_matmul(const lk_call *call, lk_product *outcome) {
+static bool suits(const lk_call *call) {
+    const lk_opencl *cl = call->state;
+    const lk_view *out = &call->arg[LK_PRODUCT_OUT], *a = &call->arg[LK_PRODUCT_A];
+    return lk_gpu_suits_blas(call) && a->dtype < LK_BF16 && cl->gpu.dtypes >> a->dtype & 1 &&
+           out->shape[1] * out->shape[2] * a->shape[2] >= LEAST_WORK && is_in_reach(out) &&
+           is_in_reach(a) && is_in_reach(&call->arg[LK_PRODUCT_B]);
+}
+
+static lk_fault run(const lk_call *call, lk_fault *refusal) {
+    (void)refusal;
     lk_opencl *cl = call->state;
-    const lk_matmul_params *params = call->params;
-    const lk_view *out = &call->arg[0], *a = &call->arg[1], *b = &call->arg[2];
+    const lk_product_params *params = call->params;
+    const lk_view *out = &call->arg[LK_PRODUCT_OUT], *a = &call->arg[LK_PRODUCT_A], *b = a + 1;
     size_t m = out->shape[1], n = out->shape[2], k = a->shape[2];
-    *outcome = LK_PRODUCT_DECLINED;
-    if ((a->dtype != LK_F32 && a->dtype != LK_F64) || !(cl->gpu.dtypes >> a->dtype & 1) ||
-        m * n * k < LEAST_WORK || !is_in_reach(out) || !is_in_reach(a) || !is_in_reach(b))
-        return NULL;
     if (!lk_gpu_attachment(&cl->gpu, 1, clear_cache))
         return "out of host memory";
     for (int64_t batch = 0; batch < out->shape[0]; batch++) {
         CLBlastStatusCode status = a->dtype == LK_F32 ? GEMM(CLBlastSgemm) : GEMM(CLBlastDgemm);
         LK_GPU_TRY(lk_opencl_fault(status, "CLBlast's matrix product"));
     }
-    *outcome = LK_PRODUCT_BARE;
-    return NULL;
+    return lk_gpu_finish_product(call);
 }
+
+const lk_gpu_path lk_gpu_library_product = {"CLBlast", suits, run};

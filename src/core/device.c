@@ -32,9 +32,16 @@ void *lk_module_open(const char *name) {
     }
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!module)
-        lk_fail(LK_UNSUPPORTED, "the %s module was not built or cannot be loaded: %s", name,
-                dlerror());
-    return module;
+        return LK_FAIL_NULL(LK_UNSUPPORTED, "the %s module was not built or cannot be loaded: %s",
+                            name, dlerror());
+    const char *version = dlsym(module, "lk_module_version");
+    if (version && strcmp(version, LK_MODULE_VERSION) == 0)
+        return module;
+    return LK_FAIL_NULL(LK_FAILED,
+                        "%s is a module of another build: its version is %s, and the library's "
+                        "is " LK_MODULE_VERSION "; install them together, or check "
+                        "LOCKSTEP_MODULE_PATH",
+                        path, version ? version : "not recorded");
 }
 
 /* The CPU kernels are built once per instruction set; takes the best that is here and can run. */

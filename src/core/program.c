@@ -1,47 +1,8 @@
-#include "src/core/program.h"
-
+#include "src/core/command.h"
 #include "src/core/random.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum { KERNEL, HOST_CALL, MARK } command_kind;
-
-/* One allocation, with its arrays behind it. */
-typedef struct lk_command {
-    command_kind kind;
-    int count;
-    lk_storage **storage; /* pinned; NULL for an argument left out */
-    lk_device *device;    /* NULL for a mark, and for a host call without tensors */
-    uint64_t identity;    /* see lk_stretch */
-
-    const char *name;
-    lk_kernel *kernel;
-    lk_call call;
-    size_t *offset; /* of each argument within its storage */
-    /* On the first of a run of kernels: */
-    void *graph;
-    bool has_run;
-
-    lk_collective collective;
-    lk_host_function *function;
-    void *context;
-    int64_t word;
-    lk_tensor **tensor; /* retained */
-} command;
-
-struct lk_program {
-    command **commands;
-    size_t count, capacity;
-    lk_storage **planned; /* in order of first use; kept alive by the commands' pins */
-    size_t planned_count, planned_capacity;
-    lk_arena *arena;
-    uint64_t generation;
-    bool touched_host;
-    lk_tensor *random_key;
-    uint64_t draws;
-    int64_t occasion;
-};
 
 static _Thread_local lk_program *recording;
 static _Thread_local int host_calls_replaying;
@@ -56,19 +17,21 @@ static void drop_graph(command *first) {
     first->graph = NULL;
 }
 
+void lk_command_free(command *c) {
+    drop_graph(c);
+    for (int arg = 0; arg < c->count; arg++) {
+        lk_storage_unpin(c->storage[arg]);
+        if (c->tensor)
+            lk_release(c->tensor[arg]);
+    }
+    free(c);
+}
+
 void lk_program_free(lk_program *program) {
     if (!program)
         return;
-    for (size_t i = 0; i < program->count; i++) {
-        command *c = program->commands[i];
-        drop_graph(c);
-        for (int arg = 0; arg < c->count; arg++) {
-            lk_storage_unpin(c->storage[arg]);
-            if (c->tensor)
-                lk_release(c->tensor[arg]);
-        }
-        free(c);
-    }
+    for (size_t i = 0; i < program->count; i++)
+        lk_command_free(program->commands[i]);
     lk_release(program->random_key);
     free(program->commands);
     free(program->planned);
@@ -106,28 +69,16 @@ bool lk_replaying_host_call(void) {
 static command *append(command_kind kind, int count, lk_tensor *const *tensors, size_t extra_bytes,
                        void **extra) {
     lk_program *program = recording;
-    if (lk_reserve(&program->commands, &program->capacity, program->count + 1, sizeof(command *)) ||
-        lk_reserve(&program->planned, &program->planned_capacity,
-                   program->planned_count + (size_t)count, sizeof(lk_storage *)))
+    if (lk_reserve(&program->commands, &program->capacity, program->count + 1, sizeof(command *)))
         return NULL;
     command *c = lk_allocate(1, sizeof *c + (size_t)count * sizeof(lk_storage *) + extra_bytes);
     if (!c)
         return NULL;
     *c = (command){.kind = kind, .count = count, .storage = (lk_storage **)(c + 1)};
     *extra = c->storage + count;
-    for (int i = 0; kind != MARK && i < count; i++) {
-        lk_storage *storage = c->storage[i] = tensors[i]->storage;
-        if (!storage)
-            continue;
-        storage->pins++;
-        if (storage->kind != LK_STORAGE_PLANNED)
-            continue;
-        if (storage->first_use < 0) {
-            storage->first_use = (int64_t)program->count;
-            program->planned[program->planned_count++] = storage;
-        }
-        storage->last_use = (int64_t)program->count;
-    }
+    for (int i = 0; kind != MARK && i < count; i++)
+        if ((c->storage[i] = tensors[i]->storage))
+            c->storage[i]->pins++;
     return program->commands[program->count++] = c;
 }
 
@@ -234,7 +185,27 @@ static void bind_to_arena(lk_program *program) {
     program->generation = program->arena->generation;
 }
 
+static lk_status find_lifetimes(lk_program *program) {
+    for (size_t i = 0; i < program->count; i++) {
+        const command *c = program->commands[i];
+        LK_TRY(lk_reserve(&program->planned, &program->planned_capacity,
+                          program->planned_count + (size_t)c->count, sizeof(lk_storage *)));
+        for (int arg = 0; arg < c->count; arg++) {
+            lk_storage *storage = c->storage[arg];
+            if (!storage || storage->kind != LK_STORAGE_PLANNED)
+                continue;
+            if (storage->first_use < 0) {
+                storage->first_use = (int64_t)i;
+                program->planned[program->planned_count++] = storage;
+            }
+            storage->last_use = (int64_t)i;
+        }
+    }
+    return LK_OK;
+}
+
 lk_status lk_program_plan(lk_program *program, lk_arena *arena) {
+    LK_TRY(find_lifetimes(program));
     /* The arena is on one device; the odd temporary on another gets memory of its own. */
     lk_device *device = arena->storage ? arena->storage->device : NULL;
     size_t shared = 0, bytes = 0;

@@ -25,6 +25,9 @@ int64_t lk_program_length(const lk_program *program);
 /* Whether the host read or wrote values during the recording, which a replay would not repeat. */
 bool lk_program_touched_host(const lk_program *program);
 
+/* Merges kernels from command `first` on, which must then always run together. Call before
+ * planning. */
+void lk_program_fuse(lk_program *program, int64_t first);
 /* Call after recording. Planned storage that must stay readable has been made real by then. */
 lk_status lk_program_plan(lk_program *program, lk_arena *arena);
 lk_status lk_program_run(lk_program *program, int64_t first, int64_t end);

@@ -148,6 +148,30 @@ lk_tensor *lk_packed_as(lk_tensor *tensor, lk_shape shape) {
     return lk_strided(lk_packed(tensor, lk_dtype_of(tensor)), shape, NULL, 0);
 }
 
+int64_t lk_row_pitch(const lk_tensor *tensor) {
+    int last = tensor->shape.ndim - 1;
+    if (last < 0 || (tensor->stride[last] != 1 && tensor->shape.size[last] > 1))
+        return 0;
+    int64_t width = tensor->shape.size[last], pitch = width, rows = 1;
+    for (int axis = last - 1; axis >= 0; rows *= tensor->shape.size[axis--]) {
+        if (tensor->shape.size[axis] <= 1)
+            continue;
+        pitch = rows == 1 ? tensor->stride[axis] : pitch;
+        if (tensor->stride[axis] != rows * pitch)
+            return 0;
+    }
+    return pitch >= width && pitch - width < LK_ROW_PADDING ? pitch : 0;
+}
+
+lk_tensor *lk_pitched(const lk_tensor *tensor, lk_shape shape, int64_t pitch) {
+    int64_t strides[LK_MAX_AXES];
+    for (int64_t axis = shape.ndim - 1, stride = 1; axis >= 0; axis--) {
+        strides[axis] = stride;
+        stride *= axis == shape.ndim - 1 ? pitch : shape.size[axis];
+    }
+    return lk_strided(tensor, shape, strides, 0);
+}
+
 int lk_resolve_axis(const char *call, const lk_tensor *tensor, int64_t axis) {
     if (!tensor)
         return lk_null_argument(), -1;

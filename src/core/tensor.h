@@ -30,6 +30,7 @@ typedef struct lk_node {
      * is given. That saves a pass over memory where the result has two users. */
     bool adds_second_grad;
     lk_tensor *second_grad; /* held only during backward */
+    lk_tensor *prepared;    /* likewise; see lk_may_prepare */
     lk_tensor *inline_input[LK_INLINE_INPUTS];
 } lk_node;
 
@@ -114,6 +115,12 @@ lk_tensor *lk_broadcast_view(const lk_tensor *tensor, lk_shape shape);
 lk_status lk_broadcast_strides(const lk_tensor *tensor, lk_shape shape, int64_t *strides);
 /* Row-major with the same elements in a new shape: a view if possible, otherwise a copy. */
 lk_tensor *lk_packed_as(lk_tensor *tensor, lk_shape shape);
+/* Rows may be padded to a multiple of this many elements, for a GPU's tensor cores. */
+enum { LK_ROW_PADDING = 64 };
+/* The distance between rows, if the tensor is row-major but for such padding; otherwise 0. */
+int64_t lk_row_pitch(const lk_tensor *tensor);
+/* A view, unchecked, that is row-major but for rows `pitch` elements apart. */
+lk_tensor *lk_pitched(const lk_tensor *tensor, lk_shape shape, int64_t pitch);
 /* The tensor itself if it is row-major and of `dtype`, otherwise such a copy. */
 lk_tensor *lk_packed(lk_tensor *tensor, lk_dtype dtype);
 

@@ -29,8 +29,10 @@ static void mark_overwritten(const lk_node *node, bool marked) {
 
 static void drop_flow(lk_tensor *tensor) {
     lk_hold(&tensor->flow, NULL);
-    if (tensor->node)
-        lk_hold(&tensor->node->second_grad, NULL);
+    if (!tensor->node)
+        return;
+    lk_hold(&tensor->node->second_grad, NULL);
+    lk_hold(&tensor->node->prepared, NULL);
 }
 
 static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags) {
@@ -82,19 +84,20 @@ static lk_status seed(lk_tensor *output, lk_tensor *upstream) {
 static lk_status run(const lk_walk *walk, lk_tensor *output, lk_tensor *upstream, unsigned flags,
                      const lk_backward_observer *observer) {
     for (size_t i = 0; i < walk->leaves; i++) {
-        lk_tensor *leaf = walk->tensor[i];
-        LK_TRY(lk_check_unsealed("backward", leaf->grad ? leaf->grad->storage : NULL));
-        leaf->users_left = leaf->users;
+        const lk_tensor *grad = walk->tensor[i]->grad;
+        LK_TRY(lk_check_unsealed("backward", grad ? grad->storage : NULL));
     }
+    for (size_t i = 0; i < walk->count; i++)
+        walk->tensor[i]->users_left = walk->tensor[i]->users;
     LK_TRY(seed(output, upstream));
     if (observer)
         LK_TRY(observer->begin(observer->context, walk->tensor, output->node ? walk->leaves : 0));
     for (size_t i = walk->count; i-- > walk->leaves;) {
         lk_tensor *tensor = walk->tensor[i];
         LK_TRY(pass_through(tensor, tensor == output, flags));
-        for (int k = 0; observer && k < tensor->node->input_count; k++) {
+        for (int k = 0; k < tensor->node->input_count; k++) {
             lk_tensor *input = tensor->node->input[k];
-            if (input->requires_grad && !input->node && --input->users_left == 0)
+            if (input->requires_grad && --input->users_left == 0 && !input->node && observer)
                 LK_TRY(observer->finished(observer->context, input));
         }
     }

@@ -155,3 +155,8 @@ bool lk_may_overwrite(const lk_tensor *input) {
     }
     return holders == input->storage->references;
 }
+
+bool lk_may_prepare(const lk_tensor *input) {
+    return input->node && input->requires_grad && input->users_left == 1 && !input->keep &&
+           !(lk_backward_flags() & LK_BACKWARD_KEEP_ALL);
+}

@@ -65,6 +65,11 @@ lk_tensor *lk_grad_target(lk_tensor *input, bool *accumulate);
 /* For backward: whether nothing else will read this input's values, so they can be overwritten. */
 bool lk_may_overwrite(const lk_tensor *input);
 
+/* For backward: whether this op completes the gradient of a computed input, which only that
+ * input's own backward will read. The kernel that does so may then do that backward's first step
+ * too, and leave the result in input->node->prepared. The two ops must agree on what that is. */
+bool lk_may_prepare(const lk_tensor *input);
+
 /* Sums over the axes that broadcasting from `shape` added or stretched. */
 lk_tensor *lk_sum_to_shape(lk_tensor *x, lk_shape shape);
 

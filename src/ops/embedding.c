@@ -42,12 +42,16 @@ static lk_tensor *embedding_forward(lk_node *node) {
 
 static lk_status embedding_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *weight = node->input[WEIGHT], *index = node->saved[SAVED_INDEX];
-    bool accumulate;
-    lk_tensor *target = lk_grad_target(weight, &accumulate);
+    /* A 16-bit sum stops growing after a few hundred terms. */
+    lk_dtype wide = lk_compute_dtype(weight->dtype);
+    bool direct = weight->dtype == wide, accumulate = false;
+    lk_tensor *target =
+        direct ? lk_grad_target(weight, &accumulate) : lk_new(weight->device, weight->shape, wide);
     if (!accumulate)
         LK_TRY(lk_fill(target, 0));
-    return LK_LAUNCH(scatter_add, LK_NO_PARAMS, 1, as_rows(target, lk_size(weight, 0)),
-                     as_rows(grad, lk_size(index, 1)), index);
+    LK_TRY(LK_LAUNCH(scatter_add, LK_NO_PARAMS, 1, as_rows(target, lk_size(weight, 0)),
+                     as_rows(grad, lk_size(index, 1)), index));
+    return direct ? LK_OK : lk_add_grad(weight, target);
 }
 
 LK_OP(embedding_op) = {

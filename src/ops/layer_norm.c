@@ -1,8 +1,10 @@
 /* Layer norm. Backward is one pass that adds to the gradients already there, so joining the
- * gradient of a residual connection costs nothing more. */
+ * gradient of a residual connection costs nothing more. On a GPU it also narrows the sum for the
+ * linear layer below. */
 #include "kernels/calls/transformer.h"
 #include "lockstep/transformer.h"
 #include "src/graph/op.h"
+#include "src/ops/linear.h"
 
 #include <math.h>
 
@@ -29,6 +31,10 @@ static lk_status check_layer_norm(const lk_node *node) {
 
 static lk_tensor *packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
     return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
+}
+
+static lk_tensor *shaped_or_none(lk_tensor *tensor, lk_shape shape) {
+    return tensor == LK_NONE ? tensor : lk_packed_as(tensor, shape);
 }
 
 /* number: epsilon. */
@@ -69,8 +75,9 @@ static lk_status layer_norm_backward(lk_node *node, lk_tensor *grad) {
             target[i] = direct[i] ? lk_grad_target(input, &params.accumulate[i])
                                   : lk_new(input->device, input->shape, moments->dtype);
     }
-    lk_tensor *dx = target[X] == LK_NONE ? LK_NONE : lk_packed_as(target[X], x->shape);
-    LK_TRY(LK_LAUNCH(layer_norm_grad, &params, 3, dx, target[WEIGHT], target[BIAS],
+    lk_tensor *narrow = lk_narrow_grad_target(node->input[X]);
+    LK_TRY(LK_LAUNCH(layer_norm_grad, &params, 4, shaped_or_none(target[X], x->shape),
+                     target[WEIGHT], target[BIAS], shaped_or_none(narrow, x->shape),
                      lk_packed_as(grad, x->shape), x, moments, weight));
     for (int i = WEIGHT; i <= BIAS; i++)
         if (!direct[i])

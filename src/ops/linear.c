@@ -2,40 +2,18 @@
  * and its gradients go straight into the optimizer's buffer. */
 #include "src/ops/linear.h"
 
-#include "kernels/calls/linear.h"
 #include "src/graph/walk.h"
+#include "src/ops/linear_parts.h"
 
-enum { X, WEIGHT, BIAS, RESIDUAL };
-enum { SAVED_X, SAVED_WEIGHT, SAVED_ACTIVATION };
-
-/* The matmul kernel's view of a row-major [..., columns] tensor. */
-static lk_tensor *as_matrix(lk_tensor *tensor) {
-    lk_shape rows = lk_shape_of(tensor);
-    int64_t columns = rows.ndim > 0 ? rows.size[--rows.ndim] : 0;
-    return lk_packed_as(tensor, LK_SHAPE(1, lk_shape_count(rows), columns));
-}
-
-/* The same for the fused kernels. */
+/* The fused kernels' view of a row-major [..., columns] tensor. */
 static lk_tensor *as_rows(lk_tensor *tensor) {
     if (tensor == LK_NONE || !(tensor = as_matrix(tensor)))
         return tensor;
     return lk_packed_as(tensor, LK_SHAPE(tensor->shape.size[1], tensor->shape.size[2]));
 }
 
-static lk_tensor *packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
-    return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
-}
-
-static lk_tensor *transposed(lk_tensor *matrix) {
-    if (!matrix)
-        return NULL;
-    const int64_t *size = matrix->shape.size;
-    return lk_strided(matrix, LK_SHAPE(1, size[2], size[1]), (int64_t[]){0, 1, size[2]}, 0);
-}
-
 static lk_status multiply(lk_tensor *out, lk_tensor *a, lk_tensor *b, lk_tensor *bias,
                           lk_matmul_params params) {
-    params.tf32 = lk_current_precision() == LK_PRECISION_TF32;
     return LK_LAUNCH(matmul, &params, 1, as_matrix(out), a, b, bias);
 }
 
@@ -57,16 +35,15 @@ static lk_status check_linear(const lk_node *node) {
     return LK_OK;
 }
 
-/* Whether kernels/calls/linear.h takes these saved operands and this dtype of result. */
+/* Whether the CPU's fused kernels take these saved operands and this dtype of result. */
 static bool is_fused(const lk_node *node, lk_dtype result) {
     const lk_tensor *x = node->saved[SAVED_X];
-    return x->device->backend->host_memory && (x->dtype == LK_F32 || x->dtype == LK_BF16) &&
+    return (x->dtype == LK_F32 || x->dtype == LK_BF16) &&
            (result == x->dtype || result == LK_F32) && lk_size(x, 2) > 0;
 }
 
-/* Saves y for LK_RELU, and the activation's derivative for LK_GELU. */
 static lk_tensor *forward_fused(lk_node *node, lk_tensor *y, lk_tensor *residual) {
-    lk_linear_params params = {.activation = node->attributes.integer[0]};
+    lk_linear_params params = {.activation = activation_of(node)};
     lk_tensor *slope = LK_NONE;
     if (params.activation == LK_RELU)
         y = lk_save(node, SAVED_ACTIVATION, y);
@@ -79,9 +56,8 @@ static lk_tensor *forward_fused(lk_node *node, lk_tensor *y, lk_tensor *residual
     return status == LK_OK ? y : NULL;
 }
 
-/* Saves y for LK_RELU, and the activation's input for LK_GELU. */
 static lk_tensor *forward_in_steps(lk_node *node, lk_tensor *y, lk_tensor *residual) {
-    lk_activation activation = node->attributes.integer[0];
+    lk_activation activation = activation_of(node);
     lk_matmul_params params = {.accumulate = residual != LK_NONE, .relu = activation == LK_RELU};
     if ((params.accumulate && lk_copy(y, residual) != LK_OK) ||
         multiply(y, node->saved[SAVED_X], transposed(node->saved[SAVED_WEIGHT]),
@@ -109,9 +85,12 @@ static lk_tensor *linear_forward(lk_node *node) {
                 LK_BAD_INPUT, "lk_forward_fused: residual %s does not fit result %s",
                 lk_shape_text(node->input[RESIDUAL]->shape).text, lk_shape_text(shape).text);
     }
+    if (!lk_save(node, SAVED_X, as_matrix(lk_packed(x, dtype))))
+        return NULL;
+    if (!x->device->backend->host_memory)
+        return lk_linear_gpu_forward(node, shape, result, residual);
     lk_tensor *y = lk_new(x->device, shape, result);
-    if (!y || !lk_save(node, SAVED_X, as_matrix(lk_packed(x, dtype))) ||
-        !lk_save(node, SAVED_WEIGHT, as_matrix(lk_packed(node->input[WEIGHT], dtype))))
+    if (!y || !lk_save(node, SAVED_WEIGHT, as_matrix(lk_packed(node->input[WEIGHT], dtype))))
         return NULL;
     return is_fused(node, result) ? forward_fused(node, y, residual)
                                   : forward_in_steps(node, y, residual);
@@ -132,9 +111,9 @@ static lk_status add_product(lk_tensor *input, lk_tensor *a, lk_tensor *b) {
     return lk_add_grad(input, product);
 }
 
-/* These two return the gradient of the activation's input, and add to the bias's. */
+/* Returns the gradient of the activation's input, and adds to the bias's. */
 static lk_tensor *delta_fused(lk_node *node, lk_tensor *grad, lk_dtype dtype) {
-    lk_linear_params params = {.activation = node->attributes.integer[0]};
+    lk_linear_params params = {.activation = activation_of(node)};
     lk_tensor *bias = node->input[BIAS], *dbias = LK_NONE, *delta = LK_NONE;
     lk_tensor *saved = params.activation ? node->saved[SAVED_ACTIVATION] : LK_NONE;
     if (params.activation == LK_GELU && saved->dtype == dtype &&
@@ -154,31 +133,36 @@ static lk_tensor *delta_fused(lk_node *node, lk_tensor *grad, lk_dtype dtype) {
     return delta == LK_NONE ? grad : delta;
 }
 
-static lk_tensor *delta_in_steps(lk_node *node, lk_tensor *grad) {
-    lk_activation activation = node->attributes.integer[0];
-    lk_tensor *delta = grad, *saved = node->saved[SAVED_ACTIVATION];
-    if (activation != LK_IDENTITY) {
-        bool relu = activation == LK_RELU;
-        lk_map_params params = {.formula = relu ? LK_FORMULA_relu_dx : LK_FORMULA_gelu_dx,
-                                .compute = lk_compute_dtype(grad->dtype)};
-        delta = lk_new(grad->device, grad->shape, grad->dtype);
-        if (lk_map(params, delta, relu ? LK_NONE : saved, relu ? saved : LK_NONE, grad) != LK_OK)
-            return NULL;
-    }
+lk_tensor *lk_linear_delta(const lk_node *node, lk_tensor *grad) {
+    if (!grad || activation_of(node) == LK_IDENTITY)
+        return grad;
+    bool relu = activation_of(node) == LK_RELU;
+    lk_map_params params = {.formula = relu ? LK_FORMULA_relu_dx : LK_FORMULA_gelu_dx,
+                            .compute = lk_compute_dtype(grad->dtype)};
+    lk_tensor *delta = lk_new(grad->device, grad->shape, grad->dtype);
+    lk_tensor *saved = node->saved[SAVED_ACTIVATION];
+    lk_status status = lk_map(params, delta, relu ? LK_NONE : saved, relu ? saved : LK_NONE, grad);
+    return status == LK_OK ? delta : NULL;
+}
+
+lk_status lk_linear_add_bias_grad(const lk_node *node, lk_tensor *delta) {
     if (!lk_wants_grad(node, BIAS))
-        return delta;
+        return LK_OK;
     lk_reduce_params sum = {.kind = LK_REDUCE_SUM, .scale = 1};
     lk_tensor *dbias = as_rows(lk_grad_target(node->input[BIAS], &sum.accumulate));
-    return LK_LAUNCH(reduce, &sum, 1, dbias, as_matrix(delta)) == LK_OK ? delta : NULL;
+    return LK_LAUNCH(reduce, &sum, 1, dbias, as_matrix(delta));
 }
 
 static lk_status linear_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *x = node->saved[SAVED_X];
+    if (!x->device->backend->host_memory)
+        return lk_linear_gpu_backward(node, grad);
     if (!(grad = lk_packed(grad, grad->dtype)))
         return lk_error_status();
-    bool activated = node->attributes.integer[0] != LK_IDENTITY;
-    lk_tensor *delta = is_fused(node, grad->dtype) ? delta_fused(node, grad, x->dtype)
-                                                   : delta_in_steps(node, grad);
+    bool activated = activation_of(node) != LK_IDENTITY, fused = is_fused(node, grad->dtype);
+    lk_tensor *delta = fused ? delta_fused(node, grad, x->dtype) : lk_linear_delta(node, grad);
+    if (!fused)
+        LK_TRY(lk_linear_add_bias_grad(node, delta));
     lk_tensor *dy = delta ? as_matrix(lk_packed(delta, x->dtype)) : NULL;
     if (!dy)
         return lk_error_status();
@@ -192,6 +176,10 @@ LK_OP(linear_op) = {.name = "linear",
                     .backward = linear_backward,
                     .inputs = 4,
                     .optional_inputs = 1 << BIAS | 1 << RESIDUAL};
+
+bool lk_is_linear(const lk_node *node) {
+    return node->op == &linear_op;
+}
 
 lk_tensor *lk_linear_residual(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, lk_tensor *residual,
                               lk_activation activation) {

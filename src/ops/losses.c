@@ -6,7 +6,7 @@
 
 _Static_assert(LK_IGNORE == LK_MASKED_LABEL, "the kernels mask another label");
 
-enum { SAVED_COUNT, SAVED_LABELS, SAVED_LOG_SUM };
+enum { SAVED_COUNT, SAVED_LABELS, SAVED_MOMENTS };
 
 static lk_status check_weights(const char *call, const lk_tensor *weights, lk_shape terms) {
     int64_t strides[LK_MAX_AXES];
@@ -74,8 +74,11 @@ static lk_status check_cross_entropy(const lk_node *node) {
     return check_weights("lk_cross_entropy", node->input[WEIGHTS], labels->shape);
 }
 
+/* Padded rows stay as they lie; any other layout is copied. */
 static lk_tensor *as_rows(lk_tensor *logits, int64_t rows) {
-    return lk_packed_as(logits, LK_SHAPE(rows, lk_size(logits, -1)));
+    lk_shape matrix = LK_SHAPE(rows, lk_size(logits, -1));
+    int64_t pitch = lk_row_pitch(logits);
+    return pitch ? lk_pitched(logits, matrix, pitch) : lk_packed_as(logits, matrix);
 }
 
 static lk_tensor *cross_entropy_forward(lk_node *node) {
@@ -91,10 +94,11 @@ static lk_tensor *cross_entropy_forward(lk_node *node) {
     lk_dtype dtype = lk_compute_dtype(logits->dtype);
     lk_shape rows = LK_SHAPE(lk_count(labels));
     lk_tensor *terms = lk_new(logits->device, labels->shape, dtype);
-    if (LK_LAUNCH(cross_entropy, LK_NO_PARAMS, 2, lk_packed_as(terms, rows),
-                  lk_save(node, SAVED_LOG_SUM, lk_new(logits->device, rows, dtype)),
-                  as_rows(logits, rows.size[0]),
-                  lk_save(node, SAVED_LABELS, lk_packed_as(labels, rows))) != LK_OK)
+    if (LK_LAUNCH(
+            cross_entropy, LK_NO_PARAMS, 2, lk_packed_as(terms, rows),
+            lk_save(node, SAVED_MOMENTS, lk_new(logits->device, LK_SHAPE(rows.size[0], 2), dtype)),
+            as_rows(logits, rows.size[0]),
+            lk_save(node, SAVED_LABELS, lk_packed_as(labels, rows))) != LK_OK)
         return NULL;
     lk_tensor *counted = lk_mapped(LK_FORMULA_other_than, dtype, labels, LK_NONE, LK_MASKED_LABEL);
     return mean_of(node, weighted(terms, weights, dtype),
@@ -106,17 +110,22 @@ static lk_status cross_entropy_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *input = node->input[LOGITS], *labels = node->saved[SAVED_LABELS];
     if (!input->requires_grad)
         return LK_OK;
-    bool in_place = !lk_is_contiguous(input) /* then as_rows copies */ || lk_may_overwrite(input);
-    lk_tensor *logits = as_rows(input, lk_count(labels));
-    lk_tensor *dlogits = in_place ? logits : lk_new_like(logits, input->dtype);
+    bool in_place = !lk_row_pitch(input) /* then as_rows copies */ || lk_may_overwrite(input);
+    lk_tensor *logits = as_rows(input, lk_count(labels)), *dlogits = logits;
+    if (!logits)
+        return lk_error_status();
+    int64_t pitch = logits->stride[0];
+    if (!in_place)
+        dlogits = lk_pitched(lk_new(input->device, LK_SHAPE(lk_count(labels), pitch), input->dtype),
+                             logits->shape, pitch);
     lk_tensor *weights = node->input[WEIGHTS];
     lk_tensor *scale =
         weights == LK_NONE
             ? spread(node, grad, weights, labels->shape)
             : lk_packed_as(spread(node, grad, weights, node->input[LABELS]->shape), labels->shape);
-    LK_TRY(LK_LAUNCH(cross_entropy_grad, LK_NO_PARAMS, 1, dlogits, logits, labels,
-                     node->saved[SAVED_LOG_SUM], scale));
-    return lk_add_grad(input, lk_packed_as(dlogits, input->shape));
+    LK_TRY(LK_LAUNCH(cross_entropy_grad, LK_NO_PARAMS, 3, dlogits, LK_NONE,
+                     node->saved[SAVED_MOMENTS], logits, labels, scale));
+    return lk_add_grad(input, lk_pitched(dlogits, input->shape, pitch));
 }
 
 LK_OP(cross_entropy_op) = {.name = "cross_entropy",

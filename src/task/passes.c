@@ -174,6 +174,7 @@ static lk_status record(lk_runner *runner, lk_pass *pass) {
     if (status == LK_OK && pass->training)
         status = under_settings(runner, pass, differentiate);
     lk_record_into(NULL);
+    lk_program_fuse(pass->program, pass->forward_length);
     if (!lk_program_touched_host(pass->program))
         return status != LK_OK ? status : lk_program_plan(pass->program, &runner->arena);
     lk_program_free(pass->program);

@@ -26,7 +26,8 @@ const lk_gpu_program lk_gpu_programs[] = {\n${programs}{0}};\n")
 
 # It has the driver's name, which is what --device auto looks for. The sanitizers cannot follow its
 # coroutines.
-add_library(cuda_double SHARED counts.c cublas.c devices.c kernels.c nccl.c streams.c ${kernel_sources})
+add_library(cuda_double SHARED counts.c cublas.c cublas_interpreter.c
+    devices.c kernels.c nccl.c streams.c ${kernel_sources})
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(cuda_double PRIVATE -fno-sanitize=all -fno-strict-aliasing)
 target_link_libraries(cuda_double PRIVATE ${MPI_C_LIBRARIES} m)
@@ -36,8 +37,14 @@ if(TARGET lockstep_cudnn_parts)
     target_include_directories(cuda_double SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 endif()
 
+# gpu_model.py compiles these itself, for any build. Here they only meet the warnings and linters.
+add_library(gpu_trace OBJECT ${PROJECT_SOURCE_DIR}/tools/bench/gpu_trace/trace.c
+    $<$<TARGET_EXISTS:lockstep_cudnn_parts>:${PROJECT_SOURCE_DIR}/tools/bench/gpu_trace/cudnn.c>)
+target_include_directories(gpu_trace SYSTEM PRIVATE
+    $<$<TARGET_EXISTS:lockstep_cudnn_parts>:${CUDNN_INCLUDE_DIR}>)
+
 function(add_doubled_module name)
-    add_library(doubled_${name} MODULE ${ARGN} ${PROJECT_SOURCE_DIR}/kernels/fault.c)
+    add_library(doubled_${name} MODULE ${ARGN} ${LOCKSTEP_MODULE_SOURCES})
     set_target_properties(doubled_${name} PROPERTIES OUTPUT_NAME lockstep_${name})
     target_link_libraries(doubled_${name} PRIVATE cuda_double m ${CMAKE_DL_LIBS})
     target_link_options(doubled_${name} PRIVATE LINKER:--no-undefined)

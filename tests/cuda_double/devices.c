@@ -2,8 +2,9 @@
 #include "tests/cuda_double/double.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
 
-enum { MOST_GPUS = 16, PINNED = -1, POISONED_BYTES = 4 << 20 };
+enum { MOST_GPUS = 16, PINNED = -1, POISONED_BYTES = 4 << 20, MAPPED_BYTES = 1 << 30 };
 
 typedef struct block {
     struct block *next;
@@ -111,9 +112,15 @@ bool double_on_device(const void *start, size_t bytes) {
     return lies_in(start, bytes, current_device);
 }
 
+/* A huge block is only address space until it is touched, so a host can play a larger GPU. */
 static cudaError_t add_block(void **memory, size_t bytes, int device) {
-    DEMAND(!double_capturing() && bytes > 0 && posix_memalign(memory, 256, bytes) == 0);
-    memset(*memory, 0xff, bytes < POISONED_BYTES ? bytes : POISONED_BYTES);
+    DEMAND(!double_capturing() && bytes > 0);
+    if (bytes >= MAPPED_BYTES)
+        *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    DEMAND(bytes >= MAPPED_BYTES ? *memory != MAP_FAILED : !posix_memalign(memory, 256, bytes));
+    memset(*memory, (int)double_setting("CUDA_DOUBLE_POISON", 0xff),
+           bytes < POISONED_BYTES ? bytes : POISONED_BYTES);
     block *added = double_allocate(sizeof *added);
     *added = (block){blocks, *memory, bytes, device};
     blocks = added;
@@ -129,8 +136,11 @@ static cudaError_t remove_block(void *memory, bool pinned) {
     DEMAND(!memory || (removed && (removed->device == PINNED) == pinned));
     if (removed)
         *link = removed->next;
+    if (removed && removed->bytes >= MAPPED_BYTES)
+        munmap(memory, removed->bytes);
+    else
+        free(memory);
     free(removed);
-    free(memory);
     return cudaSuccess;
 }
 

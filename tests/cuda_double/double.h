@@ -5,8 +5,12 @@
  * CUDA_DOUBLE_SEED       0: work runs only when the host needs it; otherwise at seeded moments
  * CUDA_DOUBLE_GPUS       GPUs of the host (2), of which CUDA_VISIBLE_DEVICES picks
  * CUDA_DOUBLE_MEMORY     MiB that each has (1024)
+ * CUDA_DOUBLE_POISON     the byte that new memory starts with (255)
  * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
  *                        numbered as they are created
+ * CUDA_DOUBLE_BLAS       what cuBLASLt does: "invalid" declines all, "unfused" every epilogue, and
+ *                        "late" wide results, at the launch; "wrong" drops a term of each sum, and
+ *                        "wrong_gelu" leaves GELU out of its gradient
  * CUDA_DOUBLE_COUNTS     NAME: each rank leaves `double_counts` in the file NAME.RANK
  * CUDA_DOUBLE_CUDNN      what is wrong with cuDNN: "closed", it cannot start; "invalid", it
  *                        rejects graphs; "refuse", it has no deterministic engine; "refuse-large",

@@ -86,6 +86,7 @@ START_TEST(layer_norm_matches_its_definition) {
         check_layer_norm(301, 37, LK_F32, 0);
         check_layer_norm(5, 1600, LK_F32, 1000); /* the variance is not a difference of squares */
         check_layer_norm(70, 300, LK_BF16, 0);
+        check_layer_norm(3, 6203, LK_F32, 0); /* wider than a GPU's block holds in registers */
         check_layer_norm(7, 19, LK_F16, 0);
         check_layer_norm(40, 9, LK_F64, 0);
     }
