@@ -19,6 +19,10 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wstrict-prototypes;-fno-math-errno>")
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 11)
+    # These warn of designated initializers too, if a compound literal is among them.
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers>)
+endif()
 add_link_options(LINKER:--as-needed)
 if(LOCKSTEP_WERROR)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror>)

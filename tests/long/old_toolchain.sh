@@ -21,6 +21,8 @@ ln -sf "$folder"/binutils/bin/*-conda-linux-gnu-ld "$folder/tools/ld"
 eval "$(micromamba shell hook --shell bash)"
 micromamba activate "$folder/env"
 [[ -e $CONDA_PREFIX/include/csv.h ]] || "$source/tools/conda-extras.sh"
+# The old linker cannot read this library's compressed debugging sections.
+"$STRIP" --strip-debug "$("$CC" -print-libgcc-file-name)" -o "$folder/tools/libgcc.a"
 export CFLAGS="$CFLAGS -B$folder/tools" FFLAGS="$FFLAGS -B$folder/tools"
 
 cmake -S "$source" -B "$folder/build" -G Ninja -DLOCKSTEP_TESTS=OFF -DLOCKSTEP_OPENCL=OFF "$@"
