@@ -12,12 +12,13 @@ program train_fortran
     integer, parameter :: batch = 64
     real(real64) :: x(2, batch), y(2, batch), predicted(2, batch)
     type(lk_trainer) :: trainer
-    integer :: rank, ranks
+    integer :: rank, ranks, seeds
 
     call MPI_Init()
     call MPI_Comm_rank(MPI_COMM_WORLD, rank)
     call MPI_Comm_size(MPI_COMM_WORLD, ranks)
-    call random_init(repeatable=.true., image_distinct=.false.)
+    call random_seed(size=seeds)
+    call random_seed(put=spread(1234567, 1, seeds)) ! the same on all ranks
 
     ! No call here passes stat=, so a failure stops the program with a message.
     call trainer%init("--out throws --steps 2000 --lr 0.01 --schedule cosine", &
