@@ -15,7 +15,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 export OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
-export OMPI_MCA_plm=isolated OMPI_MCA_odls_base_sigkill_timeout=0
+export OMPI_MCA_plm_rsh_agent=false OMPI_MCA_odls_base_sigkill_timeout=0
 export HWLOC_COMPONENTS=-opencl OMP_WAIT_POLICY=passive
 export POCL_CACHE_DIR=${POCL_CACHE_DIR:-$LOCKSTEP_BUILD/pocl-cache}
 # With libraries loaded at run time, GCC 12's leak checker crashes on what it intercepts of their TLS.

@@ -37,7 +37,6 @@ shift
 exec nsenter -t $far --net --uts sh -c "\$*"
 END
 chmod +x ssh
-unset OMPI_MCA_plm
 export OMPI_MCA_plm_rsh_agent=$PWD/ssh OMPI_MCA_btl=self,tcp
 export OMPI_MCA_oob_tcp_if_include=control OMPI_MCA_btl_tcp_if_include=data
 export PRTE_MCA_plm_ssh_agent=$PWD/ssh PRTE_MCA_prte_if_include=control # Open MPI 5
