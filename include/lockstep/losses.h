@@ -19,6 +19,10 @@ lk_tensor *lk_mean_loss(lk_tensor *terms, lk_tensor *weights);
 /* Softmax and loss in one. `labels` [...] are integers in [0, classes), or LK_IGNORE to mask. */
 lk_tensor *lk_cross_entropy(lk_tensor *logits, lk_tensor *labels, lk_tensor *weights);
 #define LK_IGNORE (-100)
+/* As PyTorch's, with `class_weights` [classes] or LK_NONE: each label weighs what its class does.
+ * A share `smoothing` of it is spread over all classes. */
+lk_tensor *lk_weighted_cross_entropy(lk_tensor *logits, lk_tensor *labels, lk_tensor *weights,
+                                     lk_tensor *class_weights, double smoothing);
 /* -sum(targets * log_softmax(logits)); the two have one shape. */
 lk_tensor *lk_soft_cross_entropy(lk_tensor *logits, lk_tensor *targets, lk_tensor *weights);
 /* -sum(targets * log(probabilities + epsilon)), where 0 * log(0) is 0. */

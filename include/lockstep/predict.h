@@ -3,6 +3,7 @@
 #define LOCKSTEP_PREDICT_H
 
 #include "lockstep/data.h"
+#include "lockstep/task.h"
 
 LK_BEGIN_API
 
@@ -15,6 +16,10 @@ typedef struct {
     lk_targets targets;        /* LK_TARGETS_CLASSES or LK_TARGETS_VALUES */
     bool x_standardized, y_standardized; /* inside the model: the caller sees original units */
     const char *schema;                  /* as in lk_dataset_info */
+    /* Above, x is the first input and y the first output. An output has `classes` if its last axis
+     * holds their scores. The targets are needed only for evaluating. */
+    int input_count, target_count, output_count;
+    const lk_field_info *const *inputs, *const *target_fields, *const *outputs;
 } lk_predictor_info;
 
 /* Reads a checkpoint, or a run's folder for its newest, onto the current device. */
@@ -26,6 +31,23 @@ const lk_predictor_info *lk_predictor_describe(const lk_predictor *predictor);
  * flattened. The result is [rows, y_shape...] on x's device: values in original units, or logits.
  * It is float64 if x is, and otherwise float32. */
 lk_tensor *lk_predict(lk_predictor *predictor, lk_tensor *x);
+/* Likewise for inputs by name; others are passed over. `outputs` has a place for each of the
+ * model's. A mask has its field's shape; without one, NaN in a masked field is a missing value. */
+lk_status lk_predict_fields(lk_predictor *predictor, const lk_fed_field *inputs,
+                            lk_tensor **outputs);
+
+typedef struct {
+    const char *name;
+    double value;        /* NaN for a table */
+    const double *table; /* such as a confusion matrix; or NULL */
+    int64_t length;
+} lk_metric;
+
+/* Collective. "count", "loss", then the terms and metrics of a split, `batch` rows at a time on
+ * each rank; the list ends with a NULL name, and is for free(). The dataset has the model's fields,
+ * and is from now on standardized as the model's training data was. */
+lk_metric *lk_predictor_evaluate(lk_predictor *predictor, lk_comm *comm, lk_dataset *dataset,
+                                 lk_split split, int64_t batch);
 
 LK_END_API
 #endif

@@ -8,6 +8,14 @@
 
 LK_BEGIN_API
 
+/* Rows that a program gives the trainer or a saved model. A list ends with an entry of zeros. */
+typedef struct {
+    const char *name;
+    lk_tensor *values; /* [rows, ...] */
+    /* NULL, or weights with the first axes of `values`: [rows] gives one to each row. */
+    lk_tensor *mask;
+} lk_fed_field;
+
 /* Valid during the call, as are all tensors made in it. */
 typedef struct lk_batch lk_batch;
 

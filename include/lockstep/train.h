@@ -74,13 +74,6 @@ bool lk_trainer_step(lk_trainer *trainer);
  * trainer stays usable. Does nothing once the run has ended or been stopped. */
 lk_status lk_trainer_feed(lk_trainer *trainer, lk_tensor *x, lk_tensor *y);
 
-typedef struct {
-    const char *name;
-    lk_tensor *values; /* [rows, ...] */
-    /* NULL, or weights with the first axes of `values`: [rows] gives one to each row. */
-    lk_tensor *mask;
-} lk_fed_field;
-
 /* Likewise, for named fields; they end with an entry of zeros. The sizes of a row may differ
  * between ranks and calls. LK_TRAIN takes a step. Another split's rows are evaluated, also after
  * the run's end, and logged once a step; those of LK_VALIDATION pick best.h5 and count for

@@ -24,6 +24,15 @@ lk_random_key lk_random_take(uint64_t draws) {
     return key;
 }
 
+lk_random_state lk_random_save(void) {
+    return (lk_random_state){position, batch_rows};
+}
+
+void lk_random_restore(lk_random_state state) {
+    position = state.position;
+    batch_rows = state.rows;
+}
+
 int64_t lk_random_rows(void) {
     return batch_rows;
 }

@@ -7,6 +7,14 @@
 /* The key of this thread's next draw; moves on by `draws`. */
 lk_random_key lk_random_take(uint64_t draws);
 
+/* For library code that moves the position, and must not leave a program's changed. */
+typedef struct {
+    lk_random_key position;
+    int64_t rows;
+} lk_random_state;
+lk_random_state lk_random_save(void);
+void lk_random_restore(lk_random_state state);
+
 /* The rows of the pass, from lk_random_position; 0 if it has not been called. */
 int64_t lk_random_rows(void);
 /* The elements of one row, for a tensor of which only the shape is known; 0 if it has no rows, so

@@ -48,6 +48,12 @@ const lk_field_info *lk_dataset_field(const lk_dataset_info *info, const char *n
                         lk_field_names(info->fields, info->field_count).text);
 }
 
+lk_shape lk_with_rows(int64_t rows, lk_shape row) {
+    lk_shape shape = {row.ndim + 1, {rows}};
+    memcpy(shape.size + 1, row.size, (size_t)row.ndim * sizeof row.size[0]);
+    return shape;
+}
+
 int lk_first_target(const lk_dataset_info *info) {
     for (int i = 0; i < info->field_count; i++)
         if (info->fields[i]->is_target)

@@ -17,6 +17,9 @@ lk_status lk_check_name(const char *what, const char *name);
 void lk_append_name(lk_text *list, const char *name);
 lk_text lk_field_names(const lk_field_info *const *fields, int count);
 
+/* `row` has fewer than LK_MAX_AXES axes. */
+lk_shape lk_with_rows(int64_t rows, lk_shape row);
+
 /* Sets the fields of `info`, and all that it says of x and y. */
 void lk_set_fields(lk_dataset_info *info, const lk_field_info *const *fields, int count);
 /* Its index among the fields, or -1. */

@@ -1,8 +1,9 @@
-/* From the JSON of src/io/model_file.c to a predictor's nodes and tensors. */
-#include "src/io/model_file.h"
+/* From the JSON of describe.c to a predictor's nodes and tensors. */
+#include "src/predict/json.h"
+#include "src/predict/model_file.h"
 #include "src/predict/predictor.h"
 
-#include <math.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,53 +15,6 @@ typedef struct {
     json_t *loaded; /* from a parameter's name to the first node that has it */
 } reader;
 
-static lk_status malformed(const char *key) {
-    return lk_fail(LK_BAD_INPUT, "'%s' is missing or malformed", key);
-}
-
-/* A list that is left out is empty. */
-static lk_status read_integers(const json_t *object, const char *key, int64_t *values,
-                               size_t room) {
-    const json_t *list = json_object_get(object, key);
-    if ((list && !json_is_array(list)) || json_array_size(list) > room)
-        return malformed(key);
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (!json_is_integer(json_array_get(list, i)))
-            return malformed(key);
-        values[i] = json_integer_value(json_array_get(list, i));
-    }
-    return LK_OK;
-}
-
-static lk_status read_numbers(const json_t *object, const char *key, double *values, size_t room) {
-    const json_t *list = json_object_get(object, key);
-    if ((list && !json_is_array(list)) || json_array_size(list) > room)
-        return malformed(key);
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *item = json_array_get(list, i);
-        const char *word = json_is_string(item) ? json_string_value(item) : "";
-        if (json_is_number(item))
-            values[i] = json_number_value(item);
-        else if (!strcmp(word, "nan") || !strcmp(word, "inf") || !strcmp(word, "-inf"))
-            values[i] = strtod(word, NULL);
-        else
-            return malformed(key);
-    }
-    return LK_OK;
-}
-
-static size_t length_of(const json_t *object, const char *key) {
-    return json_array_size(json_object_get(object, key));
-}
-
-static lk_status read_dtype(const json_t *object, const char *key, lk_dtype *dtype) {
-    const char *name = json_string_value(json_object_get(object, key));
-    for (*dtype = LK_I8; name && *dtype <= LK_F16; ++*dtype)
-        if (strcmp(name, lk_dtype_name(*dtype)) == 0)
-            return LK_OK;
-    return malformed(key);
-}
-
 /* Moves a tensor to `device`, into the predictor's own pool. */
 static lk_status keep(lk_predictor *predictor, lk_tensor *tensor, lk_device *device,
                       lk_tensor **slot) {
@@ -70,31 +24,19 @@ static lk_status keep(lk_predictor *predictor, lk_tensor *tensor, lk_device *dev
     return *slot ? LK_OK : lk_null_argument();
 }
 
-static lk_status read_statistic(lk_predictor *predictor, const json_t *side, const char *key,
-                                int64_t count, bool positive, lk_tensor **slot) {
-    if (length_of(side, key) != (size_t)count)
-        return malformed(key);
-    lk_tensor *tensor = lk_new(lk_cpu(), LK_SHAPE(count), LK_F64);
-    double *values = lk_data(tensor);
-    LK_TRY(values ? read_numbers(side, key, values, (size_t)count) : lk_error_status());
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(values[i]) || (positive && values[i] <= 0))
-            return malformed(key);
-    return keep(predictor, tensor, predictor->scaling_device, slot);
-}
-
-static lk_status read_side(lk_predictor *predictor, const json_t *description, const char *key,
-                           lk_shape *shape, lk_scaling *scaling) {
-    const json_t *side = json_object_get(description, key);
-    LK_TRY(read_integers(side, "shape", shape->size, LK_MAX_AXES - 1));
-    shape->ndim = (int)length_of(side, "shape");
-    int64_t count = lk_shape_count(*shape);
-    if (!json_object_get(side, "shape") || count < 1 || count > INT32_MAX)
-        return malformed(key);
-    if (!json_object_get(side, "mean") && !json_object_get(side, "deviation"))
-        return LK_OK;
-    LK_TRY(read_statistic(predictor, side, "mean", count, false, &scaling->mean));
-    return read_statistic(predictor, side, "deviation", count, true, &scaling->deviation);
+static lk_status read_fields(lk_predictor *predictor, const json_t *list) {
+    LK_TRY(lk_read_field_record(&predictor->record, list));
+    for (int i = 0; i < predictor->record.count; i++) {
+        const lk_field_info *field = &predictor->record.field[i];
+        lk_shape flat = LK_SHAPE(lk_shape_count(field->shape));
+        if (!field->mean)
+            continue;
+        LK_TRY(keep(predictor, lk_new_from_host(lk_cpu(), flat, LK_F64, field->mean),
+                    predictor->scaling_device, &predictor->scaling[i].mean));
+        LK_TRY(keep(predictor, lk_new_from_host(lk_cpu(), flat, LK_F64, field->deviation),
+                    predictor->scaling_device, &predictor->scaling[i].deviation));
+    }
+    return LK_OK;
 }
 
 static lk_status read_parameter(const reader *r, int index, const char *name) {
@@ -113,21 +55,21 @@ static lk_status read_parameter(const reader *r, int index, const char *name) {
 
 static lk_status read_constant(const reader *r, lk_model_node *node, const json_t *json) {
     lk_dtype dtype;
-    LK_TRY(read_dtype(json, "constant", &dtype));
-    size_t count = length_of(json, "values"), ndim = length_of(json, "integers");
+    LK_TRY(lk_json_read_dtype(json, "constant", &dtype));
+    size_t count = lk_json_length(json, "values"), ndim = lk_json_length(json, "integers");
     if (ndim > LK_MAX_AXES)
-        return malformed("integers");
+        return lk_json_malformed("integers");
     lk_shape shape = {.ndim = count == 1 ? 0 : (int)ndim};
     memcpy(shape.size, node->settings.integer, (size_t)shape.ndim * sizeof shape.size[0]);
     node->stretched_axes = count == 1 ? (int)ndim : 0;
     if (lk_shape_count(shape) != (int64_t)count || count > LK_MAX_CONSTANT_VALUES)
-        return malformed("values");
+        return lk_json_malformed("values");
     bool real = lk_dtype_is_float(dtype);
     lk_tensor *wide = lk_new(lk_cpu(), shape, real ? LK_F64 : LK_I64);
     void *values = lk_data(wide);
     LK_TRY(!values ? lk_error_status()
-           : real  ? read_numbers(json, "values", values, count)
-                   : read_integers(json, "values", values, count));
+           : real  ? lk_json_read_numbers(json, "values", values, count)
+                   : lk_json_read_integers(json, "values", values, count));
     return keep(r->predictor, lk_packed(wide, dtype), r->predictor->device, &node->tensor);
 }
 
@@ -136,11 +78,11 @@ static lk_status read_op(lk_predictor *predictor, int index, const json_t *json)
     const char *name = json_string_value(json_object_get(json, "op"));
     const json_t *inputs = json_object_get(json, "inputs");
     if (!name)
-        return malformed("op");
+        return lk_json_malformed("op");
     if (!(node->op = lk_find_op(name)))
         return lk_fail(LK_BAD_INPUT, "this version of Lockstep has no op '%.100s'", name);
     if (json_array_size(inputs) == 0 || json_array_size(inputs) > MAX_OP_INPUTS)
-        return malformed("inputs");
+        return lk_json_malformed("inputs");
     node->input_count = (int)json_array_size(inputs);
     predictor->most_inputs = (int)lk_max64(predictor->most_inputs, node->input_count);
     if (!(node->input = lk_allocate((size_t)node->input_count, sizeof *node->input)))
@@ -154,20 +96,28 @@ static lk_status read_op(lk_predictor *predictor, int index, const json_t *json)
         if (from >= 0)
             predictor->node[from].last_user = index;
     }
-    return read_numbers(json, "numbers", node->settings.number, LK_LENGTH(node->settings.number));
+    return lk_json_read_numbers(json, "numbers", node->settings.number,
+                                LK_LENGTH(node->settings.number));
 }
 
 static lk_status read_node(const reader *r, int index, const json_t *json) {
     lk_model_node *node = &r->predictor->node[index];
-    LK_TRY(read_integers(json, "integers", node->settings.integer, LK_LENGTH(node->per_row)));
-    LK_TRY(read_integers(json, "integers_per_row", node->per_row, LK_LENGTH(node->per_row)));
+    LK_TRY(
+        lk_json_read_integers(json, "integers", node->settings.integer, LK_LENGTH(node->per_row)));
+    LK_TRY(
+        lk_json_read_integers(json, "integers_per_row", node->per_row, LK_LENGTH(node->per_row)));
     const char *parameter = json_string_value(json_object_get(json, "parameter"));
     if (parameter)
         return read_parameter(r, index, parameter);
     if (json_object_get(json, "constant"))
         return read_constant(r, node, json);
-    return json_is_true(json_object_get(json, "input")) ? LK_OK
-                                                        : read_op(r->predictor, index, json);
+    node->is_mask = json_object_get(json, "mask");
+    const char *key = node->is_mask ? "mask" : "field";
+    if (!json_object_get(json, key))
+        return read_op(r->predictor, index, json);
+    node->field =
+        lk_recorded_field(&r->predictor->record, json_string_value(json_object_get(json, key)));
+    return node->field < 0 ? lk_json_malformed(key) : LK_OK;
 }
 
 static lk_status read_nodes(const reader *r, const json_t *nodes) {
@@ -184,26 +134,76 @@ static lk_status read_nodes(const reader *r, const json_t *nodes) {
     return LK_OK;
 }
 
+/* A node that is wanted at the end, and so never freed. NULL if `index` names none. */
+static lk_model_node *wanted_node(lk_predictor *predictor, const json_t *index) {
+    json_int_t i = json_is_integer(index) ? json_integer_value(index) : -1;
+    if (i < 0 || i >= predictor->count)
+        return NULL;
+    predictor->node[i].last_user = INT_MAX;
+    return &predictor->node[i];
+}
+
+static lk_status read_outputs(lk_predictor *predictor, const json_t *list) {
+    if (json_array_size(list) < 1 || json_array_size(list) > LK_MAX_NAMES)
+        return lk_json_malformed("outputs");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *json = json_array_get(list, i);
+        const char *name = json_string_value(json_object_get(json, "name"));
+        lk_model_node *node = wanted_node(predictor, json_object_get(json, "node"));
+        LK_TRY(node ? lk_check_name("an output", name) : lk_json_malformed("outputs"));
+        lk_model_output *output = &predictor->output[i];
+        memcpy(output->name, name, strlen(name) + 1);
+        output->node = (int)(node - predictor->node);
+        int field = lk_recorded_field(&predictor->record, name);
+        output->target = field >= 0 && predictor->record.field[field].is_target ? field : -1;
+        node->predicts = true;
+        predictor->outputs[predictor->info.output_count++] = &output->info;
+    }
+    return LK_OK;
+}
+
+static lk_status read_results(lk_predictor *predictor, json_t *list) {
+    predictor->results = json_incref(list);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *nodes = json_object_get(json_array_get(list, i), "nodes");
+        for (size_t k = 0; k < json_array_size(nodes); k++)
+            if (!wanted_node(predictor, json_array_get(nodes, k)))
+                return lk_json_malformed("results");
+    }
+    return LK_OK;
+}
+
+static lk_status sort_fields(lk_predictor *predictor) {
+    for (lk_model_node *node = predictor->node + predictor->count; node-- > predictor->node;) {
+        for (int k = 0; node->predicts && k < node->input_count; k++)
+            if (node->input[k] >= 0)
+                predictor->node[node->input[k]].predicts = true;
+        if (node->predicts && !node->op && !node->tensor)
+            predictor->record.field[node->field].is_target = false;
+    }
+    lk_predictor_info *info = &predictor->info;
+    for (int i = 0; i < predictor->record.count; i++) {
+        const lk_field_info *field = &predictor->record.field[i];
+        if (field->is_target)
+            predictor->targets[info->target_count++] = field;
+        else
+            predictor->inputs[info->input_count++] = field;
+    }
+    info->inputs = predictor->inputs;
+    info->target_fields = predictor->targets;
+    info->outputs = predictor->outputs;
+    return info->input_count > 0 ? LK_OK : lk_fail(LK_BAD_INPUT, "it has no input");
+}
+
 lk_status lk_read_description(lk_predictor *predictor, const json_t *description,
                               const lk_weight_file *weights) {
-    lk_predictor_info *info = &predictor->info;
-    json_int_t format = json_integer_value(json_object_get(description, "format"));
-    if (format > LK_DESCRIPTION_FORMAT)
-        return lk_fail(LK_UNSUPPORTED, "it has format %lld, and this Lockstep reads up to %d",
-                       (long long)format, LK_DESCRIPTION_FORMAT);
-    if (format < 1)
-        return malformed("format");
-    const char *targets = json_string_value(json_object_get(description, "targets"));
-    if (!targets || (strcmp(targets, "classes") != 0 && strcmp(targets, "values") != 0))
-        return malformed("targets");
-    info->targets = strcmp(targets, "classes") == 0 ? LK_TARGETS_CLASSES : LK_TARGETS_VALUES;
-    LK_TRY(read_dtype(description, "x_dtype", &info->x_dtype));
-    LK_TRY(read_side(predictor, description, "x", &info->x_shape, &predictor->x_scaling));
-    LK_TRY(read_side(predictor, description, "y", &info->y_shape, &predictor->y_scaling));
-    info->x_standardized = predictor->x_scaling.mean;
-    info->y_standardized = predictor->y_scaling.mean;
-    info->schema = predictor->schema =
+    LK_TRY(read_fields(predictor, json_object_get(description, "fields")));
+    predictor->info.schema = predictor->schema =
         json_dumps(json_object_get(description, "schema"), JSON_COMPACT);
     json_auto_t *loaded = json_object();
-    return read_nodes(&(reader){predictor, weights, loaded}, json_object_get(description, "nodes"));
+    LK_TRY(
+        read_nodes(&(reader){predictor, weights, loaded}, json_object_get(description, "nodes")));
+    LK_TRY(read_outputs(predictor, json_object_get(description, "outputs")));
+    LK_TRY(read_results(predictor, json_object_get(description, "results")));
+    return sort_fields(predictor);
 }

@@ -1,14 +1,16 @@
 #include "lockstep/device.h"
 #include "src/core/program.h"
 #include "src/io/checkpoint_file.h"
-#include "src/io/model_file.h"
 #include "src/io/plain_file.h"
+#include "src/predict/json.h"
+#include "src/predict/model_file.h"
 #include "src/predict/predictor.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
-static json_t *parse_description(hid_t file, const char *path) {
+static json_t *read_json(hid_t file, const char *path) {
     if (!lk_h5_exists(file, LK_DESCRIPTION_DATASET))
         return LK_FAIL_NULL(LK_BAD_INPUT,
                             "%s holds weights but no description of its model, as after custom ops "
@@ -32,11 +34,54 @@ static json_t *parse_description(hid_t file, const char *path) {
     return description;
 }
 
+/* Format 1 has the keys "x" and "y" for its two fields, and its last node is the output. */
+static lk_status upgrade_format_1(json_t *description) {
+    json_t *x = json_object_get(description, "x"), *y = json_object_get(description, "y");
+    json_t *nodes = json_object_get(description, "nodes");
+    const char *targets = json_string_value(json_object_get(description, "targets"));
+    if (!targets || (strcmp(targets, "classes") != 0 && strcmp(targets, "values") != 0))
+        return lk_json_malformed("targets");
+    if (json_object_update_new(
+            x, json_pack("{s:s, s:O*, s:O*}", "name", "x", "dtype",
+                         json_object_get(description, "x_dtype"), "source",
+                         json_object_get(json_object_get(description, "schema"), "x"))) != 0 ||
+        json_object_update_new(y, json_pack("{s:s, s:s, s:b}", "name", "y", "dtype",
+                                            strcmp(targets, "classes") == 0 ? "int32" : "float32",
+                                            "target", true)) != 0)
+        return lk_json_malformed(json_is_object(x) ? "y" : "x");
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        if (json_is_true(json_object_get(json_array_get(nodes, i), "input")))
+            json_object_set_new(json_array_get(nodes, i), "field", json_string("x"));
+    json_object_set_new(description, "fields", json_pack("[O, O]", x, y));
+    json_object_set_new(
+        description, "outputs",
+        json_pack("[{s:s, s:i}]", "name", "y", "node", (int)json_array_size(nodes) - 1));
+    return LK_OK;
+}
+
+static lk_status upgrade(json_t *description) {
+    json_int_t format = json_integer_value(json_object_get(description, "format"));
+    if (format > LK_DESCRIPTION_FORMAT)
+        return lk_fail(LK_UNSUPPORTED, "it has format %lld, and this Lockstep reads up to %d",
+                       (long long)format, LK_DESCRIPTION_FORMAT);
+    return format < 1    ? lk_json_malformed("format")
+           : format == 1 ? upgrade_format_1(description)
+                         : LK_OK;
+}
+
+json_t *lk_parse_description(hid_t file, const char *path) {
+    json_t *description = read_json(file, path);
+    if (!description || upgrade(description) == LK_OK)
+        return description;
+    json_decref(description);
+    return LK_FAIL_NULL(lk_error_status(), "%s: the model's description: %s", path, lk_error());
+}
+
 static lk_status load(lk_predictor *predictor, const char *path) {
     LK_H5_QUIET;
     LK_TRY(lk_checkpoint_verify(path));
     LK_H5_SCOPED file = lk_h5_open(path);
-    json_auto_t *description = file < 0 ? NULL : parse_description(file, path);
+    json_auto_t *description = file < 0 ? NULL : lk_parse_description(file, path);
     if (!description)
         return lk_error_status();
     lk_weight_file weights;
@@ -81,6 +126,8 @@ void lk_predictor_free(lk_predictor *predictor) {
     for (int i = 0; i < predictor->count; i++)
         free(predictor->node[i].input);
     free(predictor->node);
+    lk_field_record_free(&predictor->record);
+    json_decref(predictor->results);
     free(predictor->schema);
     free(predictor);
 }

@@ -4,41 +4,69 @@
 #include "lockstep/predict.h"
 #include "src/graph/op.h"
 #include "src/io/weight_file.h"
+#include "src/predict/record.h"
 
-/* A node of the description. With neither `op` nor `tensor`, it is the input. */
+/* A node of the description. With neither `op` nor `tensor`, it is a field or a mask. */
 typedef struct {
     const lk_op *op;
-    lk_tensor *tensor;      /* a parameter or a constant */
+    lk_tensor *tensor; /* a parameter or a constant */
+    int field;
+    bool is_mask;
     int stretched_axes;     /* if not 0, `tensor` is one value, and the integers are its shape */
     lk_attributes settings; /* for no rows */
     int64_t per_row[16];    /* what each row adds to the integers */
     int input_count;
     int *input;    /* earlier nodes, or -1 for one left out */
     int last_user; /* after which its result is freed */
+    bool predicts; /* some output depends on it */
 } lk_model_node;
 
 typedef struct {
     lk_tensor *mean, *deviation; /* float64 [values of a row]; NULL if not standardized */
 } lk_scaling;
 
+typedef struct {
+    lk_field_info info;
+    char name[LK_NAME_BYTES];
+    int node;
+    int target; /* the field of its name, or -1 */
+} lk_model_output;
+
 struct lk_predictor {
     lk_predictor_info info;
     lk_device *device;
     lk_device *scaling_device; /* the same if it has float64, otherwise the CPU */
     lk_pool pool;              /* holds every tensor here */
-    lk_scaling x_scaling, y_scaling;
-    lk_model_node *node; /* the last is the output */
+    lk_field_record record;    /* a target that an output needs has become an input */
+    lk_scaling scaling[LK_MAX_NAMES];
+    lk_model_output output[LK_MAX_NAMES];
+    const lk_field_info *inputs[LK_MAX_NAMES], *targets[LK_MAX_NAMES], *outputs[LK_MAX_NAMES];
+    lk_model_node *node;
     int count, most_inputs;
+    json_t *results; /* the terms and metrics, or a string that says why there are none; checked */
     char *schema;
+    bool warned_of_scale;
 };
 
-/* description.c. Trusts nothing in it, and leaves the ops' settings for the ops to check. Sets
- * y_shape to that of the training targets. Call it inside a scope. */
+/* description.c. Trusts nothing in it, and leaves the ops' settings for the ops to check. Call it
+ * inside a scope. */
 lk_status lk_read_description(lk_predictor *predictor, const json_t *description,
                               const lk_weight_file *weights);
 
-/* run.c. Records the model without running it, which checks every op, and sets y_shape. */
+/* run.c. Records the model without running it, which checks every op, and completes `info`. */
 lk_status lk_rehearse(lk_predictor *predictor);
+
+/* By field, in the record's dtypes and shapes. A mask may be NULL, for ones. */
+typedef struct {
+    int64_t rows;
+    lk_tensor *values[LK_MAX_NAMES], *masks[LK_MAX_NAMES];
+} lk_model_inputs;
+
+/* A list by node, from malloc, in which the tensors of outputs and results are valid. */
+lk_tensor **lk_run_nodes(const lk_predictor *predictor, const lk_model_inputs *inputs,
+                         bool only_outputs);
+/* Whether rows of `given` can stand for rows of `row`. */
+bool lk_row_fits(lk_shape given, lk_shape row);
 
 /* The tensor itself if it is there already, otherwise a copy. */
 static inline lk_tensor *lk_on_device(lk_tensor *tensor, lk_device *device) {

@@ -1,6 +1,7 @@
 #include "src/task/batch.h"
 
 #include "lockstep/ops.h"
+#include "src/core/program.h"
 #include "src/task/hash.h"
 
 #include <math.h>
@@ -8,6 +9,26 @@
 #include <string.h>
 
 enum { MAX_TALLIED = 1 << 21 };
+
+lk_status lk_batch_input_new(lk_batch_input *input, const lk_field_info *field, lk_device *device,
+                             int64_t rows) {
+    if (field->shape.ndim == LK_MAX_AXES)
+        return lk_fail(LK_BAD_INPUT, "a row of %s has too many axes",
+                       lk_shape_text(field->shape).text);
+    lk_shape shape = lk_with_rows(rows, field->shape);
+    input->classes = field->classes;
+    memcpy(input->name, field->name, strlen(field->name) + 1);
+    lk_tensor *(*make)(lk_device *, lk_shape, lk_dtype) =
+        lk_recording() ? lk_new : lk_new_lasting_zeros;
+    input->values = make(device, shape, field->dtype);
+    input->mask = field->masked ? make(device, shape, LK_F32) : LK_NONE;
+    if (!input->values || !input->mask)
+        return lk_error_status();
+    input->values->storage->from_batch = true;
+    if (field->masked)
+        input->mask->storage->from_batch = true;
+    return LK_OK;
+}
 
 bool lk_batch_note(lk_batch *batch, lk_status status) {
     if (!batch)
@@ -60,6 +81,7 @@ void lk_batch_output(lk_batch *batch, const char *name, lk_tensor *output) {
     struct lk_batch_output *made = &batch->output[batch->outputs++];
     memcpy(made->name, name, strlen(name) + 1);
     made->tensor = output;
+    batch->outputs_touched_host = lk_recording() && lk_program_touched_host(lk_recording());
 }
 
 static lk_status check_result(const lk_layout *layout, const char *name, lk_result_kind kind,

@@ -12,6 +12,10 @@ typedef struct {
     char name[LK_NAME_BYTES];
 } lk_batch_input;
 
+/* In the current pool. While recording, they take no memory. */
+lk_status lk_batch_input_new(lk_batch_input *input, const lk_field_info *field, lk_device *device,
+                             int64_t rows);
+
 /* How a tally's sums become a metric. */
 typedef struct {
     /* Turns one part's sums into some that can be added up; may be NULL. */
@@ -53,26 +57,32 @@ typedef struct {
 /* For lk_batch_default_loss. */
 typedef struct {
     double label_smoothing;
-    const float *class_weights; /* or NULL */
-    int64_t classes;            /* their number */
+    float *class_weights; /* from malloc, or NULL */
+    int64_t classes;      /* their number */
 } lk_loss_options;
+
+/* class_weights.c. Collective. `text` is the flag's, and `dataset` may be NULL. */
+lk_status lk_choose_class_weights(lk_loss_options *options, const char *text, lk_comm *comm,
+                                  lk_dataset *dataset);
 
 struct lk_batch {
     const lk_batch_input *input;
     int inputs;
     lk_loss_options loss_options;
     lk_layout *layout; /* receives the terms and metrics */
+    bool only_outputs; /* the short form then leaves out its loss */
     struct lk_batch_output {
         char name[LK_NAME_BYTES];
         lk_tensor *tensor;
     } output[LK_MAX_NAMES];
     int outputs;
-    bool took_loss_options; /* the default loss of labels was used */
+    bool outputs_touched_host; /* the recording had, when the last was given */
+    bool took_loss_options;    /* the default loss of labels was used */
     lk_status status;
     char message[1024];
 };
 
-/* Calls either form of the task on a batch whose first four fields are set. */
+/* Calls either form of the task on a batch whose first five fields are set. */
 lk_status lk_batch_run(lk_batch *batch, const lk_task *task);
 /* Keeps the first failure, and returns whether there has been none. */
 bool lk_batch_note(lk_batch *batch, lk_status status);
@@ -92,6 +102,9 @@ lk_tensor *lk_layout_loss(const lk_layout *layout, bool rebuilt);
 
 /* short_form.c: `forward` and `loss` as a batch function. */
 void lk_run_short_form(const lk_task *task, lk_batch *batch);
+
+/* Whether it has a label for each of its tokens, so that classes are too many to go through. */
+bool lk_is_text(const lk_batch *batch);
 
 /* scores.c. Whether the prediction has a row of class scores for each label. */
 bool lk_scores_labels(const lk_tensor *prediction, const lk_tensor *labels);

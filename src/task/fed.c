@@ -63,12 +63,13 @@ static bool has_mask(const lk_fed_field *field) {
     return field->mask && field->mask != LK_NONE;
 }
 
+/* A model file tells inputs from targets by what its outputs need. */
 static lk_field_info info_of(const lk_fed_field *field) {
     lk_shape shape = field->values->shape;
     lk_field_info info = {.name = field->name,
                           .shape = {.ndim = shape.ndim - 1},
                           .dtype = lk_dtype_is_float(field->values->dtype) ? LK_F32 : LK_I32,
-                          .is_target = strcmp(field->name, "y") == 0,
+                          .is_target = strcmp(field->name, "x") != 0,
                           .masked = has_mask(field)};
     memcpy(info.shape.size, shape.size + 1, (size_t)info.shape.ndim * sizeof shape.size[0]);
     return info;
@@ -221,6 +222,7 @@ static lk_status share_rows(lk_feeder *feeder, lk_rows *rows) {
 static lk_status place_rows(lk_feeder *feeder, lk_split split, bool fixed_shapes, lk_rows *rows) {
     int own = lk_comm_rank(feeder->comm), ranks = lk_comm_size(feeder->comm);
     *rows = (lk_rows){.split = split,
+                      .trains = split == LK_TRAIN,
                       .count = feeder->offers[own].rows,
                       .everywhere = feeder->exact,
                       .fields = feeder->now.pointer,

@@ -15,6 +15,8 @@ lk_runner *lk_runner_new(const lk_runner_options *options) {
     if (runner) {
         runner->options = *options;
         runner->upload = (lk_upload){options->device, transport, .turn = 0};
+        runner->warned_of_sums = runner->warned_of_change = runner->warned_of_gradient =
+            lk_comm_rank(options->comm) > 0;
     }
     return runner;
 }
@@ -28,13 +30,8 @@ void lk_runner_free(lk_runner *runner) {
     lk_ledger_free(&runner->step_ledger);
     lk_expression_free(&runner->training.expression);
     lk_expression_free(&runner->evaluation.expression);
+    free(runner->options.loss_options.class_weights);
     free(runner);
-}
-
-bool lk_runner_warns(lk_runner *runner, lk_task_warning kind) {
-    bool first_time = !(runner->warned >> kind & 1);
-    runner->warned |= 1U << kind;
-    return first_time && lk_comm_rank(runner->options.comm) == 0;
 }
 
 void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool changed) {
@@ -42,13 +39,15 @@ void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool chan
                               "micro-batches";
     if (!runner->is_split)
         return;
-    if (changed && lk_runner_warns(runner, LK_WARN_CHANGING))
-        runner->options.warn(
+    if (changed)
+        lk_warn_once(
+            &runner->warned_of_change,
             "the loss or a metric is not made of the same means in every call, %s. Keep a term "
             "that is not wanted, and multiply it by 0",
             consequence);
-    if (layout->expression.suspect && lk_runner_warns(runner, LK_WARN_SUSPECT))
-        runner->options.warn(
+    if (layout->expression.suspect)
+        lk_warn_once(
+            &runner->warned_of_sums,
             "the loss or a metric has an %s of the batch that seems to be no mean, %s. See "
             "lk_mean and lk_mean_loss",
             layout->expression.suspect, consequence);
@@ -106,9 +105,9 @@ static lk_status check_training(lk_runner *runner, const lk_batch *batch, int64_
         return lk_fail(LK_BAD_INPUT, "%s is for the default loss of labels, which is not in use",
                        options->class_weights ? "--class-weights" : "--label-smoothing");
     for (const lk_declared_result *r = layout->result; r < layout->result + layout->count; r++)
-        if (r->kind == LK_TERM && layout->terms > 1 && rows > 0 && !r->tensor->requires_grad &&
-            lk_runner_warns(runner, LK_WARN_NO_GRADIENT))
-            runner->options.warn("the loss term %s has no gradient, so it trains nothing", r->name);
+        if (r->kind == LK_TERM && layout->terms > 1 && rows > 0 && !r->tensor->requires_grad)
+            lk_warn_once(&runner->warned_of_gradient,
+                         "the loss term %s has no gradient, so it trains nothing", r->name);
     return LK_OK;
 }
 
@@ -127,6 +126,7 @@ static lk_status call_task(lk_runner *runner, lk_pass *pass) {
     batch.inputs = pass->inputs;
     batch.loss_options = runner->options.loss_options;
     batch.layout = layout;
+    batch.only_outputs = false;
     LK_TRY(lk_batch_run(&batch, &runner->options.task));
     LK_TRY(lk_layout_finish(layout, pass->rows, pass->fixed_shapes,
                             !pass->training && runner->opaque_evaluation));
@@ -184,25 +184,6 @@ static lk_status record(lk_runner *runner, lk_pass *pass) {
     return LK_OK;
 }
 
-static lk_status make_input(const lk_runner *runner, int64_t rows, const lk_field_info *field,
-                            lk_batch_input *input) {
-    lk_shape row = field->shape, shape = {.ndim = row.ndim + 1, .size = {rows}};
-    if (row.ndim == LK_MAX_AXES)
-        return lk_fail(LK_BAD_INPUT, "a row of %s has too many axes", lk_shape_text(row).text);
-    memcpy(shape.size + 1, row.size, (size_t)row.ndim * sizeof row.size[0]);
-    lk_device *device = runner->options.device;
-    input->classes = field->classes;
-    memcpy(input->name, field->name, strlen(field->name) + 1);
-    input->values = lk_new_lasting_zeros(device, shape, field->dtype);
-    input->mask = field->masked ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
-    if (!input->values || !input->mask)
-        return lk_error_status();
-    input->values->storage->from_batch = true;
-    if (field->masked)
-        input->mask->storage->from_batch = true;
-    return LK_OK;
-}
-
 static lk_status make_pass(lk_runner *runner, lk_pass *pass, const lk_rows *rows) {
     if (!(pass->input = lk_allocate((size_t)rows->field_count, sizeof *pass->input)))
         return lk_error_status();
@@ -210,7 +191,8 @@ static lk_status make_pass(lk_runner *runner, lk_pass *pass, const lk_rows *rows
     LK_TRY(lk_pool_enter(&pass->pool));
     lk_status status = LK_OK;
     for (int i = 0; status == LK_OK && i < pass->inputs; i++)
-        status = make_input(runner, pass->rows, rows->fields[i], &pass->input[i]);
+        status = lk_batch_input_new(&pass->input[i], rows->fields[i], runner->options.device,
+                                    pass->rows);
     lk_pool_leave();
     LK_TRY(status);
     return runner->options.task.replay ? record(runner, pass) : LK_OK;
@@ -241,12 +223,12 @@ static uint64_t form_of(const lk_rows *rows) {
 static void set_random_position(const lk_runner *runner, const lk_rows *rows, int64_t step,
                                 int64_t first, int64_t count) {
     lk_seed(runner->options.seed);
-    lk_random_position(rows->split == LK_TRAIN ? step : ~step, first, count);
+    lk_random_position(rows->trains ? step : ~step, first, count);
 }
 
 lk_pass *lk_pass_for(lk_runner *runner, const lk_rows *rows, int64_t step, int64_t first,
                      int64_t count) {
-    bool training = rows->split == LK_TRAIN;
+    bool training = rows->trains;
     uint64_t form = form_of(rows);
     lk_pass *oldest = runner->pass;
     for (lk_pass *pass = runner->pass; pass < runner->pass + LK_LENGTH(runner->pass); pass++) {

@@ -6,6 +6,7 @@
 
 typedef struct {
     lk_split split;
+    bool trains;          /* otherwise they are evaluated */
     int64_t rows;         /* over all ranks */
     int64_t first, count; /* this rank's part */
     int64_t most;         /* the largest part of any rank */

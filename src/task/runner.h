@@ -22,10 +22,9 @@ typedef struct {
     uint64_t seed;
     int64_t micro_batch; /* most rows of a part; 0: no limit */
     bool exact;
-    bool has_statistics;      /* forward passes leave observations among the gradients */
-    lk_comm *statistics_comm; /* if set, training passes are collective */
-    lk_loss_options loss_options;
-    void (*warn)(const char *format, ...) LK_PRINTF(1);
+    bool has_statistics;          /* forward passes leave observations among the gradients */
+    lk_comm *statistics_comm;     /* if set, training passes are collective */
+    lk_loss_options loss_options; /* the runner frees its class weights */
     /* Told when the loading of a training part's rows begins and ends; may be NULL. */
     void (*loading)(void *context, bool begins);
     void *loading_context;
@@ -70,7 +69,7 @@ typedef struct {
     lk_ledger step_ledger;
     bool opaque_evaluation; /* see lk_expression */
     bool is_split;          /* some batch has had more than one part */
-    unsigned warned;        /* by lk_task_warning */
+    bool warned_of_sums, warned_of_change, warned_of_gradient; /* set at once on all ranks but 0 */
 } lk_runner;
 
 /* Collective the first time for a device. `options` has been checked. */
@@ -116,9 +115,6 @@ lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass);
 void lk_pass_end(lk_pass *pass);
 void lk_passes_clear(lk_runner *runner);
 
-typedef enum { LK_WARN_SUSPECT, LK_WARN_CHANGING, LK_WARN_NO_GRADIENT } lk_task_warning;
-/* Whether to give a warning of this kind: once, and on rank 0. */
-bool lk_runner_warns(lk_runner *runner, lk_task_warning kind);
 /* Warns, if need be, of results that depend on how the batch is split. */
 void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool changed);
 

@@ -18,10 +18,8 @@ static lk_tensor *unflatten_scores(const lk_batch_input *y, lk_tensor *predictio
     return lk_reshape(prediction, LK_SHAPE(lk_count(y->values), y->classes));
 }
 
-/* PyTorch's formula: a target weighs what its class does, and smoothing spreads a share of it over
- * all classes, each at its own weight. It stays one mean, and so needs no exchange. */
-static lk_tensor *weighted_cross_entropy(const lk_loss_options *options, lk_tensor *logits,
-                                         lk_tensor *labels, lk_tensor *mask) {
+static lk_tensor *cross_entropy(const lk_loss_options *options, lk_tensor *logits,
+                                lk_tensor *labels, lk_tensor *mask) {
     int64_t classes = lk_size(logits, -1);
     if (options->class_weights && options->classes != classes)
         return LK_FAIL_NULL(LK_BAD_INPUT, "--class-weights has %lld weights for %lld classes",
@@ -29,21 +27,8 @@ static lk_tensor *weighted_cross_entropy(const lk_loss_options *options, lk_tens
     lk_tensor *by_class =
         options->class_weights
             ? lk_new_from_host(logits->device, LK_SHAPE(classes), LK_F32, options->class_weights)
-            : lk_full_on(logits->device, LK_SHAPE(classes), LK_F32, 1);
-    lk_tensor *counts =
-        lk_not_equal(labels, lk_full_on(logits->device, LK_SCALAR, LK_I32, LK_IGNORE));
-    lk_tensor *present = mask == LK_NONE ? lk_cast(counts, LK_F32) : lk_mul(mask, counts);
-    labels = lk_where(present, labels, lk_full_on(logits->device, LK_SCALAR, LK_I32, 0));
-    lk_tensor *own = lk_take(by_class, 0, labels), *weights = lk_mul(present, own);
-    double smoothing = options->label_smoothing;
-    if (smoothing == 0)
-        return lk_cross_entropy(logits, labels, weights);
-    lk_tensor *logs = lk_log_softmax(lk_cast(logits, LK_F32), -1);
-    lk_tensor *right = lk_squeeze(lk_gather(logs, -1, lk_unsqueeze(labels, -1)), -1);
-    lk_tensor *spread =
-        lk_div(lk_mean_axis(lk_mul(logs, by_class), -1), lk_clamp(own, 1e-30, 1e38));
-    return lk_mean_loss(
-        lk_add(lk_mul_scalar(right, smoothing - 1), lk_mul_scalar(spread, -smoothing)), weights);
+            : LK_NONE;
+    return lk_weighted_cross_entropy(logits, labels, mask, by_class, options->label_smoothing);
 }
 
 static lk_tensor *default_loss(const lk_loss_options *options, const lk_batch_input *field,
@@ -53,10 +38,7 @@ static lk_tensor *default_loss(const lk_loss_options *options, const lk_batch_in
         return NULL;
     if (lk_scores_labels(prediction, y) && lk_size(prediction, -1) >= field->classes) {
         lk_shape shape = lk_without_axis(prediction->shape, prediction->shape.ndim - 1);
-        lk_tensor *labels = shaped(y, shape), *mask = shaped(field->mask, shape);
-        if (options->class_weights || options->label_smoothing > 0)
-            return weighted_cross_entropy(options, prediction, labels, mask);
-        return lk_cross_entropy(prediction, labels, mask);
+        return cross_entropy(options, prediction, shaped(y, shape), shaped(field->mask, shape));
     }
     if (lk_dtype_is_float(y->dtype) && lk_count(prediction) == lk_count(y))
         return lk_mse(shaped(prediction, y->shape), y, field->mask);
@@ -78,11 +60,16 @@ lk_tensor *lk_batch_default_loss(lk_batch *batch, const char *name, lk_tensor *p
     return default_loss(&batch->loss_options, field, unflatten_scores(field, prediction));
 }
 
+bool lk_is_text(const lk_batch *batch) {
+    const lk_tensor *x = batch->input[0].values, *y = batch->input[batch->inputs - 1].values;
+    return x->dtype == LK_I32 && y->dtype == LK_I32 && y->shape.ndim > 1;
+}
+
 void lk_run_short_form(const lk_task *task, lk_batch *batch) {
     const lk_batch_input *x = lk_batch_find(batch, "x"), *y = lk_batch_find(batch, "y");
     lk_tensor *prediction = x && y ? task->forward(task->context, x->values) : NULL;
     lk_batch_output(batch, "y", prediction);
-    if (!y || !prediction || batch->status != LK_OK)
+    if (!y || !prediction || batch->status != LK_OK || batch->only_outputs)
         return;
     if (!task->loss)
         prediction = unflatten_scores(y, prediction);
@@ -93,8 +80,7 @@ void lk_run_short_form(const lk_task *task, lk_batch *batch) {
     if (!lk_is_eval() || !prediction || !lk_scores_labels(prediction, y->values))
         return;
     lk_batch_score(batch, "accuracy", LK_ACCURACY, prediction, y->values, y->mask);
-    bool of_text = x->values->dtype == LK_I32 && y->values->shape.ndim > 1;
-    if (!of_text && lk_size(prediction, -1) <= MOST_CLASSES_TO_BALANCE)
+    if (!lk_is_text(batch) && lk_size(prediction, -1) <= MOST_CLASSES_TO_BALANCE)
         lk_batch_score(batch, "balanced_accuracy", LK_BALANCED_ACCURACY, prediction, y->values,
                        y->mask);
 }

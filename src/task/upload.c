@@ -11,6 +11,7 @@ lk_rows lk_dataset_rows(lk_comm *comm, lk_dataset *dataset, lk_split split, int6
                         int64_t start, int64_t rows) {
     const lk_dataset_info *info = lk_dataset_describe(dataset);
     lk_rows made = {.split = split,
+                    .trains = split == LK_TRAIN,
                     .rows = rows,
                     .most = lk_divide_up(rows, lk_comm_size(comm)),
                     .everywhere = true,

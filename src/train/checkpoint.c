@@ -1,8 +1,8 @@
 #include "src/train/checkpoint.h"
 
 #include "src/io/checkpoint_file.h"
-#include "src/io/model_file.h"
 #include "src/optim/optimizer.h"
+#include "src/predict/model_file.h"
 
 #include <stdlib.h>
 

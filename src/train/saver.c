@@ -1,8 +1,8 @@
 #include "src/train/saver.h"
 
 #include "comm/comm.h"
-#include "src/io/model_file.h"
 #include "src/optim/optimizer.h"
+#include "src/predict/model_file.h"
 #include "src/train/console.h"
 
 #include <stdlib.h>
@@ -24,8 +24,7 @@ void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_datase
     const lk_runner_options *o = &runner->options;
     lk_device *outer_device = lk_current_device();
     lk_use_device(o->device);
-    saver->description =
-        lk_describe_model(o->optimizer->model, o->task.forward, o->task.context, fields);
+    saver->description = lk_describe_model(o->optimizer->model, &o->task, o->loss_options, fields);
     lk_use_device(outer_device);
     if (!saver->description)
         lk_warn("the checkpoints will hold the weights, but `lockstep predict` cannot run them: %s",

@@ -40,6 +40,8 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("batch-norm", CHOICE, local_batch_norm, "statistics of all ranks' rows, or of each rank's"), FREE, .choices = "global|local"},
         {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
         {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
+        {FLAG("class-weights", TEXT, class_weights, "in the loss: one for each class, or by their rarity"), .choices = "balanced|W,..."},
+        {FLAG("label-smoothing", NUMBER, label_smoothing, "share of a label that is spread over all classes"), FROM(0, 1)},
         {FLAG("patience", INTEGER, patience, "end after N evaluations without a better loss"), FREE},
         {FLAG("skip-nonfinite", INTEGER, skip_nonfinite, "skip up to N steps in a row that give NaN or infinity"), FREE},
 

@@ -16,6 +16,8 @@ typedef struct {
     int64_t epochs, steps; /* -1 if not given */
     int64_t batch, micro_batch, patience, skip_nonfinite;
     bool exact;
+    const char *class_weights;
+    double label_smoothing;
     int local_batch_norm;
 
     int optimizer, schedule;

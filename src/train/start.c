@@ -181,10 +181,15 @@ static lk_status make_runner(lk_trainer *t, lk_task task) {
         .has_statistics = statistics,
         .statistics_comm =
             t->ranks > 1 && !s->exact && !s->local_batch_norm && statistics ? t->comm : NULL,
-        .warn = lk_warn,
+        .loss_options = {.label_smoothing = s->label_smoothing},
         .loading = t->reporter.profile ? note_loading : NULL,
         .loading_context = t->reporter.profile};
-    return (t->runner = lk_runner_new(&options)) ? LK_OK : lk_error_status();
+    t->runner = lk_runner_new(&options);
+    if (!s->class_weights)
+        return t->runner ? LK_OK : lk_error_status();
+    LK_TRY(lk_trainer_agree(t, t->runner ? LK_OK : lk_error_status()));
+    return lk_choose_class_weights(&t->runner->options.loss_options, s->class_weights, t->comm,
+                                   t->dataset);
 }
 
 /* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
@@ -260,6 +265,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     t->progress.test_loss = b.state.test_loss;
     t->progress.test_accuracy = b.state.test_accuracy;
     t->saver.unsaved = !b.resumes;
+    LK_TRY(lk_bind_to_weights(t, b.resumes));
 
     LK_TRY(blame_model_size(make_optimizer(t)));
     if (b.resumes && b.same_optimizer)

@@ -75,6 +75,9 @@ lk_status lk_trainer_check_program(lk_trainer *trainer);
 lk_status lk_trainer_check_out(const lk_trainer *t);
 /* On rank 0, for --init. */
 lk_status lk_load_initial_weights(lk_trainer *trainer);
+/* Collective. Checks the dataset's names against those in the checkpoint, or else in --init, and
+ * takes over its statistics. */
+lk_status lk_bind_to_weights(lk_trainer *trainer, bool resumes);
 
 /* The dataset's rows for the next step. */
 lk_rows lk_next_rows(const lk_trainer *trainer);

@@ -21,3 +21,13 @@ expect_status 0 ranks 2 "${run[@]}" --out old
 expect_once '^Continuing from old/checkpoint-7.h5'
 expect_status 0 "${run[@]}" --out new
 oracle same_runs 1e-5 old new
+
+# It has no record of its loss, so it gets the default one, as it did in training.
+lockstep evaluate "$LOCKSTEP_SOURCE/tests/data/format-1/checkpoint-7.h5" --data old/rows.h5 --json --device cpu >first.json
+"${LOCKSTEP_PYTHON:-/usr/bin/python3}" - <<'PYTHON'
+import h5py, json, numpy as np
+scores, y = h5py.File("scores.h5")["prediction"][:], h5py.File("old/rows.h5")["test/y"][:]
+found = json.load(open("first.json"))
+assert abs(found["loss"] - np.mean(np.log(np.exp(scores).sum(1)) - scores[np.arange(len(y)), y])) < 1e-5
+assert abs(found["accuracy"] - np.mean(scores.argmax(1) == y)) < 1e-8
+PYTHON

@@ -2,7 +2,7 @@
 #include "src/core/program.h"
 #include "src/graph/op.h"
 #include "src/io/checkpoint_file.h"
-#include "src/io/model_file.h"
+#include "src/predict/model_file.h"
 #include "tests/support/unit.h"
 
 #include <stdio.h>
@@ -31,8 +31,24 @@ static void save(const lk_model *model, const char *description) {
     ASSERT_OK(lk_checkpoint_end(&writer));
 }
 
+static char *describe(const lk_model *model, forward_pass *forward, void *context,
+                      const lk_dataset_info *given) {
+    lk_field_info x = {"x", .shape = given->x_shape, .dtype = given->x_dtype, .mean = given->x_mean,
+                       .deviation = given->x_deviation};
+    lk_field_info y = {"y",
+                       .shape = given->y_shape,
+                       .dtype = given->targets == LK_TARGETS_CLASSES ? LK_I32 : LK_F32,
+                       .is_target = true,
+                       .mean = given->y_mean,
+                       .deviation = given->y_deviation};
+    lk_dataset_info info = {
+        .schema = given->schema, .field_count = 2, .fields = (const lk_field_info *[]){&x, &y}};
+    lk_task task = {sizeof task, .forward = forward, .context = context};
+    return lk_describe_model(model, &task, (lk_loss_options){0}, &info);
+}
+
 static lk_predictor *reloaded(network *net, forward_pass *forward, const lk_dataset_info *info) {
-    char *description = lk_describe_model(net->model, forward, net, info);
+    char *description = describe(net->model, forward, net, info);
     ck_assert_msg(description, "%s", lk_error());
     save(net->model, description);
     free(description);
@@ -235,7 +251,7 @@ START_TEST(what_cannot_be_described_says_why) {
                              "learnt outside",     "same calls",    "does not start with"};
     lk_model *model = lk_model_new();
     for (int kind = 0; kind < (int)LK_LENGTH(reasons); kind++)
-        ASSERT_ERROR(!lk_describe_model(model, misbehave, &kind, &sequences), reasons[kind]);
+        ASSERT_ERROR(!describe(model, misbehave, &kind, &sequences), reasons[kind]);
     ck_assert(!lk_is_eval() && !lk_recording());
     save(model, NULL);
     ASSERT_ERROR(!lk_predictor_load("model.h5"), "no description");
@@ -276,8 +292,8 @@ START_TEST(lying_descriptions_are_refused) {
         save(net.model, text);
         ASSERT_ERROR(!lk_predictor_load("model.h5"), cases[i][1]);
     }
-    save(net.model, "{\"format\":2}");
-    ASSERT_ERROR(!lk_predictor_load("model.h5"), "format 2");
+    save(net.model, "{\"format\":3}");
+    ASSERT_ERROR(!lk_predictor_load("model.h5"), "format 3");
     lk_model_free(net.model);
 }
 END_TEST

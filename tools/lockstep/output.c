@@ -43,7 +43,8 @@ static bool is_imported(hid_t file, const char *name) {
 
 static bool is_predicted(hid_t file, const char *name) {
     (void)file;
-    return !strcmp(name, "prediction") || !strcmp(name, "label") || !strcmp(name, "file");
+    return !strcmp(name, "prediction") || !strcmp(name, "label") || !strcmp(name, "file") ||
+           !strncmp(name, "prediction/", 11) || !strncmp(name, "label/", 6);
 }
 
 static bool is_weight(hid_t file, const char *name) {

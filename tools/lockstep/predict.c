@@ -12,8 +12,6 @@ enum { MOST_BATCH_ROWS = 256, BATCH_VALUES = 1 << 22 };
 
 typedef struct {
     predict_job job;
-    int64_t batch;
-    lk_predictor *predictor;
     predict_input input;
     predict_output *output; /* on rank 0 */
 } prediction;
@@ -24,37 +22,62 @@ static lk_tensor *batch_of(int64_t rows, lk_shape row, lk_dtype dtype) {
     return lk_empty(shape, dtype);
 }
 
-/* As float64 on the CPU. */
-static lk_tensor *predict_rows(prediction *p, int64_t first, int64_t rows) {
-    lk_tensor *x = batch_of(rows, p->input.row, p->input.dtype);
-    if (!x || (rows > 0 && predict_input_read(&p->input, first, rows, lk_data(x)) != LK_OK))
-        return NULL;
-    if (!lk_dtype_is_float(p->job.info->x_dtype))
-        x = lk_cast(x, p->job.info->x_dtype);
-    return lk_cast(lk_predict(p->predictor, x), LK_F64);
+/* As float64 on the CPU, by output. */
+static lk_status predict_rows(prediction *p, int64_t first, int64_t rows, lk_tensor **y) {
+    lk_fed_field x[PREDICT_MOST_FIELDS + 1] = {{0}};
+    void *values[PREDICT_MOST_FIELDS];
+    float *masks[PREDICT_MOST_FIELDS];
+    for (int i = 0; i < p->input.fields; i++) {
+        const predict_field *field = &p->input.field[i];
+        x[i] = (lk_fed_field){field->wanted->name, batch_of(rows, field->row, field->dtype),
+                              field->masked ? batch_of(rows, field->row, LK_F32) : LK_NONE};
+        if (!x[i].values || !x[i].mask)
+            return lk_error_status();
+        values[i] = lk_data(x[i].values);
+        masks[i] = field->masked ? lk_data(x[i].mask) : NULL;
+    }
+    LK_TRY(rows > 0 ? predict_input_read(&p->input, first, rows, values, masks) : LK_OK);
+    if (p->job.scale != 0)
+        x->values = lk_mul_scalar(x->values, p->job.scale);
+    for (int i = 0; i < p->input.fields; i++)
+        if (!lk_dtype_is_float(p->input.field[i].wanted->dtype))
+            x[i].values = lk_cast(x[i].values, p->input.field[i].wanted->dtype);
+    LK_TRY(lk_predict_fields(p->job.predictor, x, y));
+    for (int i = 0; i < p->job.info->output_count; i++)
+        if (!(y[i] = lk_cast(y[i], LK_F64)))
+            return lk_error_status();
+    return LK_OK;
 }
 
 /* Collective. One batch for each rank. */
 static lk_status run_round(prediction *p, int64_t start) {
     lk_comm *comm = p->job.comm;
     int rank = lk_comm_rank(comm);
-    int64_t total = p->input.rows, first = lk_min64(start + rank * p->batch, total);
-    lk_tensor *mine = predict_rows(p, first, lk_min64(p->batch, total - first));
-    LK_TRY(lk_comm_agree(comm, mine ? LK_OK : lk_error_status()));
+    int64_t total = p->input.rows, first = lk_min64(start + rank * p->job.batch, total);
+    const lk_predictor_info *info = p->job.info;
+    lk_tensor *mine[PREDICT_MOST_FIELDS] = {0}, *y[PREDICT_MOST_FIELDS];
+    LK_TRY(
+        lk_comm_agree(comm, predict_rows(p, first, lk_min64(p->job.batch, total - first), mine)));
     lk_status status = LK_OK;
-    for (int owner = 0; owner < lk_comm_size(comm) && start < total; owner++, start += p->batch) {
-        int64_t rows = lk_min64(p->batch, total - start);
-        lk_tensor *y = owner == rank ? mine : batch_of(rows, p->job.info->y_shape, LK_F64);
-        LK_TRY(owner > 0 ? lk_broadcast(comm, y, owner) : LK_OK);
+    for (int owner = 0; owner < lk_comm_size(comm) && start < total;
+         owner++, start += p->job.batch) {
+        int64_t rows = lk_min64(p->job.batch, total - start);
+        const double *values[PREDICT_MOST_FIELDS];
+        for (int i = 0; i < info->output_count; i++) {
+            y[i] = owner == rank ? mine[i] : batch_of(rows, info->outputs[i]->shape, LK_F64);
+            LK_TRY(owner > 0 ? lk_broadcast(comm, y[i], owner) : LK_OK);
+            values[i] = lk_data(y[i]);
+        }
         if (p->output && status == LK_OK)
-            status = p->output->write(p->output, lk_data(y), rows);
-        lk_free(y);
+            status = p->output->write(p->output, values, rows);
+        for (int i = 0; i < info->output_count; i++)
+            lk_free(y[i]);
     }
     return lk_comm_agree(comm, status);
 }
 
 static lk_status run_rounds(prediction *p) {
-    int64_t total = p->input.rows, round = p->batch * lk_comm_size(p->job.comm);
+    int64_t total = p->input.rows, round = p->job.batch * lk_comm_size(p->job.comm);
     command_progress progress = command_progress_begin("predicting", total);
     lk_pool *pool = lk_pool_new();
     lk_status status = lk_pool_enter(pool);
@@ -86,9 +109,12 @@ static lk_status check_output(const predict_job *job) {
 static lk_status open_output(prediction *p) {
     const predict_job *job = &p->job;
     /* With no rows, this checks their shape alone. */
-    if (!predict_rows(p, 0, 0))
-        return lk_fail(LK_BAD_INPUT, "%s has rows of %s, but the model takes %s", job->data,
-                       lk_shape_text(p->input.row).text, lk_shape_text(job->info->x_shape).text);
+    if (predict_rows(p, 0, 0, (lk_tensor *[PREDICT_MOST_FIELDS]){0}) != LK_OK)
+        return p->input.fields > 1
+                   ? lk_fail(LK_BAD_INPUT, "%s: %s", job->data, lk_error())
+                   : lk_fail(LK_BAD_INPUT, "%s has rows of %s, but the model takes %s", job->data,
+                             lk_shape_text(p->input.field->row).text,
+                             lk_shape_text(job->info->x_shape).text);
     if (!command_is_first_rank())
         return LK_OK;
     bool table = is_table_name(job->output);
@@ -96,71 +122,91 @@ static lk_status open_output(prediction *p) {
     return p->output ? LK_OK : lk_error_status();
 }
 
-static lk_status load_model(prediction *p, const char *device, int64_t threads) {
-    lk_comm *comm = p->job.comm;
-    if (threads || lk_comm_size(comm) > 1)
-        LK_TRY(lk_set_threads(threads ? (int)threads : 1));
-    LK_TRY(lk_use_device(lk_comm_device(comm, device)));
-    p->predictor = lk_predictor_load(p->job.model);
-    LK_TRY(lk_comm_agree(comm, p->predictor ? LK_OK : lk_error_status()));
-    const lk_predictor_info *info = p->job.info = lk_predictor_describe(p->predictor);
-    p->job.schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
-    int64_t values = lk_shape_count(info->x_shape) + lk_shape_count(info->y_shape);
-    if (p->batch == 0)
-        p->batch = lk_min64(lk_max64(BATCH_VALUES / values, 1), MOST_BATCH_ROWS);
+int64_t predict_row_values(const lk_predictor_info *info) {
+    int64_t values = 0;
+    for (int i = 0; i < info->input_count; i++)
+        values += lk_shape_count(info->inputs[i]->shape);
+    for (int i = 0; i < info->output_count; i++)
+        values += lk_shape_count(info->outputs[i]->shape);
+    return values;
+}
+
+static lk_status load_model(predict_job *job) {
+    lk_comm *comm = job->comm;
+    if (job->threads || lk_comm_size(comm) > 1)
+        LK_TRY(lk_set_threads(job->threads ? (int)job->threads : 1));
+    LK_TRY(lk_use_device(lk_comm_device(comm, job->device)));
+    job->predictor = lk_predictor_load(job->model);
+    LK_TRY(lk_comm_agree(comm, job->predictor ? LK_OK : lk_error_status()));
+    const lk_predictor_info *info = job->info = lk_predictor_describe(job->predictor);
+    job->schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
+    if (job->batch == 0)
+        job->batch = lk_min64(lk_max64(BATCH_VALUES / lk_max64(predict_row_values(info), 1), 1),
+                              MOST_BATCH_ROWS);
     return lk_use_device(lk_cpu()); /* for the rows; the model stays where it is */
 }
 
+lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int argc, char **argv) {
+    command_operands operands;
+    job->comm = command_world();
+    LK_TRY(job->comm ? command_parse(syntax, argc, argv, &operands) : lk_error_status());
+    job->model = operands.items[0];
+    const char *split = job->split;
+    if (split && strcmp(split, "test") != 0 && strcmp(split, "validation") != 0 &&
+        strcmp(split, "train") != 0)
+        return lk_fail(LK_BAD_INPUT, "--split is test, validation or train, not '%s'",
+                       command_printable(split).text);
+    if (split && job->x)
+        return lk_fail(LK_BAD_INPUT, "--x names its datasets in full, so leave out --split");
+    return load_model(job);
+}
+
+void predict_job_end(predict_job *job) {
+    json_decref(job->schema);
+    lk_predictor_free(job->predictor);
+}
+
 static lk_status predict_all(prediction *p) {
+    const predict_job *job = &p->job;
+    if (job->keep && !(table_recognize(job->data) && is_table_name(job->output)))
+        return lk_fail(LK_BAD_INPUT, "--keep copies columns from a table to a .csv or .tsv file");
+    if (job->scale != 0 && job->info->inputs[0]->scale == 0)
+        return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
     LK_TRY(lk_comm_agree(p->job.comm, command_is_first_rank() ? check_output(&p->job) : LK_OK));
     LK_TRY(predict_input_open(&p->input, &p->job));
     lk_status status = lk_comm_agree(p->job.comm, open_output(p));
     if (status == LK_OK)
         status = run_rounds(p);
     if (p->output && (status = p->output->close(p->output, status)) == LK_OK)
-        printf("wrote %s: %" PRId64 " rows of %s\n", p->job.output, p->input.rows,
-               lk_shape_text(p->job.info->y_shape).text);
+        printf("wrote %s: %" PRId64 " rows of %s%s\n", job->output, p->input.rows,
+               lk_shape_text(job->info->y_shape).text,
+               job->info->output_count > 1 ? " and more" : "");
     return status;
 }
 
 lk_status predict_command(int argc, char **argv) {
-    prediction p = {.job = {.comm = command_world(), .sample_axis = PREDICT_AS_TRAINED}};
+    prediction p = {.job = PREDICT_JOB};
     predict_job *job = &p.job;
-    const char *device = "auto";
-    int64_t threads = 0;
     const command_option options[] = {
         {"data", "FILE", "the inputs: a table, or HDF5 files as for training", .text = &job->data,
          .required = true},
         {"output", "FILE", "an .h5, .csv or .tsv file", .text = &job->output, .required = true},
         OUTPUT_FORCE_OPTION(job->force),
-        {"x", "NAMES", "the datasets of inputs (/test/x, or those it was trained on)",
-         .text = &job->x},
-        {"sample-axis", "N", "the axis that holds their rows (as in training)",
-         .integer = &job->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},
         {"keep", "COLUMNS", "columns to copy from one table to the other, such as an id",
          .text = &job->keep},
-        {"batch", "N", "rows that a rank computes at once (up to 256)", .integer = &p.batch,
-         .low = 1, .high = 1 << 24},
-        {"device", "KIND", "auto, cpu, cuda or opencl (auto)", .text = &device},
-        {"threads", "N", "for each rank (all cores, or 1 if there are several ranks)",
-         .integer = &threads, .low = 1, .high = 4096},
-        TABLE_FORMAT_OPTIONS(job->format),
+        {"scale", "F", "multiplies raw inputs, as import's --scale did for training",
+         .number = &job->scale, .low = 1e-30, .high = 1e30},
+        PREDICT_OPTIONS(job),
         {0}};
     const command_syntax syntax = {
         "MODEL.h5 --data FILE -o OUT [flags]",
         "Runs a checkpoint, or the newest in a run's folder, on new rows, on any number of ranks.\n"
         "The predictions are in the order of the rows, and in the units of the training data.",
         options, 1, 1};
-    command_operands operands;
-    LK_TRY(job->comm ? command_parse(&syntax, argc, argv, &operands) : lk_error_status());
-    job->model = operands.items[0];
-    if (job->keep && !(table_recognize(job->data) && is_table_name(job->output)))
-        return lk_fail(LK_BAD_INPUT, "--keep copies columns from a table to a .csv or .tsv file");
-    lk_status status = load_model(&p, device, threads);
+    lk_status status = predict_job_begin(job, &syntax, argc, argv);
     if (status == LK_OK)
         status = predict_all(&p);
     predict_input_close(&p.input);
-    json_decref(job->schema);
-    lk_predictor_free(p.predictor);
+    predict_job_end(job);
     return status;
 }

@@ -1,37 +1,86 @@
-/* The two ends of `lockstep predict`. */
+/* The two ends of `lockstep predict`. `lockstep evaluate` shares the model and the input. */
 #ifndef LK_TOOLS_PREDICT_H
 #define LK_TOOLS_PREDICT_H
 
 #include "tools/lockstep/table.h"
 
+#include <hdf5.h>
+
+enum { PREDICT_MOST_FIELDS = 64 }; /* and outputs, as in the library */
+
 typedef struct {
-    const char *model, *data, *x, *output, *keep;
+    const char *model, *data, *split, *x, *y, *output, *keep, *device;
     int64_t sample_axis; /* PREDICT_AS_TRAINED unless given */
-    bool force;
+    int64_t batch, threads;
+    double scale; /* 0 unless given */
+    bool force, with_targets;
     table_format format;
     lk_comm *comm;
+    lk_predictor *predictor;
     const lk_predictor_info *info;
     json_t *schema; /* the model's, or NULL */
 } predict_job;
 
 #define PREDICT_AS_TRAINED INT64_MAX
+#define PREDICT_JOB ((predict_job){.device = "auto", .sample_axis = PREDICT_AS_TRAINED})
+
+/* The flags that both commands have, for a list of command_option. */
+// clang-format off
+#define PREDICT_OPTIONS(job)                                                                       \
+    {"x", "NAMES", "the datasets of inputs (the split's x, or those it was trained on)",           \
+     .text = &(job)->x},                                                                           \
+    {"split", "NAME", "in a file with splits: test, validation or train (the first it has)",       \
+     .text = &(job)->split},                                                                       \
+    {"sample-axis", "N", "the axis that holds their rows (as in training)",                        \
+     .integer = &(job)->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                \
+    {"batch", "N", "rows that a rank computes at once (up to 256)", .integer = &(job)->batch,      \
+     .low = 1, .high = 1 << 24},                                                                   \
+    {"device", "KIND", "auto, cpu, cuda or opencl (auto)", .text = &(job)->device},                \
+    {"threads", "N", "for each rank (all cores, or 1 if there are several ranks)",                 \
+     .integer = &(job)->threads, .low = 1, .high = 4096},                                          \
+    TABLE_FORMAT_OPTIONS((job)->format)
+// clang-format on
+
+/* predict.c. Joins the ranks, reads the flags and loads the model. */
+lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int argc, char **argv);
+void predict_job_end(predict_job *job);
+/* Of all inputs and outputs. */
+int64_t predict_row_values(const lk_predictor_info *info);
+
+/* predict_dataset.c. Whether the model has one x and one y, which --x and --y may join from several
+ * datasets, rather than named fields. */
+bool predict_is_joined(const lk_predictor_info *info);
+/* Collective. Its rows are all LK_TRAIN. `*split` is the files' group that they are from, or NULL.
+ */
+lk_dataset *predict_dataset_open(const predict_job *job, const char **split);
 
 /* predict_input.c */
 typedef struct {
-    int64_t rows;
-    lk_shape row;
+    const lk_field_info *wanted;
+    lk_shape row; /* as it is read */
     lk_dtype dtype;
+    bool masked;
+    table_encoder *encoder;
+} predict_field;
+
+typedef struct {
+    int64_t rows;
+    int fields;
+    predict_field field[PREDICT_MOST_FIELDS]; /* the inputs, and of a table any targets */
+    const char *split;
     lk_dataset *dataset; /* or: */
     table_file *table;
-    table_encoder *encoder;
     int64_t next_row; /* of the table */
 } predict_input;
 
 /* Collective. */
 lk_status predict_input_open(predict_input *input, const predict_job *job);
-/* Each call starts at or after the end of the last. */
-lk_status predict_input_read(predict_input *input, int64_t first, int64_t count, void *x);
+/* By field. Each call starts at or after the end of the last. */
+lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
+                             void *const *values, float *const *masks);
 void predict_input_close(predict_input *input);
+/* For inputs that have no scale of their own. */
+void predict_warn_of_scale(const predict_job *job);
 
 /* Moves to a table's next row, which was counted earlier. */
 static inline lk_status predict_next_row(table_file *table) {
@@ -43,8 +92,8 @@ static inline lk_status predict_next_row(table_file *table) {
 /* predict_hdf5.c and predict_table.c, which rank 0 alone uses. */
 typedef struct predict_output predict_output;
 struct predict_output {
-    /* The next rows, each of the model's y_shape. */
-    lk_status (*write)(predict_output *output, const double *y, int64_t rows);
+    /* The next rows of each of the model's outputs. */
+    lk_status (*write)(predict_output *output, const double *const *y, int64_t rows);
     /* Puts the file in place if `status` is LK_OK, and frees the output. */
     lk_status (*close)(predict_output *output, lk_status status);
 };
@@ -52,11 +101,12 @@ struct predict_output {
 predict_output *predict_hdf5_open(const predict_job *job, int64_t rows);
 predict_output *predict_table_open(const predict_job *job);
 
-/* 0 unless the model scores classes. A single score is the logit of the second of two. */
-static inline int64_t predict_scores(const lk_predictor_info *info) {
-    return info->targets == LK_TARGETS_CLASSES ? info->y_shape.size[info->y_shape.ndim - 1] : 0;
-}
+/* Negative on failure. It makes the groups on the way. */
+hid_t predict_create_array(hid_t file, const char *name, hid_t type, int64_t rows, lk_shape row);
+lk_status predict_write_rows(hid_t dataset, hid_t type, int64_t first, int64_t rows,
+                             const void *data);
 
+/* A single score is the logit of the second of two classes. */
 static inline int64_t predict_best(const double *scores, int64_t count) {
     int64_t best = 0;
     for (int64_t i = 1; i < count; i++)

@@ -1,12 +1,19 @@
-#include "src/io/h5.h"
+/* A model's fields, from a table or from HDF5 files. */
+#include "tools/lockstep/input.h"
 #include "tools/lockstep/predict.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Rows are read once and in order, so the cache grows only if eight float64 rows would not fit. */
-enum { MEMORY_BUDGET = 1 << 30 };
+void predict_warn_of_scale(const predict_job *job) {
+    double scale = job->info->inputs[0]->scale;
+    if (scale != 0 && job->scale == 0 && command_is_first_rank())
+        fprintf(stderr,
+                "lockstep: warning: training multiplied its inputs by %.9g, and these have no "
+                "scale. If they are raw values, %s --scale %.9g\n",
+                scale, job->with_targets ? "import them with" : "give", scale);
+}
 
 /* For a model that knows no column names: all the columns, in their order. */
 static json_t *columns_by_place(const table_file *table) {
@@ -17,82 +24,88 @@ static json_t *columns_by_place(const table_file *table) {
     return columns;
 }
 
+/* Classes that have names are read as categories. NULL if the columns are not known. */
+static json_t *columns_of(const predict_job *job, const lk_field_info *field,
+                          const table_file *table) {
+    if (!predict_is_joined(job->info))
+        return json_pack("[{s:s}]", "name", path_name(field->source ? field->source : field->name));
+    json_t *named =
+        json_deep_copy(json_object_get(job->schema, field->is_target ? "targets" : "inputs"));
+    if (field->is_target && json_array_size(named) == 1)
+        json_object_set(json_array_get(named, 0), "categories",
+                        json_object_get(job->schema, "classes"));
+    return named || job->with_targets ? named : columns_by_place(table);
+}
+
+static lk_status add_table_field(predict_input *input, const predict_job *job,
+                                 const lk_field_info *wanted) {
+    json_auto_t *columns = columns_of(job, wanted, input->table);
+    if (!columns)
+        return lk_fail(LK_BAD_INPUT, "the model knows no names of columns, so it needs HDF5 files");
+    predict_field *field = &input->field[input->fields++];
+    *field = (predict_field){wanted, .dtype = LK_F64};
+    if (!(field->encoder = table_encoder_create(input->table, columns)))
+        return lk_error_status();
+    field->row = LK_SHAPE(table_encoder_width(field->encoder));
+    bool one_of_classes =
+        wanted->is_target && !lk_dtype_is_float(wanted->dtype) && wanted->shape.ndim == 0;
+    if (field->row.size[0] != lk_shape_count(wanted->shape) && !one_of_classes)
+        return lk_fail(LK_BAD_INPUT, "%s gives %" PRId64 " values a row, but the model takes %s",
+                       job->data, field->row.size[0], lk_shape_text(wanted->shape).text);
+    return LK_OK;
+}
+
+/* Among all that the model knows, inputs or targets: a table with the target T is no source of an
+ * input t. */
+static lk_status refuse_lookalikes(const predict_input *input, const predict_job *job) {
+    json_auto_t *all = json_array();
+    for (int i = 0; i < input->fields; i++) {
+        json_auto_t *columns = columns_of(job, input->field[i].wanted, input->table);
+        json_array_extend(all, columns);
+    }
+    const json_t *targets = json_object_get(job->schema, "targets");
+    for (size_t i = 0, column; i < json_array_size(targets); i++) {
+        json_t *target = json_array_get(targets, i);
+        const char *name = json_string_value(json_object_get(target, "name"));
+        if (name && table_find(input->table, name, &column) == LK_OK &&
+            strcmp(table_describe(input->table)->names[column], name) == 0)
+            json_array_append(all, target);
+    }
+    lk_error_clear();
+    table_encoder *encoder = table_encoder_create(input->table, all);
+    table_encoder_free(encoder);
+    return lk_error_status();
+}
+
 static lk_status open_table(predict_input *input, const predict_job *job) {
-    if (job->x || job->sample_axis != PREDICT_AS_TRAINED)
-        return lk_fail(LK_BAD_INPUT, "--x and --sample-axis are for HDF5 files, not for tables");
-    if (!lk_dtype_is_float(job->info->x_dtype))
+    const lk_predictor_info *model = job->info;
+    if (job->x || job->y || job->split || job->sample_axis != PREDICT_AS_TRAINED)
+        return lk_fail(LK_BAD_INPUT, "%s and --sample-axis are for HDF5 files, not for tables",
+                       job->with_targets ? "--split, --x, --y" : "--split, --x");
+    if (predict_is_joined(model) && !lk_dtype_is_float(model->x_dtype))
         return lk_fail(LK_BAD_INPUT, "the model takes tokens, which come from HDF5 files");
     if (!(input->table = table_open(job->data, &job->format)))
         return lk_error_status();
-    const json_t *named = json_object_get(job->schema, "inputs");
-    json_auto_t *placed = named ? NULL : columns_by_place(input->table);
-    if (!(input->encoder = table_encoder_create(input->table, named ? named : placed)))
-        return lk_error_status();
-    input->row = LK_SHAPE(table_encoder_width(input->encoder));
-    input->dtype = LK_F64;
-    if (input->row.size[0] != lk_shape_count(job->info->x_shape))
-        return lk_fail(LK_BAD_INPUT, "%s gives %" PRId64 " values a row, but the model takes %s",
-                       job->data, input->row.size[0], lk_shape_text(job->info->x_shape).text);
+    for (int i = 0; i < model->input_count; i++)
+        LK_TRY(add_table_field(input, job, model->inputs[i]));
+    for (int i = 0; job->with_targets && i < model->target_count; i++)
+        LK_TRY(add_table_field(input, job, model->target_fields[i]));
+    LK_TRY(refuse_lookalikes(input, job));
+    predict_warn_of_scale(job);
     LK_TRY(table_count_rows(job->data, &job->format, &input->rows));
     return input->rows ? LK_OK : lk_fail(LK_BAD_INPUT, "%s has no rows", job->data);
 }
 
-static bool is_language_model(const lk_predictor_info *info) {
-    return !lk_dtype_is_float(info->x_dtype) && info->x_shape.ndim == 1 && predict_scores(info) &&
-           info->y_shape.ndim == 2 && info->y_shape.size[0] == info->x_shape.size[0];
-}
-
-/* Imported on its own, a table numbers its categories in its own way. */
-static lk_status compare_columns(const predict_job *job, hid_t file) {
-    char *text = lk_h5_get_text(file, "schema");
-    json_auto_t *schema = text ? json_loads(text, 0, NULL) : NULL;
-    free(text);
-    const json_t *theirs = json_object_get(schema, "inputs");
-    const json_t *ours = json_object_get(job->schema, "inputs");
-    if (theirs && ours && !json_equal(theirs, ours))
-        return lk_fail(LK_BAD_INPUT,
-                       "%s has other columns or categories than the model was trained on; give "
-                       "--data the table itself",
-                       job->data);
-    return LK_OK;
-}
-
-/* The test rows of the standard layout, or else the datasets that the model was trained on. */
-static lk_status choose_inputs(const predict_job *job, lk_dataset_options *options) {
-    LK_H5_QUIET;
-    const char *standard = options->context ? "/test/tokens" : "/test/x";
-    const char *trained = json_string_value(json_object_get(job->schema, "x"));
-    LK_H5_SCOPED file = lk_h5_open(job->data); /* fails for a folder or a pattern */
-    bool as_trained = trained && (job->x || file < 0 || !lk_h5_exists(file, standard));
-    options->x = job->x ? job->x : as_trained ? trained : standard;
-    if (job->sample_axis != PREDICT_AS_TRAINED)
-        options->sample_axis = (int)job->sample_axis;
-    else if (as_trained)
-        options->sample_axis = (int)json_integer_value(json_object_get(job->schema, "sample_axis"));
-    lk_error_clear();
-    return file < 0 ? LK_OK : compare_columns(job, file);
-}
-
 static lk_status open_dataset(predict_input *input, const predict_job *job) {
-    const lk_predictor_info *model = job->info;
-    lk_dataset_options options = LK_DATASET_OPTIONS;
-    options.path = job->data;
-    options.targets = LK_TARGETS_NONE;
-    options.no_shuffle = true;
-    options.memory_budget = lk_max64(MEMORY_BUDGET, 8 * lk_shape_count(model->x_shape) * 8);
-    options.double_inputs =
-        model->x_standardized || model->y_standardized || model->x_dtype != LK_F32;
-    if (is_language_model(model)) {
-        options.context = model->x_shape.size[0];
-        options.classes = predict_scores(model);
-    }
-    LK_TRY(lk_comm_agree(job->comm, choose_inputs(job, &options)));
-    if (!(input->dataset = lk_dataset_open(job->comm, &options)))
+    if (!(input->dataset = predict_dataset_open(job, &input->split)))
         return lk_error_status();
     const lk_dataset_info *data = lk_dataset_describe(input->dataset);
     input->rows = data->rows[LK_TRAIN];
-    input->row = data->x_shape;
-    input->dtype = data->x_dtype;
+    for (input->fields = 0; input->fields < job->info->input_count; input->fields++) {
+        const lk_field_info *own = data->fields[input->fields];
+        input->field[input->fields] = (predict_field){job->info->inputs[input->fields], own->shape,
+                                                      own->dtype, own->masked, NULL};
+    }
     return LK_OK;
 }
 
@@ -101,21 +114,24 @@ lk_status predict_input_open(predict_input *input, const predict_job *job) {
                                       : open_dataset(input, job);
 }
 
-lk_status predict_input_read(predict_input *input, int64_t first, int64_t count, void *x) {
+lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
+                             void *const *values, float *const *masks) {
     if (input->dataset)
-        return lk_dataset_read(input->dataset, LK_TRAIN, 0, first, count, x, NULL, NULL);
+        return lk_dataset_read_fields(input->dataset, LK_TRAIN, 0, first, count, values, masks);
     for (; input->next_row < first + count; input->next_row++) {
         LK_TRY(predict_next_row(input->table));
-        if (input->next_row >= first)
-            LK_TRY(table_encode(input->encoder,
-                                (double *)x + (input->next_row - first) * input->row.size[0],
-                                NULL));
+        for (int i = 0; input->next_row >= first && i < input->fields; i++) {
+            const predict_field *field = &input->field[i];
+            double *row = (double *)values[i] + (input->next_row - first) * field->row.size[0];
+            LK_TRY(table_encode(field->encoder, row, NULL));
+        }
     }
     return LK_OK;
 }
 
 void predict_input_close(predict_input *input) {
     lk_dataset_close(input->dataset);
-    table_encoder_free(input->encoder);
+    for (int i = 0; i < input->fields; i++)
+        table_encoder_free(input->field[i].encoder);
     table_close(input->table);
 }

@@ -1,5 +1,5 @@
-/* Writes predictions as CSV or TSV: the columns of --keep, then values, or a class and the
- * probability of each. */
+/* Writes predictions as CSV or TSV: the columns of --keep, then for each output its values, or a
+ * class and the probability of each. */
 #include "src/io/plain_file.h"
 #include "tools/lockstep/predict.h"
 
@@ -80,43 +80,55 @@ static void put_class(table_output *out, const char *prefix, int64_t index) {
     free(text);
 }
 
-static void put_target_name(table_output *out, int64_t index, int64_t count) {
+/* One x and one y have the names of their columns; other outputs have their own. */
+static void put_target_name(table_output *out, const lk_field_info *output, int64_t index,
+                            int64_t count) {
+    bool own = out->job->info->output_count > 1 || strcmp(output->name, "y") != 0;
     const json_t *targets = json_object_get(out->job->schema, "targets");
-    const char *name =
+    const char *column =
         json_string_value(json_object_get(json_array_get(targets, (size_t)index), "name"));
-    bool named = name && json_array_size(targets) == (size_t)count;
-    char *text = named        ? command_format("predicted_%s", name)
-                 : count == 1 ? command_format("prediction")
-                              : command_format("prediction_%" PRId64, index);
+    bool named = !own && column && json_array_size(targets) == (size_t)count;
+    char *stem = named || own ? command_format("predicted_%s", own ? output->name : column)
+                              : command_format("prediction");
+    char *text = command_format(named || count == 1 ? "%s" : "%s_%" PRId64, stem, index);
     put_text(out, text);
+    free(stem);
     free(text);
 }
 
 /* The columns of values, or of labels. */
-static int64_t answers_of(const lk_predictor_info *info) {
-    return lk_shape_count(info->y_shape) / lk_max64(predict_scores(info), 1);
+static int64_t answers_of(const lk_field_info *output) {
+    return lk_shape_count(output->shape) / lk_max64(output->classes, 1);
 }
 
 /* Only a row with one label has probabilities, and only if they fit. */
-static int64_t probabilities_of(const lk_predictor_info *info) {
-    int64_t scores = predict_scores(info);
-    return scores && answers_of(info) == 1 && scores < MAX_COLUMNS / 2 ? lk_max64(scores, 2) : 0;
+static int64_t probabilities_of(const lk_field_info *output) {
+    int64_t scores = output->classes;
+    return scores && answers_of(output) == 1 && scores < MAX_COLUMNS / 2 ? lk_max64(scores, 2) : 0;
 }
 
 static void put_header(table_output *out) {
     const lk_predictor_info *info = out->job->info;
     for (size_t i = 0; i < out->kept_count; i++)
         put_text(out, table_describe(out->source)->names[out->kept[i]]);
-    for (int64_t i = 0; i < answers_of(info); i++)
-        put_target_name(out, i, answers_of(info));
-    for (int64_t i = 0; i < probabilities_of(info); i++)
-        put_class(out, "probability_", i);
+    for (int k = 0; k < info->output_count; k++) {
+        const lk_field_info *output = info->outputs[k];
+        for (int64_t i = 0; i < answers_of(output); i++)
+            put_target_name(out, output, i, answers_of(output));
+        char *prefix = command_format(info->output_count > 1 ? "probability_%s_" : "probability_",
+                                      output->name);
+        for (int64_t i = 0; i < probabilities_of(output); i++)
+            put_class(out, prefix, i);
+        free(prefix);
+    }
     end_line(out);
 }
 
-static void put_probabilities(table_output *out, const double *scores, int64_t count) {
+static void put_probabilities(table_output *out, const lk_field_info *output,
+                              const double *scores) {
     double pair[] = {0, scores[0]};
-    scores = predict_scores(out->job->info) == 1 ? pair : scores;
+    int64_t count = probabilities_of(output);
+    scores = output->classes == 1 ? pair : scores;
     double top = scores[predict_best(scores, count)], total = 0;
     for (int64_t i = 0; i < count; i++)
         total += exp(scores[i] - top);
@@ -124,21 +136,25 @@ static void put_probabilities(table_output *out, const double *scores, int64_t c
         put_number(out, exp(scores[i] - top) / total, 7);
 }
 
-static lk_status write_table(predict_output *base, const double *y, int64_t rows) {
+static void put_output(table_output *out, const lk_field_info *output, const double *y) {
+    for (int64_t i = 0; i < answers_of(output); i++)
+        if (output->classes)
+            put_class(out, "", predict_best(y + i * output->classes, output->classes));
+        else
+            put_number(out, y[i], output->mean ? 15 : 9);
+    if (probabilities_of(output))
+        put_probabilities(out, output, y);
+}
+
+static lk_status write_table(predict_output *base, const double *const *y, int64_t rows) {
     table_output *out = (table_output *)base;
     const lk_predictor_info *info = out->job->info;
-    int64_t scores = predict_scores(info), answers = answers_of(info);
-    for (int64_t row = 0; row < rows; row++, y += lk_shape_count(info->y_shape)) {
+    for (int64_t row = 0; row < rows; row++) {
         LK_TRY(out->source ? predict_next_row(out->source) : LK_OK);
         for (size_t i = 0; i < out->kept_count; i++)
             put_text(out, table_text(out->source, out->kept[i]));
-        for (int64_t i = 0; i < answers; i++)
-            if (scores)
-                put_class(out, "", predict_best(y + i * scores, scores));
-            else
-                put_number(out, y[i], info->y_standardized ? 15 : 9);
-        if (probabilities_of(info))
-            put_probabilities(out, y, probabilities_of(info));
+        for (int i = 0; i < info->output_count; i++)
+            put_output(out, info->outputs[i], y[i] + row * lk_shape_count(info->outputs[i]->shape));
         end_line(out);
     }
     return LK_OK;
@@ -175,10 +191,12 @@ static lk_status find_kept(table_output *out) {
 
 static lk_status begin_table(table_output *out) {
     const predict_job *job = out->job;
-    if (answers_of(job->info) > MAX_COLUMNS)
-        return lk_fail(LK_BAD_INPUT,
-                       "a prediction of %s is more than %d columns; write an .h5 file",
-                       lk_shape_text(job->info->y_shape).text, MAX_COLUMNS);
+    int64_t answers = 0;
+    for (int i = 0; i < job->info->output_count; i++)
+        if ((answers += answers_of(job->info->outputs[i])) > MAX_COLUMNS)
+            return lk_fail(LK_BAD_INPUT,
+                           "a prediction of %s is more than %d columns; write an .h5 file",
+                           lk_shape_text(job->info->outputs[i]->shape).text, MAX_COLUMNS);
     LK_TRY(job->keep ? find_kept(out) : LK_OK);
     if (!(out->file = lk_output_begin(&out->replacement, job->output)))
         return lk_error_status();

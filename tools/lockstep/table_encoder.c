@@ -23,6 +23,20 @@ struct table_encoder {
     encoded_column columns[];
 };
 
+/* A name that is not in the table is found by its likeness, but t must not get the column of T.
+ * `taken` has the name that each of the table's columns is read for. */
+static lk_status find_column(const table_file *table, const char *name, const char **taken,
+                             size_t *source) {
+    LK_TRY(table_find(table, name, source));
+    const table_facts *facts = table_describe(table);
+    if (taken[*source] && strcmp(taken[*source], name) != 0)
+        return lk_fail(LK_BAD_INPUT, "%s has one column '%s', but both '%s' and '%s' are needed",
+                       facts->path, command_printable(facts->names[*source]).text,
+                       command_printable(taken[*source]).text, command_printable(name).text);
+    taken[*source] = name;
+    return LK_OK;
+}
+
 table_encoder *table_encoder_create(table_file *table, const json_t *columns) {
     if (!table)
         return NULL;
@@ -30,6 +44,7 @@ table_encoder *table_encoder_create(table_file *table, const json_t *columns) {
     table_encoder *encoder = command_allocate(1, sizeof *encoder + count * sizeof(encoded_column));
     encoder->table = table;
     encoder->count = count;
+    const char **taken = command_allocate(table_describe(table)->columns, sizeof *taken);
     for (size_t i = 0; i < count; i++) {
         const json_t *about = json_array_get(columns, i);
         const char *name = json_string_value(json_object_get(about, "name"));
@@ -39,13 +54,15 @@ table_encoder *table_encoder_create(table_file *table, const json_t *columns) {
         column->fill = fill ? json_number_value(fill) : NAN;
         column->is_mark = marked != NULL;
         name = marked ? marked : name;
-        if (table_find(table, name ? name : "", &column->source) != LK_OK) {
+        if (find_column(table, name ? name : "", taken, &column->source) != LK_OK) {
+            free(taken);
             table_encoder_free(encoder);
             return NULL;
         }
         name_set_add_all(&column->categories, json_object_get(about, "categories"));
         encoder->width += lk_max64(name_set_count(&column->categories), 1);
     }
+    free(taken);
     return encoder;
 }
 
