@@ -64,11 +64,12 @@ function(lockstep_add_module name)
 endfunction()
 
 # Sets `result` to the header's PREFIX_MAJOR.PREFIX_MINOR, or to 0 if there is no such header.
+# A further argument is what follows MAJOR and MINOR in those names.
 function(lockstep_header_version result header prefix)
     set(${result} 0 PARENT_SCOPE)
     if(EXISTS ${header})
-        file(STRINGS ${header} lines REGEX "^#define ${prefix}_M(AJ|IN)OR ")
-        if(lines MATCHES "MAJOR +([0-9]+).*MINOR +([0-9]+)")
+        file(STRINGS ${header} lines REGEX "^#define ${prefix}_M(AJ|IN)OR${ARGN} ")
+        if(lines MATCHES "MAJOR${ARGN} +([0-9]+).*MINOR${ARGN} +([0-9]+)")
             set(${result} ${CMAKE_MATCH_1}.${CMAKE_MATCH_2} PARENT_SCOPE)
         endif()
     endif()

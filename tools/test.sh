@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools/install-packages.sh build opencl test
+tools/install-packages.sh build cuda opencl test
 cmake -S . -B build "$@"
 cmake --build build -j "$(nproc)"
 ctest --test-dir build -j "$(nproc)" --output-on-failure -R "${TESTS:-.}"

@@ -76,6 +76,18 @@ lk_fault lk_gpu_attention_lengths(const lk_call *call, lk_gpu_scratch_slot slot,
                          x.lengths);
 }
 
+lk_fault lk_gpu_attention_clear_unseen(const lk_call *call) {
+    lk_attention_views x = lk_attention_views_of(call);
+    lk_attention_unseen_args args = {lk_gpu_attention_args(call),
+                                     x.q.shape[1] > x.k.shape[1] ? x.q.shape[1] : x.k.shape[1],
+                                     x.lengths.stride[0]};
+    if (call->outputs == LK_ATTENTION_GRAD_OUTPUTS)
+        x.out = x.log_sum = LK_NO_VIEW;
+    return LK_GPU_LAUNCH(call->state, "attention/attention_clear_unseen", LK_F32,
+                         lk_gpu_blocks(args.call.batch * args.positions * args.call.heads), &args,
+                         x.out, x.log_sum, x.dq, x.dk, x.dv, x.lengths);
+}
+
 enum { TRIAL_BATCH = 2, TRIAL_MOST_GROUP = 4, ALIGNMENT = 16 };
 
 /* Each leaves room among the keys for an offset. The long one has more than one tile of queries,

@@ -40,14 +40,43 @@ KERNEL(attention_spans, lk_attention_limits_args) {
     }
 }
 
-/* checked [2, batch]: each sample's number of queries, and of keys. */
+/* checked [2, batch]: each sample's number of queries, and of keys but at least 1. */
 KERNEL(attention_lengths, lk_attention_limits_args) {
     ARRAYS(checked, faults, lengths);
     FOR_EACH (sample, p.batch) {
+        int64_t keys =
+            position_in(lengths, sample * p.lengths_stride, p.keys, p.keys, faults, true);
         AS(int32_t, checked)[sample] = (int32_t)p.queries;
-        AS(int32_t, checked)
-        [p.batch + sample] =
-            (int32_t)position_in(lengths, sample * p.lengths_stride, p.keys, p.keys, faults, true);
+        AS(int32_t, checked)[p.batch + sample] = (int32_t)(keys > 0 ? keys : 1);
+    }
+}
+
+LK_FUNCTION void clear_row(array x, lk_attention_strides strides, int64_t sample, int64_t position,
+                           int64_t head, int64_t size) {
+    int64_t start = sample * strides.sample + position * strides.position + head * strides.head;
+    pack zeros = {{0}};
+    for (int64_t i = 0; given(x) && i < size; i += LK_PACK)
+        store_pack(x, start + i, size - i, zeros);
+}
+
+/* Writes the results of the queries that see no key, and of the keys past a length. */
+KERNEL(attention_clear_unseen, lk_attention_unseen_args) {
+    ARRAYS(out, log_sum, dq, dk, dv, lengths);
+    lk_attention_args a = p.call;
+    FOR_EACH (i, a.batch * p.positions * a.heads) {
+        int64_t head = i % a.heads, at = i / a.heads % p.positions;
+        int64_t sample = i / a.heads / p.positions;
+        int64_t length = load_index(lengths, sample * p.lengths_stride);
+        if (length == 0 && at < a.queries) {
+            clear_row(out, a.out, sample, at, head, a.value_size);
+            clear_row(dq, a.dq, sample, at, head, a.size);
+            if (given(log_sum))
+                store(log_sum, (sample * a.heads + head) * a.queries + at, -INFINITY);
+        }
+        if (at >= length && at < a.keys && head < a.key_heads) {
+            clear_row(dk, a.dk, sample, at, head, a.size);
+            clear_row(dv, a.dv, sample, at, head, a.value_size);
+        }
     }
 }
 

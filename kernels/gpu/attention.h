@@ -29,4 +29,9 @@ typedef struct {
     int32_t causal;
 } lk_attention_limits_args;
 
+typedef struct {
+    lk_attention_args call;
+    int64_t positions, lengths_stride; /* the first is the greater of queries and keys */
+} lk_attention_unseen_args;
+
 #endif

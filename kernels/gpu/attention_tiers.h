@@ -16,7 +16,10 @@ lk_attention_args lk_gpu_attention_args(const lk_call *call);
  * spans [batch, queries, 2]: the first key that each query sees, and one past the last. It is left
  * out if the call has no lengths, documents or offset. */
 lk_fault lk_gpu_attention_spans(const lk_call *call, lk_gpu_scratch_slot slot, lk_view *spans);
-/* lengths [2, batch]: each sample's number of queries, and then of keys. */
+/* lengths [2, batch]: each sample's number of queries, and then of keys but at least 1. */
 lk_fault lk_gpu_attention_lengths(const lk_call *call, lk_gpu_scratch_slot slot, lk_view *lengths);
+/* After a library that was given those: writes the outputs for samples of length 0, and dk and dv
+ * past each length. */
+lk_fault lk_gpu_attention_clear_unseen(const lk_call *call);
 
 #endif

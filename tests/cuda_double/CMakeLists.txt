@@ -33,7 +33,8 @@ target_compile_options(cuda_double PRIVATE -fno-sanitize=all -fno-strict-aliasin
 target_link_libraries(cuda_double PRIVATE ${MPI_C_LIBRARIES} m)
 target_include_directories(cuda_double SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
 if(TARGET lockstep_cudnn_parts)
-    target_sources(cuda_double PRIVATE cudnn_descriptors.c cudnn_engines.c cudnn_interpreter.c)
+    target_sources(cuda_double PRIVATE cudnn_descriptors.c cudnn_engines.c cudnn_frontend.c
+        cudnn_interpreter.c)
     target_include_directories(cuda_double SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 endif()
 

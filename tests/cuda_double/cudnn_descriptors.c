@@ -96,6 +96,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t given,
     const double_descriptor *owner = given;
     DEMAND(owner && owner->finished);
     const attribute *a = find(owner, name, type);
+    most = values ? most : 0;
     if (count)
         *count = most > 0 && most < a->count ? most : a->count;
     if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR)

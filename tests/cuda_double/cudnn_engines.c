@@ -79,6 +79,10 @@ static double_descriptor *configure(double_descriptor *graph, int64_t index) {
                              index <= SLOPPY || index == ON_TENSOR_CORES, &notes[index]);
     double_descriptor *config = new_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     hand_over(config, CUDNN_ATTR_ENGINECFG_ENGINE, 1, &engine);
+#if CUDNN_VERSION >= 90200
+    cudnnBackendSetAttribute(config, CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED, CUDNN_TYPE_INT32, 1,
+                             &(int32_t){0});
+#endif
     return config;
 }
 

@@ -9,3 +9,8 @@ ln -s "$LOCKSTEP_MODULE_PATH"/liblockstep_cpu_*.so \
     "$LOCKSTEP_BUILD"/tests/cuda_double/lib/liblockstep_*.so modules
 export LOCKSTEP_MODULE_PATH=$PWD/modules
 unset CUDA_VISIBLE_DEVICES NCCL_HOSTID
+
+# has_cudnn convolution|attention: whether that path was built.
+has_cudnn() {
+    grep -q "lk_cudnn_$1_planner" "$LOCKSTEP_MODULE_PATH/liblockstep_cuda.so"
+}

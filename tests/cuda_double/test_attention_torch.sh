@@ -5,4 +5,6 @@ source "$LOCKSTEP_SOURCE/tests/cuda_double/setup.sh"
 need_torch
 
 expect_status 0 attend cuda 16
-LOCKSTEP_PYTHON=$LOCKSTEP_TORCH_PYTHON oracle attention cuda-products cuda-portable
+tiers=(cuda-products cuda-portable)
+if has_cudnn attention; then tiers+=(cuda-cuDNN); fi
+LOCKSTEP_PYTHON=$LOCKSTEP_TORCH_PYTHON oracle attention "${tiers[@]}"

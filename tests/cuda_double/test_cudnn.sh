@@ -3,7 +3,7 @@
 # each kernel, and the results stay right.
 # shellcheck source=tests/cuda_double/setup.sh
 source "$LOCKSTEP_SOURCE/tests/cuda_double/setup.sh"
-grep -q lk_cudnn_convolution_planner modules/liblockstep_cuda.so || skip "the build has no cuDNN"
+has_cudnn convolution || skip "the build has no cuDNN"
 export LOCKSTEP_TEST_DEVICES=cpu,cuda
 
 # expect_fallbacks PATTERN KERNEL...: the only warnings are one for each kernel.
@@ -42,3 +42,27 @@ CUDA_DOUBLE_CUDNN=wrong expect_status 0 "${resnet[@]}" --device cuda --out resne
 expect_fallbacks "gave a wrong result" "${convolutions[@]}"
 for kernel in "${convolutions[@]}"; do expect_path "$kernel" "patches \(fallback\)"; done
 oracle same_runs 1e-3 resnet-cpu resnet-healthy resnet-wrong
+
+has_cudnn attention || skip "the build has no frontend"
+oracle gpt make
+gpt=(train_gpt --data tokens.h5 --context 9 --layers 2 --width 16 --heads 2 --batch 6 --steps 4
+    --optimizer sgd --lr 0.1 --precision bf16 --no-eval --log-every 1)
+expect_status 0 "${gpt[@]}" --device cpu --out gpt-cpu
+expect_status 0 "${gpt[@]}" --device cuda --out gpt-healthy --profile
+expect_fallbacks ""
+for kernel in attention attention_grad; do expect_path "$kernel" cuDNN; done
+# As CUDA graphs, on two ranks.
+CUDA_DOUBLE_SEED=1 expect_status 0 ranks 2 "${gpt[@]}" --device cuda --out gpt-ranks
+expect_fallbacks ""
+oracle same_runs 1e-2 gpt-cpu gpt-healthy gpt-ranks
+
+LOCKSTEP_SKIP_PATHS=cuDNN expect_status 0 "${gpt[@]}" --device cuda --out gpt-without
+while read -r trouble reason; do
+    CUDA_DOUBLE_CUDNN=$trouble expect_status 0 "${gpt[@]}" --device cuda --out "gpt-$trouble"
+    expect_fallbacks "$reason" attention attention_grad
+done <<'END'
+wrong gave a wrong result
+refuse-large refused
+fail refused
+END
+oracle same_runs 0 gpt-without gpt-wrong gpt-refuse-large gpt-fail

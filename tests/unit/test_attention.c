@@ -153,6 +153,35 @@ START_TEST(slabs_change_nothing) {
     ASSERT_ERROR(!lk_attend(x, x, x, NULL), "LOCKSTEP_ATTENTION_MIB must be from 1 to 1048576");
 }
 
+/* With 1 MiB, cuDNN takes the first in two slabs of samples, and each sample of the second in two
+ * of key heads. The first also has every length from 0 up. */
+START_TEST(fused_slabs_change_nothing) {
+    setenv("LOCKSTEP_ATTENTION_MIB", "1", 1);
+    EACH_DEVICE(device) {
+        attention_call call = new_attention_call(
+            (attention_case){9, 5, 8, 4, 4, 8, 16, .lengths = true, .dtype = LK_BF16});
+        ASSERT_OK(lk_write(call.options.lengths, LK_I32, (int32_t[]){8, 0, 1, 2, 3, 4, 5, 6, 7}));
+        definition d = define(&call);
+        check_call(&call, &d);
+        check_case((attention_case){2, 5, 5, 26, 13, 8, 8, true, true, .dtype = LK_F16});
+    }
+}
+
+/* cuDNN passes over the misaligned case, and its plans for the other end with the device. */
+START_TEST(a_released_device_attends_again) {
+    for (int round = 0; round < 2; round++)
+        EACH_DEVICE(device) {
+            lk_pool *pool = lk_pool_new();
+            lk_pool_enter(pool);
+            check_case((attention_case){2, 3, 4, 2, 2, 8, 8, .dtype = LK_BF16});
+            check_case(
+                (attention_case){2, 3, 4, 2, 2, 8, 8, .layout = MISALIGNED, .dtype = LK_BF16});
+            lk_pool_free(pool);
+            if (test_device(device) != lk_cpu())
+                ASSERT_OK(lk_device_release(test_device(device)));
+        }
+}
+
 static void fill_position(lk_tensor *x, int64_t position, double value) {
     lk_tensor *rows = lk_slice(lk_detach(x), 1, position, position + 1);
     ASSERT_OK(lk_assign(rows, lk_full(lk_shape_of(rows), lk_dtype_of(x), value)));
@@ -413,9 +442,9 @@ START_TEST(tiny_attention) {
     }
 }
 
-TEST_MAIN(every_tier_matches_the_definition, slabs_change_nothing,
-          hidden_keys_and_values_have_no_effect, hidden_queries_have_no_effect,
-          huge_scores_survive_and_the_future_is_ignored,
+TEST_MAIN(every_tier_matches_the_definition, slabs_change_nothing, fused_slabs_change_nothing,
+          a_released_device_attends_again, hidden_keys_and_values_have_no_effect,
+          hidden_queries_have_no_effect, huge_scores_survive_and_the_future_is_ignored,
           a_replayed_step_with_a_cache_gives_the_whole_pass, dropout_follows_the_global_row,
           the_number_of_threads_changes_no_bit, gradients_match_finite_differences,
           mixed_precision_narrows_the_operands, no_keys_give_zeros_and_no_queries_nothing,

@@ -208,6 +208,19 @@ START_TEST(tiny_windows) {
         check(s, LK_F32);
 }
 
+/* A library's plans end with the device. */
+START_TEST(a_released_device_convolves_again) {
+    for (int round = 0; round < 2; round++) {
+        lk_pool *pool = lk_pool_new();
+        lk_pool_enter(pool);
+        check(images(LK_SHAPE(2, 4, 3, 4), 4, 2, 2, 1), LK_F32);
+        lk_pool_free(pool);
+        for (int i = 0; test_device(i); i++)
+            if (test_device(i) != lk_cpu())
+                ASSERT_OK(lk_device_release(test_device(i)));
+    }
+}
+
 static lk_tensor *resize(lk_tensor *const *inputs, void *context) {
     return context ? lk_upsample_nearest(inputs[0], *(lk_shape *)context)
                    : lk_global_average_pool(inputs[0]);
@@ -307,5 +320,5 @@ START_TEST(misfits_are_refused_by_name) {
 }
 
 TEST_MAIN(random_shapes_follow_the_definition, resnet_layers_follow_the_definition, tiny_windows,
-          gradients_match_finite_differences, gradients_add_up_over_branches, worked_examples,
-          misfits_are_refused_by_name)
+          a_released_device_convolves_again, gradients_match_finite_differences,
+          gradients_add_up_over_branches, worked_examples, misfits_are_refused_by_name)
