@@ -77,6 +77,23 @@ lk_comm *lk_comm_world(void) {
     return in_use ? duplicate(MPI_COMM_WORLD, held) : lk_comm_self();
 }
 
+/* MPICH finds a handle invalid only when it is used, and raises that on a predefined communicator,
+ * which by default aborts. */
+static bool try_test_inter(MPI_Comm parent, int *between_groups) {
+    MPI_Comm predefined[] = {MPI_COMM_WORLD, MPI_COMM_SELF};
+    MPI_Errhandler earlier[LK_LENGTH(predefined)];
+    for (size_t i = 0; i < LK_LENGTH(predefined); i++) {
+        MPI_Comm_get_errhandler(predefined[i], &earlier[i]);
+        MPI_Comm_set_errhandler(predefined[i], MPI_ERRORS_RETURN);
+    }
+    int code = MPI_Comm_test_inter(parent, between_groups);
+    for (size_t i = 0; i < LK_LENGTH(predefined); i++) {
+        MPI_Comm_set_errhandler(predefined[i], earlier[i]);
+        MPI_Errhandler_free(&earlier[i]);
+    }
+    return code == MPI_SUCCESS;
+}
+
 lk_comm *lk_comm_from_mpi(int fortran_handle) {
     int running, ended, between_groups;
     MPI_Initialized(&running);
@@ -84,11 +101,10 @@ lk_comm *lk_comm_from_mpi(int fortran_handle) {
     if (!running || ended)
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_comm_from_mpi: MPI is not running");
     MPI_Comm parent = MPI_Comm_f2c(fortran_handle);
-    if (!parent || parent == MPI_COMM_NULL)
+    if (!parent || parent == MPI_COMM_NULL || !try_test_inter(parent, &between_groups))
         return LK_FAIL_NULL(LK_BAD_INPUT,
                             "lk_comm_from_mpi: %d is not a communicator's handle from MPI_Comm_c2f",
                             fortran_handle);
-    MPI_Comm_test_inter(parent, &between_groups);
     if (between_groups)
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_comm_from_mpi: an intercommunicator cannot be used");
     bool in_use, held;

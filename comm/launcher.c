@@ -107,6 +107,18 @@ static void hurry_launcher_link(void) {
     }
 }
 
+/* When one rank exits early, MPICH's launcher kills the others in silence, and passes on its
+ * status. glibc lets a handler replace that, and still runs the remaining ones. */
+__attribute__((unused)) static void fail_early_exit(int status, void *process) {
+    int ended;
+    MPI_Finalized(&ended);
+    if (status != 0 || ended || (intptr_t)process != getpid())
+        return;
+    fprintf(stderr, "lockstep: rank %d has exited without ending MPI; see lk_comm_free\n",
+            lk_launcher_task());
+    exit(1);
+}
+
 static lk_status start_if_launched(bool *in_use) {
     int running, ended;
     MPI_Initialized(&running);
@@ -120,6 +132,9 @@ static lk_status start_if_launched(bool *in_use) {
                                      "keep one communicator or call MPI_Init yourself");
     LK_TRY(initialise_quickly(launch));
     hurry_launcher_link();
+#ifndef OPEN_MPI /* whose launcher does this itself */
+    on_exit(fail_early_exit, (void *)(intptr_t)getpid());
+#endif
     *in_use = started_here = true;
     return LK_OK;
 }

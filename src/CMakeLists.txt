@@ -17,7 +17,8 @@ add_library(lockstep::lockstep ALIAS lockstep)
 target_link_libraries(lockstep PRIVATE $<BUILD_INTERFACE:lockstep_objects>)
 target_include_directories(lockstep PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_options(lockstep PRIVATE LINKER:--no-undefined
+# It may leave an exit handler behind, so it is never unloaded.
+target_link_options(lockstep PRIVATE LINKER:--no-undefined LINKER:-z,nodelete
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(lockstep PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 get_property(modules GLOBAL PROPERTY LOCKSTEP_MODULES)

@@ -12,7 +12,7 @@ ends_job "rank 0 on $host has kept rank [12] waiting in $gradients" \
 
 # mpirun notices these itself. Told to carry on, it is as idle as srun.
 ends_job "rank 1" mpirun -np 2 misbehave exit 1 30
-ends_job "rank 1" mpirun -np 2 misbehave die 1 30
+ends_job "rank 1|PID [0-9]+ RUNNING AT" mpirun -np 2 misbehave die 1 30
 if [[ $(mpirun --version) == *"Open MPI) 4."* ]]; then
     ends_job "rank 1 on $host has kept rank 0 waiting in $gradients" \
         mpirun -np 2 --mca orte_allowed_exit_without_sync 1 misbehave exit 1 1
