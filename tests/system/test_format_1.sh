@@ -15,6 +15,9 @@ scores = hidden @ model["layers.1.weight"][:].T + model["layers.1.bias"]
 np.testing.assert_allclose(h5py.File("scores.h5")["prediction"], scores, atol=1e-5)
 PYTHON
 
+expect_status 0 lockstep predict old/gpt.h5 --data old/tokens.h5 -o logits.h5 --device cpu
+oracle gpt predicted old/gpt.h5 old/tokens.h5 logits.h5
+
 run=(train_mlp --data old/rows.h5 --hidden 8 --batch 16 --dropout 0.2 --standardize --lr 0.01
     --schedule cosine --epochs 3 --log-every 1 --device cpu)
 expect_status 0 ranks 2 "${run[@]}" --out old
