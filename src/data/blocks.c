@@ -110,7 +110,8 @@ static size_t array_bytes(const lk_array *array) {
 }
 
 /* An array that cannot be mapped is read through HDF5 instead. */
-static void map_arrays(const lk_catalog *catalog, lk_part *part) {
+static void map_arrays(lk_blocks *blocks, lk_part *part) {
+    const lk_catalog *catalog = blocks->catalog;
     int file = open(part->file->path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return;
@@ -118,10 +119,8 @@ static void map_arrays(const lk_catalog *catalog, lk_part *part) {
         if (array->file_offset < 0 || array->axis != 0 ||
             (int64_t)array_bytes(array) > part->file->facts.st_size - array->file_offset)
             continue;
-        size_t before = page_offset(array);
-        char *pages = mmap(NULL, before + array_bytes(array), PROT_READ, MAP_SHARED, file,
-                           array->file_offset - (off_t)before);
-        array->mapped = pages == MAP_FAILED ? NULL : pages + before;
+        array->mapped = lk_file_maps_add(&blocks->maps, part->file, file, array->file_offset,
+                                         array_bytes(array));
     }
     close(file);
 }
@@ -168,7 +167,7 @@ lk_status lk_blocks_plan(lk_blocks *blocks, lk_catalog *catalog, int64_t budget)
         if (streamed)
             warn_of_chunks(blocks, part);
         else if (catalog->parts * catalog->columns <= MAX_MAPPINGS)
-            map_arrays(catalog, part);
+            map_arrays(blocks, part);
         for (int64_t first = 0; first < part->rows; first += part->block_rows, block++) {
             int64_t rows = lk_min64(part->block_rows, part->rows - first);
             *block = (lk_block){part, first, rows, blocks->bytes};
@@ -179,14 +178,7 @@ lk_status lk_blocks_plan(lk_blocks *blocks, lk_catalog *catalog, int64_t budget)
 }
 
 void lk_blocks_free(lk_blocks *blocks) {
-    const lk_catalog *catalog = blocks->catalog;
-    for (int64_t i = 0; catalog && i < catalog->parts; i++)
-        for (int column = 0; column < catalog->columns; column++) {
-            const lk_array *array = &catalog->part[i].array[column];
-            if (array->mapped)
-                munmap((char *)array->mapped - page_offset(array),
-                       page_offset(array) + array_bytes(array));
-        }
+    lk_file_maps_free(&blocks->maps);
     free(blocks->block);
 }
 

@@ -4,6 +4,7 @@
 #define LK_DATA_BLOCKS_H
 
 #include "src/data/catalog.h"
+#include "src/data/file_maps.h"
 
 typedef struct {
     const lk_part *part;
@@ -18,6 +19,7 @@ typedef struct {
     size_t bytes;      /* of the node's memory */
     int64_t slots;     /* blocks that it holds at once when streaming; otherwise 0 */
     size_t slot_bytes; /* the largest block */
+    lk_file_maps maps;
     char warning[1600];
 } lk_blocks;
 

@@ -189,7 +189,7 @@ lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t ep
         return read_streamed(&r, first, count);
     for (int64_t done = 0; done < count; done += ROWS_AT_ONCE)
         read_resident(&r, first + done, lk_min64(ROWS_AT_ONCE, count - done));
-    return LK_OK;
+    return lk_file_maps_check(&dataset->blocks.maps);
 }
 
 lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,

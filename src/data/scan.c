@@ -171,6 +171,7 @@ static lk_status scan_run(scanner *s, int64_t run, int64_t runs) {
         lk_cache_unpin(&dataset->cache, &blocks->block[i]);
         lk_block_unmap_pages(blocks, &blocks->block[i]); /* so that a short run stays small */
         lk_comm_heartbeat(dataset->comm);
+        LK_TRY(lk_file_maps_check(&dataset->blocks.maps));
         LK_TRY(status);
     }
     return LK_OK;
