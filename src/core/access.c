@@ -1,4 +1,5 @@
 /* Values in and out of tensors, and between devices. These calls are never recorded. */
+#include "src/core/generate.h"
 #include "src/core/launch.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
@@ -70,8 +71,11 @@ static lk_status copy_anywhere(lk_tensor *target, lk_tensor *source) {
 }
 
 lk_status lk_assign(lk_tensor *target, lk_tensor *source) {
-    LK_TRY(check_accessible(target));
     LK_TRY(check_accessible(source));
+    if (target && target->storage && target->storage->deferred &&
+        lk_shape_equal(target->shape, source->shape))
+        LK_TRY(lk_realize(target, false));
+    LK_TRY(check_accessible(target));
     LK_TRY(lk_check_writable("lk_assign", target));
     LK_TRY(lk_begin_write("lk_assign or lk_write", target));
     lk_program *paused = lk_record_into(NULL);

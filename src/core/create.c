@@ -1,4 +1,5 @@
 /* New tensors. What a user makes during a recording is a leaf of it, so it is filled at once. */
+#include "src/core/generate.h"
 #include "src/core/launch.h"
 #include "src/core/program.h"
 
@@ -58,29 +59,10 @@ lk_tensor *lk_ones(lk_shape shape, lk_dtype dtype) {
 }
 
 lk_tensor *lk_from_data(lk_shape shape, lk_dtype dtype, const void *data) {
+    lk_fresh_values *fresh = lk_watched_fresh_values();
+    if (fresh)
+        fresh->copied_data = true;
     return lk_new_from_host(lk_current_device(), shape, dtype, data);
-}
-
-lk_tensor *lk_generate(lk_shape shape, lk_dtype dtype, lk_generator *generator, void *context) {
-    enum { BLOCK = 4096 };
-    lk_program *paused = lk_record_into(NULL);
-    lk_scope scope;
-    lk_scope_open(&scope);
-    lk_tensor *host = lk_new(lk_cpu(), shape, dtype);
-    double values[BLOCK];
-    for (int64_t first = 0, total = lk_count(host); host && first < total; first += BLOCK) {
-        int64_t count = lk_min64(BLOCK, total - first);
-        generator(context, first, count, values);
-        lk_tensor *part = lk_strided(host, LK_SHAPE(count), NULL, first);
-        if (lk_write(part, LK_F64, values) != LK_OK)
-            host = NULL;
-        lk_free(part);
-    }
-    lk_device *device = lk_current_device();
-    lk_tensor *tensor =
-        lk_scope_close(&scope, device == lk_cpu() ? host : lk_to_device(host, device));
-    lk_record_into(paused);
-    return tensor;
 }
 
 static void generate_range(void *context, int64_t first, int64_t count, double *values) {
@@ -95,7 +77,7 @@ lk_tensor *lk_range(double start, double stop, double step, lk_dtype dtype) {
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_range: cannot count from %g to %g in steps of %g",
                             start, stop, step);
     lk_tensor *range = lk_generate(LK_SHAPE((int64_t)fmax(count, 0)), dtype, generate_range,
-                                   (double[]){start, step});
+                                   (double[]){start, step}, sizeof(double[2]));
     if (range)
         range->rows.kind = LK_ROWS_NONE;
     return range;

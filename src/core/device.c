@@ -1,6 +1,7 @@
 #include "src/core/device.h"
 
 #include "src/core/error.h"
+#include "src/core/host.h"
 #include "src/core/storage.h"
 
 #include <dlfcn.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 static lk_device *devices;
@@ -248,6 +250,8 @@ lk_status lk_set_threads(int threads) {
     lk_device *cpu = lk_cpu();
     if (!cpu)
         return lk_error_status();
+    if (threads > sysconf(_SC_NPROCESSORS_ONLN))
+        LK_TRY(lk_host_try_threads(threads));
     cpu->backend->set_threads(cpu->state, threads);
     return LK_OK;
 }

@@ -46,9 +46,6 @@ lk_status lk_store(lk_tensor *out, const void *bytes);
 
 /* lk_full on a given device. Inside a scope it is recorded like any other kernel. */
 lk_tensor *lk_full_on(lk_device *device, lk_shape shape, lk_dtype dtype, double value);
-/* A tensor on the current device whose values the host works out, a block at a time. */
-typedef void lk_generator(void *context, int64_t first, int64_t count, double *values);
-lk_tensor *lk_generate(lk_shape shape, lk_dtype dtype, lk_generator *generator, void *context);
 
 /* What this thread does around each kernel. Either function may be NULL. */
 typedef struct {

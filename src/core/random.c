@@ -1,6 +1,7 @@
 #include "src/core/random.h"
 
 #include "kernels/math/philox.h"
+#include "src/core/generate.h"
 #include "src/core/program.h"
 
 #include <stdlib.h>
@@ -65,7 +66,8 @@ lk_tensor *lk_random_begin_draw(const lk_tensor *x, lk_random_key *key, int64_t 
 
 typedef struct {
     lk_random_key key;
-    uint64_t first; /* the tensor's place in the global batch */
+    uint64_t row_size; /* 0 if the tensor has no rows */
+    lk_generator *generator;
     double offset, scale;
     double unit; /* uniform: the dtype's precision, so that no value rounds up to `high` */
 } distribution;
@@ -82,7 +84,7 @@ static void generate_uniform(void *context, int64_t first, int64_t count, double
     const distribution *d = context;
     philox4x32_ctr_t words = {{0}};
     for (int64_t i = 0; i < count; i++) {
-        uint64_t index = d->first + (uint64_t)(first + i);
+        uint64_t index = d->key.first_row * d->row_size + (uint64_t)(first + i);
         if (i == 0 || index % 2 == 0)
             words = block_at(d, index / 2);
         double u = fraction(words.v[index % 2 * 2], words.v[index % 2 * 2 + 1]);
@@ -95,7 +97,7 @@ static void generate_normal(void *context, int64_t first, int64_t count, double 
     const distribution *d = context;
     double pair[2] = {0};
     for (int64_t i = 0; i < count; i++) {
-        uint64_t index = d->first + (uint64_t)(first + i);
+        uint64_t index = d->key.first_row * d->row_size + (uint64_t)(first + i);
         if (i == 0 || index % 2 == 0) {
             philox4x32_ctr_t words = block_at(d, index / 2);
             double radius = sqrt(-2 * log(1 - fraction(words.v[0], words.v[1])));
@@ -107,6 +109,29 @@ static void generate_normal(void *context, int64_t first, int64_t count, double 
     }
 }
 
+/* tensors: the values, the replay's key and the distribution. */
+static lk_status draw_again(void *unused, int64_t draw, lk_tensor *const *tensors) {
+    (void)unused;
+    distribution d;
+    LK_TRY(lk_read(tensors[2], LK_U8, &d));
+    LK_TRY(lk_read(tensors[1], LK_I64, &d.key));
+    d.key.draw += (uint64_t)draw;
+    return lk_generate_into(tensors[0], d.generator, &d);
+}
+
+/* It has values at once too, in case the code keeps it and never draws again. */
+static lk_tensor *record_draw(lk_shape shape, lk_dtype dtype, distribution d) {
+    uint64_t draw;
+    lk_tensor *key = lk_program_random_key(lk_current_device(), &draw);
+    d.key = position;
+    d.key.draw += draw;
+    lk_tensor *values = lk_generate(shape, dtype, d.generator, &d, sizeof d);
+    lk_tensor *note = lk_new_from_host(lk_current_device(), LK_SHAPE(sizeof d), LK_U8, &d);
+    lk_status status =
+        lk_host_call("noise", draw_again, NULL, (int64_t)draw, LK_TENSORS(values, key, note));
+    return status == LK_OK ? values : NULL;
+}
+
 static lk_tensor *draw(const char *call, lk_shape shape, lk_dtype dtype, lk_generator *generator,
                        distribution d) {
     if (!lk_dtype_is_float(dtype))
@@ -115,10 +140,16 @@ static lk_tensor *draw(const char *call, lk_shape shape, lk_dtype dtype, lk_gene
     if (!isfinite(d.offset) || !isfinite(d.scale) || d.scale < 0)
         return LK_FAIL_NULL(LK_BAD_INPUT, "%s: cannot draw from %g with a spread of %g", call,
                             d.offset, d.scale);
+    d.generator = generator;
+    d.row_size = (uint64_t)lk_random_guess_row_size(call, shape, false);
+    lk_fresh_values *fresh = lk_watched_fresh_values();
+    if (fresh) {
+        fresh->drew = true;
+        return record_draw(shape, dtype, d);
+    }
     lk_program_note_host_access();
     d.key = lk_random_take(1);
-    d.first = d.key.first_row * (uint64_t)lk_random_guess_row_size(call, shape, false);
-    return lk_generate(shape, dtype, generator, &d);
+    return lk_generate(shape, dtype, generator, &d, sizeof d);
 }
 
 lk_tensor *lk_uniform(lk_shape shape, lk_dtype dtype, double low, double high) {

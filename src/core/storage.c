@@ -137,6 +137,7 @@ static void destroy_if_unused(lk_storage *storage) {
     lk_device *device = storage->device;
     __atomic_sub_fetch(&device->storage_count, 1, __ATOMIC_RELAXED);
     free(storage->writes);
+    free(storage->deferred);
     if (storage->release) {
         lk_device_wait(device);
         storage->release(storage->context);

@@ -25,6 +25,8 @@ typedef struct lk_storage {
     size_t arena_offset;
     struct lk_storage *next;
 
+    struct lk_deferred *deferred; /* see lk_generate */
+
     /* See writes.h. */
     bool watched; /* a node has used it */
     struct lk_write_log *writes;

@@ -1,6 +1,7 @@
 /* Layouts and views. */
 #include "src/core/tensor.h"
 
+#include "src/core/generate.h"
 #include "src/core/launch.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype) {
+static lk_tensor *new_tensor(lk_device *device, lk_shape shape, lk_dtype dtype, bool planned) {
     if (!device)
         return lk_null_argument(), NULL;
     int64_t count = lk_shape_count(shape), size = (int64_t)lk_dtype_size(dtype);
@@ -21,9 +22,16 @@ lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype) {
         return LK_FAIL_NULL(LK_UNSUPPORTED, "%s (%s) has no %s", device->name,
                             device->facts.description, lk_dtype_name(dtype));
     size_t bytes = (size_t)(count * size);
-    return lk_tensor_on(lk_recording() ? lk_storage_planned(device, bytes)
-                                       : lk_storage_new(device, bytes),
+    return lk_tensor_on(planned ? lk_storage_planned(device, bytes) : lk_storage_new(device, bytes),
                         shape, dtype);
+}
+
+lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype) {
+    return new_tensor(device, shape, dtype, lk_recording() != NULL);
+}
+
+lk_tensor *lk_new_planned(lk_device *device, lk_shape shape, lk_dtype dtype) {
+    return new_tensor(device, shape, dtype, true);
 }
 
 lk_tensor *lk_new_ordered(lk_device *device, lk_shape shape, lk_dtype dtype, const int *order) {
@@ -59,7 +67,7 @@ lk_tensor *lk_new_like(const lk_tensor *model, lk_dtype dtype) {
     return lk_new_ordered(model->device, model->shape, dtype, order);
 }
 
-lk_status lk_check_values(const lk_tensor *tensor) {
+lk_status lk_check_handle(const lk_tensor *tensor) {
     if (!tensor)
         return lk_null_argument();
     if (tensor == LK_NONE)
@@ -69,6 +77,13 @@ lk_status lk_check_values(const lk_tensor *tensor) {
                        "backward has reused the memory of a tensor of shape %s; to use it "
                        "afterwards, give it to lk_keep first",
                        lk_shape_text(tensor->shape).text);
+    return LK_OK;
+}
+
+lk_status lk_check_values(const lk_tensor *tensor) {
+    LK_TRY(lk_check_handle(tensor));
+    if (tensor->storage->deferred)
+        return lk_realize(tensor, true);
     return tensor->storage->stale
                ? lk_fail_overwritten(tensor->name, tensor->shape, tensor->storage->stale)
                : LK_OK;

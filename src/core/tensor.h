@@ -97,6 +97,8 @@ bool lk_in_scope(void);
 
 /* Uninitialised and row-major. While recording, its memory is planned. */
 lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype);
+/* Without memory, even if nothing is being recorded. */
+lk_tensor *lk_new_planned(lk_device *device, lk_shape shape, lk_dtype dtype);
 /* With the shape of `model` and its order of axes in memory, so channels-last stays so. */
 lk_tensor *lk_new_like(const lk_tensor *model, lk_dtype dtype);
 /* `order` lists the axes from the slowest to the fastest. */
@@ -129,7 +131,10 @@ void lk_axis_order(const lk_tensor *tensor, int order[LK_MAX_AXES]);
 /* The axis as an index from 0, or -1 with an error that names `call`. */
 int lk_resolve_axis(const char *call, const lk_tensor *tensor, int64_t axis);
 lk_status lk_broadcast_shapes(const char *call, lk_shape a, lk_shape b, lk_shape *result);
-/* Fails if backward has released the values, or needs ones that have been overwritten. */
+/* Fails for NULL and LK_NONE, and if backward has released the values. */
+lk_status lk_check_handle(const lk_tensor *tensor);
+/* Likewise, before any use of the values. Makes deferred ones, and fails if backward needs ones
+ * that have been overwritten. */
 lk_status lk_check_values(const lk_tensor *tensor);
 /* Fails if several elements share a place through a stride of 0. */
 lk_status lk_check_writable(const char *call, const lk_tensor *tensor);

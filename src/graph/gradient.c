@@ -5,7 +5,7 @@
 #include "src/graph/walk.h"
 
 lk_tensor *lk_set_requires_grad(lk_tensor *tensor, bool required) {
-    if (lk_check_values(tensor) != LK_OK)
+    if (lk_check_handle(tensor) != LK_OK)
         return NULL;
     if (tensor->node)
         return LK_FAIL_NULL(

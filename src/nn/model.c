@@ -1,8 +1,10 @@
 #include "src/nn/model.h"
 
 #include "lockstep/autograd.h"
+#include "src/core/host.h"
 
 #include <fnmatch.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +20,7 @@ void lk_model_free(lk_model *model) {
     lk_pool_clear(&model->pool);
     for (size_t i = 0; i < model->owned_count; i++)
         free(model->owned[i]);
+    tdestroy(model->names, free);
     free(model->owned);
     free(model->entry);
     free(model);
@@ -49,17 +52,54 @@ const char *lk_model_name(lk_model *model, const char *format, ...) {
     return own(model, name);
 }
 
-static lk_tensor *find(const lk_model *model, const char *name) {
-    for (size_t i = 0; i < model->count; i++)
-        if (strcmp(model->entry[i].tensor->name, name) == 0)
-            return model->entry[i].tensor;
-    return NULL;
+typedef struct {
+    const char *text; /* lies behind this */
+    lk_tensor *tensor;
+} named_tensor;
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const named_tensor *)a)->text, ((const named_tensor *)b)->text);
 }
 
-static lk_status check_addition(const lk_model *model, const char *name, const lk_tensor *tensor) {
+static lk_tensor *find(const lk_model *model, const char *name) {
+    named_tensor **found = tfind(&(named_tensor){.text = name}, &model->names, by_name);
+    return found ? (*found)->tensor : NULL;
+}
+
+static lk_status note_name(lk_model *model, lk_tensor *tensor) {
+    size_t length = strlen(tensor->name) + 1;
+    named_tensor *named = lk_allocate(1, sizeof *named + length);
+    if (named)
+        *named = (named_tensor){memcpy(named + 1, tensor->name, length), tensor};
+    if (named && tsearch(named, &model->names, by_name))
+        return LK_OK;
+    free(named);
+    return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for the name %s", tensor->name);
+}
+
+static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *tensor) {
+    if (!tensor && lk_error_status() == LK_OUT_OF_MEMORY) {
+        model->too_large = true;
+        return lk_fail(LK_BAD_INPUT, "the model is too large for %s: %s", name, lk_error());
+    }
+    if (!tensor || tensor == LK_NONE)
+        return LK_OK;
+    model->bytes += (double)lk_count(tensor) * sizeof(float);
+    if (!tensor->device->backend->host_memory || model->bytes <= lk_host_memory(1))
+        return LK_OK;
+    model->too_large = true;
+    return lk_fail(LK_BAD_INPUT,
+                   "the model is too large: its weights alone need at least %s of memory, and a "
+                   "process here can have %s",
+                   lk_amount_text(model->bytes, "B").text,
+                   lk_amount_text(lk_host_memory(1), "B").text);
+}
+
+static lk_status check_addition(lk_model *model, const char *name, const lk_tensor *tensor) {
     if (!model || !name)
         return lk_null_argument();
-    LK_TRY(lk_check_values(tensor));
+    LK_TRY(check_fits(model, name, tensor));
+    LK_TRY(lk_check_handle(tensor));
     if (model->in_optimizer)
         return lk_fail(LK_BAD_INPUT, "cannot add %s: the model already has an optimizer", name);
     if (!*name || strchr(name, '/') || strcmp(name, ".") == 0)
@@ -79,7 +119,8 @@ static lk_status check_addition(const lk_model *model, const char *name, const l
 static lk_tensor *add(lk_model *model, const char *name, lk_model_entry entry) {
     if (check_addition(model, name, entry.tensor) ||
         lk_reserve(&model->entry, &model->capacity, model->count + 1, sizeof entry) ||
-        !lk_set_name(lk_set_requires_grad(entry.tensor, !entry.is_statistic), name))
+        !lk_set_name(lk_set_requires_grad(entry.tensor, !entry.is_statistic), name) ||
+        note_name(model, entry.tensor))
         return break_model(model);
     model->entry[model->count++] = entry;
     entry.tensor->rows.kind = LK_ROWS_NONE;
@@ -100,7 +141,7 @@ lk_tensor *lk_model_statistic(lk_model *model, const char *name, lk_tensor *init
 }
 
 int lk_model_tensor_count(const lk_model *model) {
-    return model ? (int)model->count : 0;
+    return model && !model->too_large ? (int)model->count : 0;
 }
 
 lk_tensor *lk_model_tensor(const lk_model *model, int index) {
@@ -117,6 +158,8 @@ lk_tensor *lk_model_find(const lk_model *model, const char *name) {
     if (!model || !name)
         return lk_null_argument(), NULL;
     lk_tensor *tensor = find(model, name);
+    for (size_t i = 0; !tensor && i < model->count; i++) /* it may have been renamed since */
+        tensor = strcmp(model->entry[i].tensor->name, name) ? NULL : model->entry[i].tensor;
     return tensor ? tensor : LK_FAIL_NULL(LK_BAD_INPUT, "the model has no tensor named %s", name);
 }
 

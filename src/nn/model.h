@@ -11,6 +11,9 @@ typedef struct {
 } lk_model_entry;
 
 struct lk_model {
+    double bytes;   /* of all tensors that it was given, even if it refused them */
+    bool too_large; /* for the memory; it then lists no tensors, so that none gets any */
+    void *names;    /* a tree for tsearch */
     lk_pool pool;
     lk_model_entry *entry;
     size_t count, capacity;

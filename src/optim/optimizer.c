@@ -2,6 +2,7 @@
 #include "src/optim/optimizer.h"
 
 #include "lockstep/autograd.h"
+#include "src/core/host.h"
 #include "src/core/launch.h"
 #include "src/parallel/parallel.h"
 
@@ -143,6 +144,14 @@ static int64_t outside_matrices(const lk_optimizer *optimizer, int64_t bound) {
     return bound;
 }
 
+static bool has_first(const lk_optimizer_options *o) {
+    return o->kind >= LK_ADAM || o->momentum > 0;
+}
+
+static bool has_second(const lk_optimizer_options *o) {
+    return o->kind != LK_SGD;
+}
+
 static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
     const lk_optimizer_options *o = &optimizer->options;
     if (!(optimizer->shard_bounds = lk_allocate((size_t)optimizer->ranks + 1, sizeof(size_t))))
@@ -159,9 +168,8 @@ static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
 
     lk_device *device = optimizer->device;
     lk_shape shape = LK_SHAPE(optimizer->end - optimizer->begin);
-    bool has_first = o->kind >= LK_ADAM || o->momentum > 0, has_second = o->kind != LK_SGD;
-    optimizer->first = has_first ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
-    optimizer->second = has_second ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    optimizer->first = has_first(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    optimizer->second = has_second(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
     optimizer->average = o->ema_decay > 0 ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
     optimizer->own_weights = lk_strided(optimizer->weights, shape, NULL, optimizer->begin);
 
@@ -210,6 +218,31 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
     return status;
 }
 
+lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_optimizer_options *o) {
+    lk_optimizer_memory memory = {0};
+    for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
+        double bytes = (double)lk_count(e->tensor) * sizeof(float);
+        memory.weights += bytes;
+        memory.gradients += e->is_statistic || e->tensor->requires_grad ? bytes : 0;
+    }
+    memory.state = memory.gradients * (has_first(o) + has_second(o) + (o->ema_decay > 0));
+    memory.state /= o->shard ? lk_comm_size(o->comm) : 1;
+    return memory;
+}
+
+/* The host promises memory that it does not have, and kills the process once that is used. */
+static lk_status check_fits(const lk_model *model, const lk_optimizer_options *o) {
+    lk_optimizer_memory memory = lk_optimizer_memory_for(model, o);
+    double needed = memory.weights + memory.gradients + memory.state;
+    double most = lk_host_memory(lk_comm_local_size(o->comm));
+    if (!model->entry[0].tensor->device->backend->host_memory || needed <= most)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "the model is too large to train: its weights, gradients and optimizer state "
+                   "need %s of memory, and each of this node's ranks can have %s",
+                   lk_amount_text(needed, "B").text, lk_amount_text(most, "B").text);
+}
+
 static lk_status build(lk_optimizer *optimizer) {
     int64_t length = lay_out(optimizer);
     if (length < 0)
@@ -239,6 +272,7 @@ static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
 static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     lk_comm *comm = optimizer->options.comm;
     lk_status status = check_model(model);
+    status = status != LK_OK ? status : check_fits(model, &optimizer->options);
     if (lk_reducers_under_way(comm))
         status = lk_fail(LK_BAD_INPUT, "lk_optimizer_new: another optimizer's gradients are on "
                                        "their way; call lk_optimizer_step on it first");

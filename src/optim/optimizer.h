@@ -49,6 +49,12 @@ struct lk_optimizer {
     lk_exact_sum *exact;
 };
 
+/* The bytes on each rank's device. */
+typedef struct {
+    double weights, gradients, state;
+} lk_optimizer_memory;
+lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_optimizer_options *o);
+
 /* lk_optimizer_backward in two parts: the first sets what holds for this pass alone, and the
  * second launches the work and may be recorded. */
 void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last);

@@ -110,6 +110,25 @@ START_TEST(a_loss_that_trains_nothing_is_refused) {
 }
 END_TEST
 
+START_TEST(a_large_draw_waits_for_its_first_use) {
+    lk_tensor *small = lk_normal(LK_SHAPE(100), LK_F32, 0, 1);
+    int64_t before = lk_device_memory(lk_cpu()).bytes_in_use;
+    lk_seed(0);
+    lk_tensor *large = lk_normal(LK_SHAPE(1 << 17), LK_F32, 0, 1);
+    ck_assert_int_eq(lk_device_memory(lk_cpu()).bytes_in_use, before);
+    lk_seed(1);
+    ASSERT_OK(lk_graph_begin());
+    lk_graph *graph = lk_graph_end(lk_clone(lk_slice(large, 0, 0, 100)), 0);
+    ASSERT_OK(lk_graph_forward(graph));
+    ASSERT_CLOSE(lk_graph_output(graph), small, 0);
+    lk_tensor *overwritten = lk_uniform(LK_SHAPE(1 << 17), LK_F32, 0, 1);
+    ASSERT_OK(lk_assign(overwritten, large));
+    ASSERT_CLOSE(overwritten, large, 0);
+    ASSERT_ERROR(!lk_normal(LK_SHAPE(1 << 25, 1 << 25), LK_F32, 0, 1), "needs 4.5 PB");
+    lk_graph_free(graph);
+}
+END_TEST
+
 enum { ROWS = 4, LAYOUTS = 7 };
 
 /* Dropout on x [rows, 4, 8] in some layout, turned back into x's. All sizes are multiples of the
@@ -174,4 +193,5 @@ END_TEST
 
 TEST_MAIN(overwritten_values_fail_backward, a_static_graph_notices_too,
           a_step_overwrites_the_weights, only_a_write_that_overlaps_counts,
-          a_loss_that_trains_nothing_is_refused, dropout_follows_the_rows)
+          a_loss_that_trains_nothing_is_refused, a_large_draw_waits_for_its_first_use,
+          dropout_follows_the_rows)
