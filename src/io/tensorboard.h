@@ -1,4 +1,4 @@
-/* Scalars for TensorBoard, in its event file format. */
+/* Scalars and flags for TensorBoard, in its event file format. */
 #ifndef LK_IO_TENSORBOARD_H
 #define LK_IO_TENSORBOARD_H
 
@@ -12,6 +12,8 @@ typedef struct lk_tensorboard lk_tensorboard;
 lk_tensorboard *lk_tensorboard_open(const char *folder, int64_t first_step);
 /* Buffered. `tag` has at most 255 bytes. The format stores `value` as float32. */
 lk_status lk_tensorboard_scalar(lk_tensorboard *board, const char *tag, int64_t step, double value);
+/* For the Text and HParams tabs. `settings` has lines of name=value, and is taken apart. */
+lk_status lk_tensorboard_settings(lk_tensorboard *board, int64_t step, char *settings);
 lk_status lk_tensorboard_flush(lk_tensorboard *board);
 /* Flushes, without reporting a failure. Accepts NULL. */
 void lk_tensorboard_close(lk_tensorboard *board);
