@@ -1,5 +1,6 @@
 #include "src/core/launch.h"
 
+#include "src/core/arithmetic.h"
 #include "src/core/program.h"
 
 #include <math.h>
@@ -81,6 +82,8 @@ static lk_status dispatch(lk_device *device, const char *name, lk_call call, siz
     if (!kernel)
         return lk_error_status();
     call.state = device->state;
+    if (lk_hooks()->flops)
+        *lk_hooks()->flops += lk_kernel_flops(name, &call);
     if (lk_recording())
         return lk_program_add_kernel(device, name, kernel, &call, params_size, tensors);
     return lk_run_kernel(device, name, kernel, &call);

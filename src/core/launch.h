@@ -54,6 +54,7 @@ typedef struct {
     /* If set, the device is waited for after each one, and CUDA graphs are not used. */
     void (*timed)(void *context, const char *name, const lk_call *call, double start, double end);
     void *timed_context;
+    double *flops; /* if set, each kernel that is launched or recorded adds its lk_kernel_flops */
 } lk_launch_hooks;
 lk_launch_hooks *lk_hooks(void);
 

@@ -1,6 +1,7 @@
 /* Runs the task on one part of a batch. */
 #include "lockstep/autograd.h"
 #include "lockstep/random.h"
+#include "src/core/generate.h"
 #include "src/optim/optimizer.h"
 #include "src/parallel/parallel.h"
 #include "src/task/hash.h"
@@ -121,6 +122,7 @@ static bool combines(const lk_runner *runner, const lk_layout *layout) {
 
 static lk_status call_task(lk_runner *runner, lk_pass *pass) {
     lk_layout *layout = pass->training ? &runner->training : &runner->evaluation;
+    pass->flops = 0;
     lk_batch batch;
     batch.input = pass->input;
     batch.inputs = pass->inputs;
@@ -159,14 +161,24 @@ static lk_status under_settings(lk_runner *runner, lk_pass *pass,
                                 lk_status (*work)(lk_runner *, lk_pass *)) {
     outer_settings outer;
     LK_TRY(enter(runner, pass, &outer));
+    lk_hooks()->flops = &pass->flops;
     lk_status status = work(runner, pass);
+    lk_hooks()->flops = NULL;
     leave(pass, &outer);
     return status;
 }
 
-static lk_status record(lk_runner *runner, lk_pass *pass) {
+static void note_flops(lk_runner *runner, const lk_pass *pass) {
+    if (pass->training && pass->rows > 0)
+        runner->flops_per_row = pass->flops / (double)pass->rows;
+}
+
+static lk_status record_once(lk_runner *runner, lk_pass *pass, lk_fresh_values *fresh) {
+    lk_program_free(pass->program);
     if (!(pass->program = lk_program_new()))
         return lk_error_status();
+    *fresh = (lk_fresh_values){0};
+    lk_watch_fresh_values(fresh);
     lk_record_into(pass->program);
     lk_status status = under_settings(runner, pass, call_task);
     /* Unless something comes between the two, backward replays all, as one CUDA graph. */
@@ -175,8 +187,30 @@ static lk_status record(lk_runner *runner, lk_pass *pass) {
         status = under_settings(runner, pass, differentiate);
     lk_record_into(NULL);
     lk_program_fuse(pass->program, pass->forward_length);
-    if (!lk_program_touched_host(pass->program))
+    lk_watch_fresh_values(NULL);
+    note_flops(runner, pass);
+    return status;
+}
+
+/* A task may make a table in its first call and keep it. Only a second call tells that from values
+ * that are new each time. */
+static lk_status record(lk_runner *runner, lk_pass *pass) {
+    lk_fresh_values fresh = {0};
+    lk_status status = record_once(runner, pass, &fresh);
+    if (status == LK_OK && (fresh.drew || fresh.copied_data) &&
+        !lk_program_touched_host(pass->program)) {
+        /* Once it is planned, a result that the task has kept from it is refused. */
+        LK_TRY(lk_program_plan(pass->program, &runner->arena));
+        status = record_once(runner, pass, &fresh);
+    }
+    if (!pass->program || !(lk_program_touched_host(pass->program) || fresh.copied_data))
         return status != LK_OK ? status : lk_program_plan(pass->program, &runner->arena);
+    bool quiet = lk_comm_rank(runner->options.comm) != 0;
+    lk_warn_once(&quiet,
+                 "the model's code %s, so it is called at every step instead of being "
+                 "replayed, which is slower",
+                 fresh.copied_data ? "calls lk_from_data"
+                                   : "reads or writes a tensor's values, or draws a permutation");
     lk_program_free(pass->program);
     pass->program = NULL;
     runner->options.task.replay = false;
@@ -275,11 +309,11 @@ lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, i
 }
 
 lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass) {
-    if (pass->program)
-        return lk_program_run(pass->program, pass->forward_length,
-                              lk_program_length(pass->program));
-    lk_status status = under_settings(runner, pass, differentiate);
+    lk_status status = pass->program ? lk_program_run(pass->program, pass->forward_length,
+                                                      lk_program_length(pass->program))
+                                     : under_settings(runner, pass, differentiate);
     lk_pass_end(pass);
+    note_flops(runner, pass);
     return status;
 }
 

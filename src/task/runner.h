@@ -46,6 +46,7 @@ typedef struct {
 
     lk_program *program;    /* NULL if it is eager */
     int64_t forward_length; /* the commands that must run before `totals` is filled */
+    double flops;           /* of its forward and backward */
     lk_pool pool, temporaries;
     uint64_t last_use; /* 0: the place is free */
 } lk_pass;
@@ -67,6 +68,7 @@ typedef struct {
     lk_layout training, evaluation; /* as the newest call of each kind declared */
     lk_agreement agreed;
     lk_ledger step_ledger;
+    double flops_per_row;   /* in the newest training pass that had rows */
     bool opaque_evaluation; /* see lk_expression */
     bool is_split;          /* some batch has had more than one part */
     bool warned_of_sums, warned_of_change, warned_of_gradient; /* set at once on all ranks but 0 */
