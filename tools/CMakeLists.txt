@@ -5,7 +5,7 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(Iconv REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)
-set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c)
+set(borrowed checkpoint_file.c h5.c npy_header.c plain_file.c replace.c run_folder.c)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
 list(APPEND borrowed
     ${PROJECT_SOURCE_DIR}/src/train/flags.c ${PROJECT_SOURCE_DIR}/src/train/flags_parse.c)

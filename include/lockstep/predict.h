@@ -22,7 +22,8 @@ typedef struct {
     const lk_field_info *const *inputs, *const *target_fields, *const *outputs;
 } lk_predictor_info;
 
-/* Reads a checkpoint, or a run's folder for its newest, onto the current device. */
+/* Reads a checkpoint onto the current device: its moving average, if it has one. A run's folder
+ * stands for its newest checkpoint, or for its best if --patience ended it. */
 lk_predictor *lk_predictor_load(const char *path);
 void lk_predictor_free(lk_predictor *predictor);
 const lk_predictor_info *lk_predictor_describe(const lk_predictor *predictor);

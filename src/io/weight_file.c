@@ -104,6 +104,16 @@ lk_status lk_weight_file_open(lk_weight_file *file, const char *path) {
     return open_hdf5(file);
 }
 
+void lk_weight_file_prefer_average(lk_weight_file *file) {
+    hid_t average = file->group >= 0 && H5Lexists(file->group, "/ema", H5P_DEFAULT) > 0
+                        ? H5Gopen2(file->group, "/ema", H5P_DEFAULT)
+                        : H5I_INVALID_HID;
+    if (average < 0)
+        return;
+    lk_h5_close(&file->group);
+    file->group = average;
+}
+
 void lk_weight_file_close(lk_weight_file *file) {
     for (size_t i = 0; i < file->shard_count; i++)
         lk_safetensors_close(&file->shard[i]);

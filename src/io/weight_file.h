@@ -20,6 +20,8 @@ typedef struct {
 
 /* Call lk_weight_file_close even if it fails. */
 lk_status lk_weight_file_open(lk_weight_file *file, const char *path);
+/* From now on reads the moving average, if it is a checkpoint that has one. */
+void lk_weight_file_prefer_average(lk_weight_file *file);
 void lk_weight_file_close(lk_weight_file *file);
 
 bool lk_weight_file_has(const lk_weight_file *file, const char *name);

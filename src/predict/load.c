@@ -1,7 +1,7 @@
 #include "lockstep/device.h"
 #include "src/core/program.h"
 #include "src/io/checkpoint_file.h"
-#include "src/io/plain_file.h"
+#include "src/io/run_folder.h"
 #include "src/predict/json.h"
 #include "src/predict/model_file.h"
 #include "src/predict/predictor.h"
@@ -86,6 +86,7 @@ static lk_status load(lk_predictor *predictor, const char *path) {
         return lk_error_status();
     lk_weight_file weights;
     lk_status status = lk_weight_file_open(&weights, path);
+    lk_weight_file_prefer_average(&weights);
     if (status == LK_OK &&
         (lk_read_description(predictor, description, &weights) || lk_rehearse(predictor)))
         status = lk_fail(lk_error_status(), "%s: the model's description: %s", path, lk_error());
@@ -101,8 +102,8 @@ lk_predictor *lk_predictor_load(const char *path) {
     predictor->device = device;
     predictor->scaling_device = lk_device_supports(device, LK_F64) ? device : lk_cpu();
     struct stat facts;
-    lk_path latest = lk_path_in(path, "latest.h5");
-    const char *name = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode) ? latest.text : path;
+    lk_path chosen = lk_run_model(path);
+    const char *name = chosen.text;
     /* The link is followed once, since a running trainer may move it. */
     char *target = realpath(name, NULL);
     bool is_link = target && lstat(name, &facts) == 0 && S_ISLNK(facts.st_mode);

@@ -56,6 +56,9 @@ typedef struct {
 lk_status command_parse(const command_syntax *syntax, int argc, char **argv,
                         command_operands *operands);
 
+/* Says which weights lk_predictor_load takes from `model`, unless that is plain. */
+void command_announce_model(const char *model);
+
 /* Removes `path` if a signal or command_exit ends the process; NULL once it is safe. */
 void command_remove_on_exit(const char *path);
 

@@ -13,7 +13,7 @@
 typedef struct {
     const char *input, *output, *tokenizer;
     int64_t heads;
-    bool force;
+    bool force, no_ema;
     char *settings; /* the trainer's lines of name=value; NULL in any other file */
 } request;
 
@@ -130,6 +130,24 @@ static void report(const request *r, const lk_model *model) {
     free(standardize);
 }
 
+static lk_status take_average(const request *r, lk_model *model) {
+    LK_H5_QUIET;
+    LK_H5_SCOPED file = r->settings && !r->no_ema ? lk_h5_open(r->input) : H5I_INVALID_HID;
+    if (file < 0 || !lk_h5_exists(file, "ema"))
+        return LK_OK;
+    LK_H5_SCOPED group = H5Gopen2(file, "ema", H5P_DEFAULT);
+    for (int i = 0; i < lk_model_tensor_count(model); i++) {
+        lk_tensor *tensor = lk_model_tensor(model, i);
+        LK_H5_SCOPED array = H5Dopen2(group, lk_name_of(tensor), H5P_DEFAULT);
+        LK_H5_SCOPED space = H5Screate_simple(1, &(hsize_t){(hsize_t)lk_count(tensor)}, NULL);
+        if (H5Dread(array, H5T_NATIVE_FLOAT, space, H5S_ALL, H5P_DEFAULT, lk_data(tensor)) < 0)
+            return lk_h5_fail(LK_BAD_INPUT, "%s: cannot read /ema/%s", r->input,
+                              lk_name_of(tensor));
+    }
+    command_announce_model(r->input);
+    return LK_OK;
+}
+
 static lk_status export_model(request *r) {
     static const char *const files[] = {".safetensors", ".h5", ".hdf5", NULL};
     bool to_file = has_ending(r->output, files);
@@ -143,7 +161,9 @@ static lk_status export_model(request *r) {
     lk_model *model = lk_model_from_file(r->input);
     if (!model)
         return lk_error_status();
-    lk_status status = to_file ? lk_model_save(model, r->output) : write_folder(r, model);
+    lk_status status = take_average(r, model);
+    if (status == LK_OK)
+        status = to_file ? lk_model_save(model, r->output) : write_folder(r, model);
     if (status == LK_OK)
         report(r, model);
     lk_model_free(model);
@@ -156,6 +176,8 @@ lk_status export_command(int argc, char **argv) {
         {"output", "OUT", "a .safetensors or .h5 file; for GPT-2, also a folder", .text = &r.output,
          .required = true},
         OUTPUT_FORCE_OPTION(r.force),
+        {"no-ema", NULL, "the weights themselves, though there is a moving average",
+         .on = &r.no_ema},
         {"tokenizer", "FOLDER", "copy its tokenizer files (those of the run's --init)",
          .text = &r.tokenizer},
         {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,

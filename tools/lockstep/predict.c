@@ -138,6 +138,7 @@ static lk_status load_model(predict_job *job) {
     LK_TRY(lk_use_device(lk_comm_device(comm, job->device)));
     job->predictor = lk_predictor_load(job->model);
     LK_TRY(lk_comm_agree(comm, job->predictor ? LK_OK : lk_error_status()));
+    command_announce_model(job->model);
     const lk_predictor_info *info = job->info = lk_predictor_describe(job->predictor);
     job->schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
     if (job->batch == 0)
@@ -200,7 +201,7 @@ lk_status predict_command(int argc, char **argv) {
         {0}};
     const command_syntax syntax = {
         "MODEL.h5 --data FILE -o OUT [flags]",
-        "Runs a checkpoint, or the newest in a run's folder, on new rows, on any number of ranks.\n"
+        "Runs a checkpoint, or the model of a run's folder, on new rows, on any number of ranks.\n"
         "The predictions are in the order of the rows, and in the units of the training data.",
         options, 1, 1};
     lk_status status = predict_job_begin(job, &syntax, argc, argv);

@@ -1,10 +1,13 @@
 /* Memory and text helpers for the subcommands. */
+#include "src/io/h5.h"
+#include "src/io/run_folder.h"
 #include "src/train/flags.h"
 #include "tools/lockstep/command.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void *or_exit(void *memory) {
     if (!memory)
@@ -31,4 +34,17 @@ char *command_format(const char *format, ...) {
 
 lk_text command_printable(const char *text) {
     return lk_flag_shown(text);
+}
+
+void command_announce_model(const char *model) {
+    if (!command_is_first_rank())
+        return;
+    LK_H5_QUIET;
+    lk_path path = lk_run_model(model);
+    LK_H5_SCOPED file = lk_h5_open(path.text);
+    int64_t step;
+    bool averaged = file >= 0 && lk_h5_exists(file, "ema");
+    if ((averaged || strcmp(path.text, model) != 0) && lk_h5_get_integer(file, "step", &step))
+        fprintf(stderr, "lockstep: using %s%s, of step %lld\n",
+                averaged ? "the moving average in " : "", path.text, (long long)step);
 }

@@ -1,0 +1,11 @@
+/* Which checkpoint a run's folder stands for. Like h5.h, this uses only the public API. */
+#ifndef LK_IO_RUN_FOLDER_H
+#define LK_IO_RUN_FOLDER_H
+
+#include "src/io/plain_file.h"
+
+/* For a folder: its best.h5 if --patience ended the run, and otherwise its latest.h5. Any other
+ * path is returned as it is. */
+lk_path lk_run_model(const char *path);
+
+#endif
