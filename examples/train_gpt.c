@@ -41,6 +41,7 @@ static void build(gpt *net, lk_model *model) {
                                      lk_zeros(LK_SHAPE(net->sizes.vocab_size, width), LK_F32));
     net->positions = lk_model_parameter(model, "wpe.weight",
                                         lk_zeros(LK_SHAPE(net->sizes.context, width), LK_F32));
+    lk_model_skip_muon(model, "w?e.weight"); /* Muon is for the blocks' matrices */
     for (int i = 0; i < net->sizes.layers; i++) {
 #define NAME(part) lk_model_name(model, "h.%d." part, i)
         block *b = &net->blocks[i];
@@ -196,7 +197,8 @@ static bool train(lk_trainer *trainer, gpt *net) {
     lk_trainer_start(trainer, &task);
     while (lk_trainer_step(trainer)) {
     }
-    return lk_trainer_progress(trainer)->finished && lk_error_status() == LK_OK;
+    bool dry_run = strcmp(lk_trainer_flag(trainer, "dry-run"), "on") == 0;
+    return lk_trainer_progress(trainer)->finished && lk_error_status() == LK_OK && !dry_run;
 }
 
 static bool is_folder(const char *path) {

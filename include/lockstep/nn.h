@@ -34,7 +34,8 @@ lk_status lk_model_freeze(lk_model *model, const char *pattern);
  * factors are 1, except that one-axis parameters do not decay. */
 lk_status lk_model_group(lk_model *model, const char *pattern, double lr_factor,
                          double decay_factor);
-/* Leaves matrices to AdamW when the optimizer is Muon, as is usual for embeddings and heads. */
+/* Leaves matrices to AdamW when the optimizer is Muon, as is usual for embeddings and heads. An
+ * lk_embedding_layer does so by itself. */
 lk_status lk_model_skip_muon(lk_model *model, const char *pattern);
 
 /* NAME.weight [outputs, inputs] and NAME.bias [outputs], uniform within 1 / sqrt(inputs). */

@@ -13,7 +13,7 @@ enum lk_header_slot {
     LK_HEADER_STOP,    /* this and the next three count the ranks that ask */
     LK_HEADER_SAVE,
     LK_HEADER_FAILED,
-    LK_HEADER_SPARE,
+    LK_HEADER_EVALUATE,
     LK_HEADER_SLOTS
 };
 

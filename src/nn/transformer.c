@@ -13,6 +13,8 @@ lk_layer *lk_embedding_layer(lk_model *model, const char *name, int64_t entries,
     lk_layer layer = {.forward = embedding_forward};
     layer.tensor[0] = lk_layer_parameter(model, name, "weight",
                                          lk_normal(LK_SHAPE(entries, width), LK_F32, 0, 1));
+    if (layer.tensor[0])
+        model->entry[model->count - 1].skips_muon = true;
     return lk_model_add_layer(model, layer, 1);
 }
 

@@ -47,7 +47,7 @@ double lk_schedule_factor(lk_schedule schedule, int64_t step, int64_t warmup, in
 bool lk_plateau_observe(lk_plateau *plateau, double score, int64_t patience, double factor) {
     const double least_gain = 1e-4;
     double margin = isfinite(plateau->best) ? least_gain * fabs(plateau->best) : 0;
-    bool improved = score < plateau->best - margin;
+    bool improved = isless(score, plateau->best - margin);
     plateau->best = improved ? score : plateau->best;
     plateau->waited = improved ? 0 : plateau->waited + 1;
     if (plateau->waited <= patience)

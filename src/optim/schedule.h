@@ -4,6 +4,13 @@
 
 #include "lockstep/optim.h"
 
+/* Only for the trainer, since it follows the evaluations. Otherwise it is constant. */
+enum { LK_SCHEDULE_PLATEAU = LK_SCHEDULE_WSD + 1 };
+
+static inline bool lk_schedule_has_length(int schedule) {
+    return schedule != LK_SCHEDULE_CONSTANT && schedule != LK_SCHEDULE_PLATEAU;
+}
+
 typedef struct {
     lk_schedule shape;
     double peak, floor; /* the floor holds after the warm-up */

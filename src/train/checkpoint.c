@@ -9,17 +9,23 @@
 typedef struct {
     const char *name;
     size_t offset;
+    bool is_integer;
+    bool is_optional; /* the first release did not write it */
 } state_field;
 
-#define FIELD(name)                                                                                \
-    { #name, offsetof(lk_run_state, name) }
 // clang-format off
-static const state_field integers[] = {
+#define NAMED(name, field, optional) {name, offsetof(lk_run_state, field), _Generic((lk_run_state){0}.field, int64_t: true, double: false), optional}
+#define FIELD(field) NAMED(#field, field, false)
+#define LATER(field) NAMED(#field, field, true)
+static const state_field fields[] = {
     FIELD(step), FIELD(total_steps), FIELD(epoch), FIELD(row), FIELD(data_identity), FIELD(data_rows),
     FIELD(evaluated_step), FIELD(best_step), FIELD(evaluations_since_best), FIELD(skipped_in_a_row),
+    FIELD(best_loss), FIELD(test_loss), FIELD(test_accuracy),
+    LATER(validated_step), LATER(validation_loss), LATER(best_score), LATER(batch_norm_ranks),
+    NAMED("plateau_cuts", plateau.cuts, true), NAMED("plateau_best", plateau.best, true),
+    NAMED("plateau_waited", plateau.waited, true),
 };
 // clang-format on
-static const state_field numbers[] = {FIELD(best_loss), FIELD(test_loss), FIELD(test_accuracy)};
 
 static const char *const moment_groups[] = {"optimizer/first_moment", "optimizer/second_moment"};
 static const char steps_group[] = "optimizer/steps", average_group[] = "ema";
@@ -142,12 +148,11 @@ lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const 
     if (t.has_file) {
         lk_checkpoint_begin(&writer, path);
         writer.waiting = t.comm;
-        for (size_t i = 0; i < LK_LENGTH(integers); i++)
-            lk_checkpoint_integer(&writer, integers[i].name,
-                                  *(int64_t *)field_of(state, integers[i]));
-        for (size_t i = 0; i < LK_LENGTH(numbers); i++)
-            lk_checkpoint_number(&writer, numbers[i].name, *(double *)field_of(state, numbers[i]));
-        lk_checkpoint_integer(&writer, "validated_step", state->validated_step);
+        for (const state_field *f = fields; f < fields + LK_LENGTH(fields); f++)
+            if (f->is_integer)
+                lk_checkpoint_integer(&writer, f->name, *(int64_t *)field_of(state, *f));
+            else
+                lk_checkpoint_number(&writer, f->name, *(double *)field_of(state, *f));
         lk_checkpoint_text(&writer, "settings", settings);
         if (description)
             lk_checkpoint_array(&writer, LK_DESCRIPTION_DATASET,
@@ -165,14 +170,14 @@ lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char *
     if (file < 0)
         return LK_BAD_INPUT;
     const char *missing = (*settings = lk_h5_get_text(file, "settings")) ? NULL : "settings";
-    for (size_t i = 0; i < LK_LENGTH(integers); i++)
-        if (!lk_h5_get_integer(file, integers[i].name, field_of(state, integers[i])))
-            missing = integers[i].name;
-    for (size_t i = 0; i < LK_LENGTH(numbers); i++)
-        if (!lk_h5_get_number(file, numbers[i].name, field_of(state, numbers[i])))
-            missing = numbers[i].name;
-    if (!lk_h5_get_integer(file, "validated_step", &state->validated_step))
-        state->validated_step = -1; /* older files have none */
+    *state = LK_NEW_RUN;
+    for (const state_field *f = fields; f < fields + LK_LENGTH(fields); f++) {
+        bool found = f->is_integer ? lk_h5_get_integer(file, f->name, field_of(state, *f))
+                                   : lk_h5_get_number(file, f->name, field_of(state, *f));
+        missing = found || f->is_optional ? missing : f->name;
+    }
+    if (H5Aexists(file, "best_score") <= 0)
+        state->best_score = state->best_loss;
     if (missing)
         return lk_fail(LK_BAD_INPUT, "%s is not a trainer's checkpoint: it lacks %s", path,
                        missing);

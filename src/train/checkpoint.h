@@ -3,7 +3,9 @@
 #ifndef LK_TRAIN_CHECKPOINT_H
 #define LK_TRAIN_CHECKPOINT_H
 
-#include "lockstep/optim.h"
+#include "src/optim/schedule.h"
+
+#include <math.h>
 
 /* Each field is a root attribute of the same name. */
 typedef struct {
@@ -14,8 +16,22 @@ typedef struct {
     /* The last evaluations of the test and the validation rows, and the best; -1 until then. */
     int64_t evaluated_step, validated_step, best_step;
     int64_t evaluations_since_best, skipped_in_a_row;
-    double best_loss, test_loss, test_accuracy;
+    double best_loss, test_loss, test_accuracy, validation_loss;
+    double best_score;        /* see lk_goal */
+    lk_plateau plateau;       /* plateau_cuts, and so on */
+    int64_t batch_norm_ranks; /* where each rank has statistics of its own; otherwise 0 */
 } lk_run_state;
+
+#define LK_NEW_RUN                                                                                 \
+    ((lk_run_state){.evaluated_step = -1,                                                          \
+                    .validated_step = -1,                                                          \
+                    .best_step = -1,                                                               \
+                    .best_loss = INFINITY,                                                         \
+                    .test_loss = NAN,                                                              \
+                    .test_accuracy = NAN,                                                          \
+                    .validation_loss = NAN,                                                        \
+                    .best_score = INFINITY,                                                        \
+                    .plateau = LK_PLATEAU})
 
 /* Collective. `path`, `settings` and `description` (which may be NULL) matter on rank 0. Refuses
  * values that are not finite. Only rank 0 is sure to learn of a failure. */

@@ -1,6 +1,7 @@
 #include "src/train/console.h"
 
 #include "src/core/error.h"
+#include "src/core/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -105,16 +106,38 @@ void lk_print_error(const char *message) {
     fprintf(stderr, "%s: error: %s\n", program_invocation_short_name, message);
 }
 
-/* Rows per second since the mark, which then moves to now. */
-static double rate_since(const lk_console *console, struct lk_rate_mark *mark, double seconds) {
-    struct lk_rate_mark now = {seconds - console->paused_seconds, console->rows};
-    double rate =
-        (double)(now.rows - mark->rows) / fmax(now.busy_seconds - mark->busy_seconds, 1e-9);
-    *mark = now;
-    return rate;
+static void add_work(struct lk_rate_mark *mark, lk_work work) {
+    mark->work.rows += work.rows;
+    mark->work.tokens += work.tokens;
+    mark->work.flops += work.flops;
 }
 
-static lk_text describe_step(lk_console *console, const lk_step_metrics *s, int64_t total_steps) {
+/* Work per second since the mark, which then moves to now. */
+static lk_work rate_since(const lk_console *console, struct lk_rate_mark *mark, double seconds) {
+    double busy = seconds - console->paused_seconds, span = fmax(busy - mark->busy_seconds, 1e-9);
+    lk_work work = mark->work;
+    *mark = (struct lk_rate_mark){.busy_seconds = busy};
+    return (lk_work){work.rows / span, work.tokens / span, work.flops / span};
+}
+
+/* A bar on a narrow terminal has room for one rate. */
+static lk_text describe_rate(const lk_console *console, lk_work rate, bool as_bar) {
+    enum { WIDE = 130 };
+    char rows[40], tokens[40] = "";
+    snprintf(rows, sizeof rows, "  %.0f rows/s", rate.rows);
+    if (rate.tokens > 0)
+        snprintf(tokens, sizeof tokens, "  %.0f tokens/s", rate.tokens);
+    lk_text text;
+    if (as_bar && console->columns < WIDE)
+        snprintf(text.text, sizeof text.text, "%s", rate.tokens > 0 ? tokens : rows);
+    else
+        snprintf(text.text, sizeof text.text, "%s%s  %.20s", rows, tokens,
+                 lk_amount_text(rate.flops, "FLOP/s").text);
+    return text;
+}
+
+static lk_text describe_step(lk_console *console, const lk_step_metrics *s, int64_t total_steps,
+                             bool as_bar) {
     char total[32] = "", left[48] = "";
     if (total_steps >= 0) {
         double seconds_left = s->seconds / (double)console->steps * (double)(total_steps - s->step);
@@ -124,9 +147,12 @@ static lk_text describe_step(lk_console *console, const lk_step_metrics *s, int6
                  (int)(whole / 60 % 60), (int)(whole % 60));
     }
     lk_text line;
-    snprintf(line.text, sizeof line.text,
-             "step %" PRId64 "%s  epoch %" PRId64 "  loss %#.4g  %.0f rows/s%s", s->step, total,
-             s->epoch, s->loss, rate_since(console, &console->printed, s->seconds), left);
+    snprintf(
+        line.text, sizeof line.text,
+        "step %" PRId64 "%.21s  epoch %" PRId64 "  loss %#.4g%.64s%.24s", s->step, total, s->epoch,
+        s->loss,
+        describe_rate(console, rate_since(console, &console->printed, s->seconds), as_bar).text,
+        left);
     return line;
 }
 
@@ -141,15 +167,16 @@ static void draw_bar(const lk_console *console, const char *text, double done) {
     bar_showing = true;
 }
 
-void lk_console_step(lk_console *console, lk_step_metrics *step, int64_t rows, int64_t total_steps,
+void lk_console_step(lk_console *console, lk_step_metrics *step, lk_work work, int64_t total_steps,
                      bool logged) {
     const double seconds_between_bars = 0.2, seconds_between_lines = 10;
     double now = lk_now(), silent_for = now - console->print_time;
     console->steps++;
-    console->rows += rows;
+    add_work(&console->logged, work);
+    add_work(&console->printed, work);
     step->seconds = now - console->start_time;
     if (logged)
-        step->samples_per_second = rate_since(console, &console->logged, step->seconds);
+        step->per_second = rate_since(console, &console->logged, step->seconds);
 
     bool last = step->step == total_steps, as_bar = console->columns > 0 && !last;
     bool due = as_bar ? silent_for >= seconds_between_bars
@@ -158,7 +185,7 @@ void lk_console_step(lk_console *console, lk_step_metrics *step, int64_t rows, i
     if (!console->on || !due)
         return;
     console->print_time = now;
-    lk_text line = describe_step(console, step, total_steps);
+    lk_text line = describe_step(console, step, total_steps, as_bar);
     if (as_bar)
         draw_bar(console, line.text,
                  total_steps > 0 ? (double)step->step / (double)total_steps : 0);

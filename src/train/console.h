@@ -13,10 +13,10 @@ typedef struct {
 
     /* The clock for `seconds` and the rates. Evaluating and saving count towards neither rate. */
     double start_time, paused_seconds;
-    int64_t steps, rows;
+    int64_t steps;
     struct lk_rate_mark {
         double busy_seconds;
-        int64_t rows;
+        lk_work work; /* since */
     } logged, printed;
 } lk_console;
 
@@ -26,9 +26,9 @@ void lk_console_line(lk_console *console, const char *format, ...) LK_PRINTF(2);
 void lk_warn(const char *format, ...) LK_PRINTF(1);
 void lk_print_error(const char *message);
 
-/* Counts a step of `rows` rows, fills in its `seconds` and `samples_per_second`, and shows it if
+/* Counts a step, fills in its `seconds` and `per_second`, and shows it if
  * that is due. `total_steps` is -1 for a run with no end. */
-void lk_console_step(lk_console *console, lk_step_metrics *step, int64_t rows, int64_t total_steps,
+void lk_console_step(lk_console *console, lk_step_metrics *step, lk_work work, int64_t total_steps,
                      bool logged);
 void lk_console_evaluation(lk_console *console, const lk_evaluation *evaluation, bool of_text);
 

@@ -114,7 +114,7 @@ static lk_status add_step(lk_folder *folder, int64_t step) {
     return LK_OK;
 }
 
-/* Also removes what a job that was killed in mid-save left. */
+/* With the lock, it also removes what a job that was killed in mid-save left. */
 static lk_status list_checkpoints(lk_folder *folder) {
     DIR *listing = opendir(present_path(folder).text);
     if (!listing)
@@ -125,7 +125,7 @@ static lk_status list_checkpoints(lk_folder *folder) {
         int64_t step = strtoll(digits, NULL, 10);
         if (strcmp(entry->d_name, checkpoint_name(step).text) == 0)
             status = add_step(folder, step);
-        else if (fnmatch(".checkpoint-*.h5.*.partial", entry->d_name, 0) == 0)
+        else if (folder->lock >= 0 && fnmatch(".checkpoint-*.h5.*.partial", entry->d_name, 0) == 0)
             unlinkat(dirfd(listing), entry->d_name, 0);
     }
     closedir(listing);
@@ -146,6 +146,14 @@ lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting) 
     if (folder->lock < 0)
         return fail_on("write in the folder", path);
     LK_TRY(take_lock(folder));
+    return list_checkpoints(folder);
+}
+
+lk_status lk_folder_look(lk_folder *folder, const char *path, lk_comm *waiting) {
+    int descriptor = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        return errno == ENOENT ? LK_OK : fail_on("list", path);
+    *folder = (lk_folder){path, waiting, descriptor, .lock = -1};
     return list_checkpoints(folder);
 }
 

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Makes the folder if need be. Refuses one that another live job has open. */
 lk_status lk_folder_open(lk_folder *folder, const char *path, lk_comm *waiting);
+/* Only to read it. If there is no such folder, `path` stays NULL. */
+lk_status lk_folder_look(lk_folder *folder, const char *path, lk_comm *waiting);
 void lk_folder_close(lk_folder *folder);
 
 /* Fails if the folder, or its lock, has been removed since. Warns once if it has been moved. */

@@ -26,6 +26,7 @@ static lk_status evaluate(lk_trainer *t, const lk_rows *rows) {
     if (status != LK_OK)
         return lk_fail(status, "%s", t->message);
     t->loop.stop_asked |= stopped;
+    double cuts = state->plateau.cuts;
     if (stopped || !lk_evaluator_enter(&t->evaluator, rows->split, state))
         return LK_OK;
     t->progress.test_loss = state->test_loss;
@@ -34,6 +35,9 @@ static lk_status evaluate(lk_trainer *t, const lk_rows *rows) {
     t->saver.asked |= state->best_step == state->step;
     lk_evaluation evaluation = {rows->split, state->step, &t->evaluator.latest[rows->split]};
     lk_trainer_note_own(t, lk_reporter_evaluation(&t->reporter, &evaluation));
+    if (state->plateau.cuts != cuts)
+        lk_console_line(&t->reporter.console, "A plateau: the learning rate is now %g.",
+                        fmax(t->settings.lr * state->plateau.cuts, t->settings.min_lr));
     return LK_OK;
 }
 
@@ -57,10 +61,12 @@ static void announce_end(lk_trainer *t) {
     if (t->rank != 0) /* the others have neither a console nor the folder */
         return;
     const lk_run_state *state = &t->state;
-    if (t->progress.finished && lk_out_of_patience(&t->evaluator, state))
-        lk_console_line(&t->reporter.console,
-                        "The %s loss has not improved since step %" PRId64 ".",
-                        lk_split_name(lk_watched_split(&t->evaluator)), state->best_step);
+    bool ended_early =
+        t->progress.finished && lk_out_of_patience(&t->evaluator, state) && state->best_step >= 0;
+    if (ended_early)
+        lk_console_line(&t->reporter.console, "The %s %s has not improved since step %" PRId64 ".",
+                        lk_split_name(lk_watched_split(&t->evaluator)),
+                        lk_goal_of(&t->settings).metric, state->best_step);
     const char *verb = t->progress.stopped ? "Stopped" : "Finished";
     if (!t->settings.out)
         lk_console_line(&t->reporter.console, "%s at step %" PRId64 ".", verb, state->step);
@@ -69,8 +75,9 @@ static void announce_end(lk_trainer *t) {
                         "%s at step %" PRId64 "; the same command continues from %s", verb,
                         state->step, lk_folder_file(&t->saver.folder, "latest.h5").text);
     else
-        lk_console_line(&t->reporter.console, "%s at step %" PRId64 "; the model is %s", verb,
-                        state->step, lk_folder_file(&t->saver.folder, "latest.h5").text);
+        lk_console_line(
+            &t->reporter.console, "%s at step %" PRId64 "; the model is %s", verb, state->step,
+            lk_folder_file(&t->saver.folder, ended_early ? "best.h5" : "latest.h5").text);
 }
 
 static lk_status do_what_is_due(lk_trainer *t) {
@@ -90,6 +97,8 @@ static lk_status do_what_is_due(lk_trainer *t) {
     t->reporter.console.paused_seconds += lk_now() - start;
     t->progress.finished = finished;
     t->progress.stopped = !finished && t->loop.stop_asked;
+    if (finished)
+        lk_stop_nothing_to_save(&loop->stop);
     if (t->progress.finished || t->progress.stopped)
         announce_end(t);
     return LK_OK;
@@ -102,7 +111,7 @@ static lk_status enter_loop(lk_trainer *t, const char *call) {
     if (t->loop.entered)
         return LK_OK;
     t->loop.entered = true;
-    t->reporter.console.start_time = t->saver.last_time = lk_now();
+    t->reporter.console.start_time = t->saver.last_time = t->evaluator.last_time = lk_now();
     return do_what_is_due(t);
 }
 
@@ -111,13 +120,15 @@ static bool goes_on(const lk_trainer *t) {
 }
 
 static lk_status train(lk_trainer *t, const lk_rows *rows) {
+    if (t->settings.dry_run)
+        return lk_dry_run_end(t, rows);
     LK_TRY(lk_take_step(t, rows));
     t->saver.asked |= lk_saver_step_is_due(&t->saver, t->state.step);
     return do_what_is_due(t);
 }
 
 bool lk_trainer_step(lk_trainer *t) {
-    if (!lk_trainer_usable(t))
+    if (!lk_trainer_enter(t))
         return false;
     lk_status status =
         t->dataset ? enter_loop(t, "lk_trainer_step")
@@ -139,16 +150,19 @@ static lk_status evaluate_fed(lk_trainer *t, const lk_rows *rows) {
 
 static lk_status feed(lk_trainer *t, lk_split split, const lk_fed_field *fields,
                       bool fixed_shapes) {
-    if (!lk_trainer_usable(t))
+    if (!lk_trainer_enter(t))
         return lk_trainer_note(t, LK_OK);
     lk_rows rows = {0};
-    if (t->started)
-        LK_TRY(lk_feeder_take(t->feeder, split, fields, fixed_shapes, &rows));
+    lk_status status =
+        t->started ? lk_feeder_take(t->feeder, split, fields, fixed_shapes, &rows) : LK_OK;
+    if (status != LK_OK)
+        return lk_trainer_refuse(t, status);
     LK_TRY(lk_trainer_note(t, enter_loop(t, "lk_trainer_feed")));
     if (split == LK_TRAIN)
         return goes_on(t) ? lk_trainer_note(t, train(t, &rows)) : LK_OK;
-    return t->progress.stopped || t->settings.no_eval ? LK_OK
-                                                      : lk_trainer_note(t, evaluate_fed(t, &rows));
+    return t->progress.stopped || t->settings.no_eval || t->settings.dry_run
+               ? LK_OK
+               : lk_trainer_note(t, evaluate_fed(t, &rows));
 }
 
 lk_status lk_trainer_feed_fields(lk_trainer *t, lk_split split, const lk_fed_field *fields) {
@@ -160,11 +174,12 @@ lk_status lk_trainer_feed(lk_trainer *t, lk_tensor *x, lk_tensor *y) {
 }
 
 lk_status lk_trainer_save(lk_trainer *t) {
-    if (!lk_trainer_usable(t))
+    if (!lk_trainer_enter(t))
         return lk_trainer_note(t, LK_OK);
-    if (!t->started || !t->settings.out)
-        return lk_fail(LK_BAD_INPUT, "lk_trainer_save: %s",
-                       t->started ? "there is no --out" : "call lk_trainer_start first");
+    if (!t->started || !(t->settings.out || t->settings.dry_run))
+        return lk_trainer_refuse(
+            t, lk_fail(LK_BAD_INPUT, "lk_trainer_save: %s",
+                       t->started ? "there is no --out" : "call lk_trainer_start first"));
     t->saver.unsaved = true; /* the program may have changed the weights itself */
     return lk_trainer_note(t, lk_save_if_changed(t));
 }

@@ -18,24 +18,22 @@ static lk_status fail_to_write(const lk_metrics *metrics) {
 /* The numbers that TensorBoard gets too, as SPLIT/KEY. */
 static lk_status plot(lk_metrics *metrics, const char *split, const char *key, int64_t step,
                       double value) {
-    static const char *const plotted[] = {"loss", "accuracy", "lr", "grad_norm",
-                                          "samples_per_second"};
-    for (size_t i = 0; i < LK_LENGTH(plotted); i++) {
-        if (strcmp(key, plotted[i]) != 0)
-            continue;
-        char tag[64];
-        snprintf(tag, sizeof tag, "%s/%s", split, key);
-        return lk_tensorboard_scalar(metrics->board, tag, step, value);
-    }
-    return LK_OK;
+    static const char *const left_out[] = {"step", "epoch", "count", "seconds"};
+    for (size_t i = 0; i < LK_LENGTH(left_out); i++)
+        if (strcmp(key, left_out[i]) == 0)
+            return LK_OK;
+    char tag[2 * LK_NAME_BYTES];
+    snprintf(tag, sizeof tag, "%s/%s", split, key);
+    return lk_tensorboard_scalar(metrics->board, tag, step, value);
 }
 
 static lk_status plot_again(lk_metrics *metrics, const char *split, int64_t step, json_t *line) {
     const char *key;
     json_t *value;
     json_object_foreach(line, key, value) {
-        LK_TRY(plot(metrics, split, key, step,
-                    json_is_number(value) ? json_number_value(value) : NAN));
+        if (json_is_number(value) || json_is_null(value))
+            LK_TRY(plot(metrics, split, key, step,
+                        json_is_number(value) ? json_number_value(value) : NAN));
     }
     return LK_OK;
 }
@@ -162,11 +160,14 @@ lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *s) {
         {"lr", s->lr},
         {"grad_norm", s->grad_norm},
         {"seconds", s->seconds},
-        {"samples_per_second", s->samples_per_second},
+        {"samples_per_second", s->per_second.rows},
+        {"flops_per_second", s->per_second.flops},
+        {"tokens_per_second", s->per_second.tokens},
     };
     fprintf(metrics->file, "{\"split\": \"train\", \"step\": %" PRId64 ", \"epoch\": %" PRId64,
             s->step, s->epoch);
-    LK_TRY(write_fields(metrics, "train", s->step, fields, LK_LENGTH(fields)));
+    LK_TRY(write_fields(metrics, "train", s->step, fields,
+                        LK_LENGTH(fields) - (s->per_second.tokens == 0)));
     LK_TRY(write_results(metrics, "train", s->step, s->results));
     fputs(s->skipped ? ", \"skipped\": true}\n" : "}\n", metrics->file);
     if (ferror(metrics->file))

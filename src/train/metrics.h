@@ -8,9 +8,15 @@
 
 #include <stdio.h>
 
+/* Over all ranks. Only text has tokens. */
+typedef struct {
+    double rows, tokens, flops;
+} lk_work;
+
 typedef struct {
     int64_t step, epoch; /* both from 1 */
-    double loss, lr, grad_norm, seconds, samples_per_second;
+    double loss, lr, grad_norm, seconds;
+    lk_work per_second;
     bool skipped;
     const lk_results *results; /* its terms and metrics; may be NULL */
 } lk_step_metrics;

@@ -2,14 +2,14 @@
 
 #include "src/core/error.h"
 
-lk_status lk_reporter_step(lk_reporter *reporter, lk_step_metrics *step, int64_t rows,
+lk_status lk_reporter_step(lk_reporter *reporter, lk_step_metrics *step, lk_work work,
                            int64_t total_steps, bool logged) {
-    lk_console_step(&reporter->console, step, rows, total_steps, logged);
+    lk_console_step(&reporter->console, step, work, total_steps, logged);
     return logged ? lk_metrics_step(&reporter->metrics, step) : LK_OK;
 }
 
 lk_status lk_reporter_evaluation(lk_reporter *reporter, const lk_evaluation *evaluation) {
-    lk_console_evaluation(&reporter->console, evaluation, reporter->of_text);
+    lk_console_evaluation(&reporter->console, evaluation, reporter->row_tokens > 0);
     return lk_metrics_evaluation(&reporter->metrics, evaluation);
 }
 

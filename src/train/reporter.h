@@ -10,11 +10,11 @@ typedef struct {
     lk_metrics metrics;
     lk_console console;
     lk_profile *profile; /* NULL without --profile */
-    bool of_text;        /* so that a loss has a perplexity */
+    int64_t row_tokens;  /* 0 unless the data is text */
 } lk_reporter;
 
 /* Every step comes here, and those that are `logged` get a line of metrics.jsonl. */
-lk_status lk_reporter_step(lk_reporter *reporter, lk_step_metrics *step, int64_t rows,
+lk_status lk_reporter_step(lk_reporter *reporter, lk_step_metrics *step, lk_work work,
                            int64_t total_steps, bool logged);
 lk_status lk_reporter_evaluation(lk_reporter *reporter, const lk_evaluation *evaluation);
 /* Collective. Only rank 0 learns of a failed write. */

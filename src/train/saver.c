@@ -36,8 +36,9 @@ lk_status lk_saver_write(lk_saver *saver, const lk_run_state *state, lk_optimize
     bool has_folder = lk_comm_rank(saver->comm) == 0;
     lk_path path = has_folder ? lk_folder_checkpoint(&saver->folder, state->step) : (lk_path){""};
     char *settings = has_folder ? lk_settings_text(saver->settings, false) : NULL;
-    lk_status status =
-        lk_comm_agree(saver->comm, has_folder && !settings ? LK_OUT_OF_MEMORY : LK_OK);
+    lk_status status = lk_comm_agree(saver->comm, !has_folder ? LK_OK
+                                                  : settings  ? lk_folder_confirm(&saver->folder)
+                                                              : LK_OUT_OF_MEMORY);
     if (status == LK_OK)
         status = lk_checkpoint_save(path.text, state, settings, saver->description, optimizer);
     if (status == LK_OK && has_folder)

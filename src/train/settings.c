@@ -32,6 +32,8 @@ static lk_status add_common_flags(lk_settings *s) {
 
         {FLAG("out", TEXT, out, "the run's folder; a checkpoint in it is continued"), FREE, .choices = "DIR", .heading = "Training"},
         {FLAG("init", TEXT, init, "start from these weights: HDF5 or safetensors"), FREE, .choices = "FILE"},
+        {FLAG("config", CONFIG, config, "flags from a file; the command line wins"), FREE, .choices = "FILE"},
+        {FLAG("dry-run", SWITCH, dry_run, "print the size, memory and arithmetic of the run; write nothing"), FREE},
         {FLAG("epochs", INTEGER, epochs, "total length (1 if no length is given)"), FREE, FROM(0, 1e9)},
         {FLAG("steps", INTEGER, steps, "total length; with --epochs, the shorter counts"), FREE, FROM(0, count)},
         {FLAG("batch", INTEGER, batch, "rows per step, over all ranks"), FROM(1, 1 << 24)},
@@ -42,21 +44,35 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("dropout", NUMBER, dropout, "probability of dropping an activation"), FROM(0, 0.999)},
         {FLAG("class-weights", TEXT, class_weights, "in the loss: one for each class, or by their rarity"), .choices = "balanced|W,..."},
         {FLAG("label-smoothing", NUMBER, label_smoothing, "share of a label that is spread over all classes"), FROM(0, 1)},
-        {FLAG("patience", INTEGER, patience, "end after N evaluations without a better loss"), FREE},
         {FLAG("skip-nonfinite", INTEGER, skip_nonfinite, "skip up to N steps in a row that give NaN or infinity"), FREE},
 
-        {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw", .heading = "Optimizer"},
+        {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw|muon", .heading = "Optimizer"},
         {FLAG("lr", NUMBER, lr, "learning rate"), FROM(0, large)},
-        {FLAG("momentum", NUMBER, momentum, "for sgd and rmsprop"), FROM(0, 1)},
+        {FLAG("lr-scale", TEXT, lr_scale, "factors on it, for the weights whose names match"), .choices = "PATTERN=X,..."},
+        {FLAG("freeze", TEXT, freeze, "weights to leave as they are, by shell patterns"), .choices = "PATTERN,..."},
+        {FLAG("ema", NUMBER, ema, "decay of an average of the weights, for evaluation and prediction"), FROM(0, 0.999999)},
+        {FLAG("momentum", NUMBER, momentum, "for sgd and rmsprop; for muon 0.95 unless given"), FROM(0, 1)},
         {FLAG("weight-decay", NUMBER, weight_decay, "spares one-axis parameters"), FROM(0, large)},
-        {FLAG("beta1", NUMBER, beta1, "for adam and adamw"), FROM(0, 0.999999999)},
+        {FLAG("beta1", NUMBER, beta1, "for adam, adamw and the rest beside muon"), FROM(0, 0.999999999)},
         {FLAG("beta2", NUMBER, beta2, "likewise; for rmsprop 0.99 unless given"), FROM(0, 0.999999999)},
         {FLAG("epsilon", NUMBER, epsilon, "for adagrad 1e-10 unless given"), FROM(1e-30, 1)},
-        {FLAG("schedule", CHOICE, schedule, "of the learning rate"), .choices = "constant|cosine|linear|step"},
-        {FLAG("warmup", INTEGER, warmup, "steps over which the learning rate rises")},
         {FLAG("clip-norm", NUMBER, clip_norm, "greatest norm of the whole gradient"), FROM(0, large)},
         {FLAG("clip-value", NUMBER, clip_value, "greatest magnitude of each of its elements"), FROM(0, large)},
         {FLAG("clip-range", RANGE, clip_range, "bounds for each of its elements")},
+        {FLAG("muon-lr", NUMBER, muon_lr, "for the matrices, if not --lr"), FROM(1e-30, large)},
+        {FLAG("muon-scale", CHOICE, muon_scale, "of a matrix's step; adamw suits a rate tuned for that"), .choices = "original|adamw"},
+        {FLAG("muon-skip", TEXT, muon_skip, "matrices to leave to AdamW"), .choices = "PATTERN,..."},
+
+        {FLAG("schedule", CHOICE, schedule, "of the learning rate"), .choices = "constant|cosine|linear|step|wsd|plateau", .heading = "Schedule and evaluation"},
+        {FLAG("warmup", INTEGER, warmup, "steps over which the learning rate rises")},
+        {FLAG("min-lr", NUMBER, min_lr, "the floor that it falls to"), FROM(0, large)},
+        {FLAG("decay-steps", INTEGER, decay_steps, "over which wsd falls (a fifth of the run)"), FROM(1, count)},
+        {FLAG("plateau-patience", INTEGER, plateau_patience, "evaluations without a gain that plateau lets pass")},
+        {FLAG("plateau-factor", NUMBER, plateau_factor, "what it then multiplies the rate by"), FROM(1e-9, 0.999)},
+        {FLAG("eval-every", INTERVAL, eval_every, "steps, or a time such as 10m (each epoch)"), FREE},
+        {FLAG("no-eval", SWITCH, no_eval, "evaluate neither during the run nor at its end"), FREE},
+        {FLAG("best", TEXT, best, "the metric for best.h5, --patience and plateau (loss)"), .choices = "[min:|max:]NAME"},
+        {FLAG("patience", INTEGER, patience, "end after N evaluations without a new best"), FREE},
 
         {FLAG("device", CHOICE, device, "auto takes CUDA if it is present"), FREE, .choices = "auto|cpu|cuda|opencl", .heading = "Hardware"},
         {FLAG("precision", CHOICE, precision, "of products; weights stay float32"), .choices = "fp32|tf32|bf16"},
@@ -67,7 +83,6 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("eager", SWITCH, eager, "run the model's code at each step instead of replaying it"), FREE},
 
         {FLAG("log-every", INTEGER, log_every, "steps between metric lines"), FREE, FROM(1, count), .heading = "Logging and survival"},
-        {FLAG("no-eval", SWITCH, no_eval, "do not evaluate after each epoch and at the end"), FREE},
         {FLAG("quiet", SWITCH, quiet, "print only warnings and errors"), FREE},
         {FLAG("profile", SWITCH, profile, "time every kernel, and write trace.json"), FREE},
         {FLAG("checkpoint-every", INTERVAL, checkpoint_every, "steps, or a time such as 10m"), FREE},
@@ -94,6 +109,8 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
                        .beta2 = adam.beta2,
                        .epsilon = adam.epsilon,
                        .clip_range = {-INFINITY, INFINITY},
+                       .plateau_patience = 10,
+                       .plateau_factor = 0.1,
                        .log_every = 10,
                        .keep = 3,
                        .checkpoint_every = {.seconds = 600},
@@ -110,33 +127,90 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
     return add_common_flags(s);
 }
 
+/* By its field, since a program may have a flag of the same name. */
+static lk_flag_spec *flag_of(const lk_settings *s, const void *field) {
+    lk_flag_spec *spec = s->table.spec;
+    while (spec->value != field)
+        spec++;
+    return spec;
+}
+
 /* Sets a default that depends on other flags. */
 static lk_status derive(lk_settings *s, double *field, double value) {
-    for (size_t i = 0; i < s->table.count; i++) {
-        lk_flag_spec *spec = &s->table.spec[i];
-        if (spec->value == field && !spec->given) {
-            *field = value;
-            return lk_flag_refresh(spec);
-        }
-    }
+    if (flag_of(s, field)->given)
+        return LK_OK;
+    *field = value;
+    return lk_flag_refresh(flag_of(s, field));
+}
+
+static lk_status refuse_idle_flags(const lk_settings *s) {
+    bool muon = s->optimizer == LK_MUON, plateau = s->schedule == LK_SCHEDULE_PLATEAU;
+    const struct {
+        const void *field;
+        bool used;
+        const char *by;
+    } uses[] = {
+        {&s->muon_lr, muon, "--optimizer muon"},
+        {&s->muon_scale, muon, "--optimizer muon"},
+        {&s->muon_skip, muon, "--optimizer muon"},
+        {&s->min_lr, s->schedule != LK_SCHEDULE_CONSTANT || s->min_lr == 0,
+         "a --schedule that falls"},
+        {&s->decay_steps, s->schedule == LK_SCHEDULE_WSD, "--schedule wsd"},
+        {&s->plateau_patience, plateau, "--schedule plateau"},
+        {&s->plateau_factor, plateau, "--schedule plateau"},
+    };
+    for (size_t i = 0; i < LK_LENGTH(uses); i++)
+        if (!uses[i].used && flag_of(s, uses[i].field)->given)
+            return lk_fail(LK_BAD_INPUT, "--%s is for %s", flag_of(s, uses[i].field)->name,
+                           uses[i].by);
+    if (s->momentum > 0 && s->optimizer != LK_SGD && s->optimizer != LK_RMSPROP && !muon)
+        return lk_fail(LK_BAD_INPUT, "--momentum is for --optimizer sgd, rmsprop or muon, not %s",
+                       lk_setting(s, "optimizer"));
+    return LK_OK;
+}
+
+const char *lk_flag_that_needs_evaluation(const lk_settings *s) {
+    if (s->patience > 0)
+        return "--patience";
+    if (s->schedule == LK_SCHEDULE_PLATEAU)
+        return "--schedule plateau";
+    return s->best                                        ? "--best"
+           : s->eval_every.steps || s->eval_every.seconds ? "--eval-every"
+                                                          : NULL;
+}
+
+static lk_status refuse_contradictions(const lk_settings *s) {
+    if (s->no_eval && lk_flag_that_needs_evaluation(s))
+        return lk_fail(LK_BAD_INPUT, "%s needs the evaluation that --no-eval turns off",
+                       lk_flag_that_needs_evaluation(s));
+    if (s->exact && s->eval_every.seconds > 0 &&
+        (s->patience > 0 || s->schedule == LK_SCHEDULE_PLATEAU))
+        return lk_fail(
+            LK_BAD_INPUT,
+            "with %s, the clock would steer a run that is --exact; give --eval-every in steps",
+            lk_flag_that_needs_evaluation(s));
+    if (s->min_lr > s->lr)
+        return lk_fail(LK_BAD_INPUT, "--min-lr %g is above --lr %g", s->min_lr, s->lr);
+    if (s->muon_lr > 0 && s->lr == 0)
+        return lk_fail(
+            LK_BAD_INPUT,
+            "--muon-lr follows the schedule of --lr, which cannot then be 0; see --freeze");
+    if (s->clip_value > 0 &&
+        (s->clip_range[0] > s->clip_value || s->clip_range[1] < -s->clip_value))
+        return lk_fail(LK_BAD_INPUT, "--clip-range and --clip-value leave no value between them");
     return LK_OK;
 }
 
 lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     enum { EXACT_MICRO_BATCHES = 8 };
     LK_TRY(lk_flags_parse(&s->table, argc, argv));
-    if (s->momentum > 0 && s->optimizer != LK_SGD && s->optimizer != LK_RMSPROP)
-        return lk_fail(LK_BAD_INPUT, "--momentum is for --optimizer sgd or rmsprop, not %s",
-                       lk_setting(s, "optimizer"));
-    if (s->patience > 0 && s->no_eval)
-        return lk_fail(LK_BAD_INPUT, "--patience needs the evaluation that --no-eval turns off");
-    if (s->clip_value > 0 &&
-        (s->clip_range[0] > s->clip_value || s->clip_range[1] < -s->clip_value))
-        return lk_fail(LK_BAD_INPUT, "--clip-range and --clip-value leave no value between them");
+    LK_TRY(refuse_idle_flags(s));
+    LK_TRY(refuse_contradictions(s));
     s->data.sample_axis = (int)s->sample_axis;
     s->data.targets = s->task;
     s->data.seed = (uint64_t)s->seed;
     lk_optimizer_options defaults = LK_OPTIMIZER_OPTIONS(s->optimizer);
+    LK_TRY(derive(s, &s->momentum, defaults.momentum));
     LK_TRY(derive(s, &s->beta2, defaults.beta2));
     LK_TRY(derive(s, &s->epsilon, defaults.epsilon));
     if (!s->exact)
@@ -171,7 +245,15 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->task;
+           spec->value == &s->task || spec->value == &s->eval_every;
+}
+
+lk_goal lk_goal_of(const lk_settings *s) {
+    return lk_goal_from(s->best ? s->best : "loss");
+}
+
+lk_rate_plan lk_settings_rates(const lk_settings *s, int64_t total_steps) {
+    return (lk_rate_plan){s->schedule, s->lr, s->min_lr, s->warmup, total_steps, s->decay_steps};
 }
 
 lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) {
@@ -185,6 +267,9 @@ lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) 
     options.clip_norm = s->clip_norm;
     options.clip_min = fmax(s->clip_range[0], -bound);
     options.clip_max = fmin(s->clip_range[1], bound);
+    options.ema_decay = s->ema;
+    options.muon_lr_factor = s->muon_lr > 0 ? s->muon_lr / s->lr : 1;
+    options.muon_matches_adamw = s->muon_scale;
     options.comm = comm;
     options.bucket_bytes = s->bucket_bytes;
     options.shard = s->shard_optimizer;
@@ -204,7 +289,8 @@ char *lk_settings_text(const lk_settings *s, bool for_ranks_to_compare) {
         const lk_flag_spec *spec = &s->table.spec[i];
         bool is_path = spec->value == &s->data.path || spec->value == &s->data.validation_path ||
                        spec->value == &s->data.test_path;
-        if (for_ranks_to_compare && (is_path || spec->value == &s->threads))
+        if (for_ranks_to_compare &&
+            (is_path || spec->value == &s->threads || spec->value == &s->config))
             continue;
         fprintf(out, "%s=", spec->name);
         for (const char *c = spec->text; c && *c; c++)

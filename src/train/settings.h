@@ -2,8 +2,9 @@
 #ifndef LK_TRAIN_SETTINGS_H
 #define LK_TRAIN_SETTINGS_H
 
-#include "lockstep/optim.h"
+#include "src/optim/schedule.h"
 #include "src/train/flags.h"
+#include "src/train/goal.h"
 
 typedef struct {
     lk_flag_table table;
@@ -12,17 +13,21 @@ typedef struct {
     int64_t sample_axis, seed;
     int task;
 
-    const char *out, *init;
+    const char *out, *init, *config;
     int64_t epochs, steps; /* -1 if not given */
     int64_t batch, micro_batch, patience, skip_nonfinite;
-    bool exact;
     const char *class_weights;
     double label_smoothing;
+    bool exact, dry_run;
     int local_batch_norm;
 
     int optimizer, schedule;
     double lr, momentum, weight_decay, beta1, beta2, epsilon, dropout;
-    int64_t warmup;
+    const char *freeze, *lr_scale, *muon_skip;
+    double ema, muon_lr;
+    int muon_scale;
+    int64_t warmup, decay_steps, plateau_patience;
+    double min_lr, plateau_factor;
     double clip_norm, clip_value, clip_range[2];
 
     int device, precision, transport;
@@ -31,7 +36,8 @@ typedef struct {
 
     int64_t log_every, keep;
     bool no_eval, quiet, allow_changes;
-    lk_interval checkpoint_every;
+    const char *best;
+    lk_interval checkpoint_every, eval_every;
     double time_limit, timeout;
 } lk_settings;
 
@@ -43,6 +49,10 @@ lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
 lk_status lk_settings_refresh(lk_settings *settings);
 const char *lk_setting(const lk_settings *settings, const char *name);
 bool lk_setting_needs_dataset(const lk_settings *settings, const lk_flag_spec *spec);
+/* The first that was given, with its dashes; or NULL. */
+const char *lk_flag_that_needs_evaluation(const lk_settings *settings);
+lk_goal lk_goal_of(const lk_settings *settings);
+lk_rate_plan lk_settings_rates(const lk_settings *settings, int64_t total_steps);
 lk_optimizer_options lk_settings_optimizer(const lk_settings *settings, lk_comm *comm);
 
 /* A line name=value for each flag, from malloc. Ranks compare theirs without the ones that may

@@ -25,6 +25,18 @@ static int64_t total_steps(const lk_trainer *t, const lk_run_state *state) {
     return s->steps < 0 ? total : lk_min64(total, s->steps);
 }
 
+/* Warm-up-stable-decay may get another length until it begins to fall. */
+static bool keeps_its_rates(const lk_settings *s, const lk_run_state *saved, int64_t total) {
+    if (!lk_schedule_has_length(s->schedule) || saved->total_steps == total)
+        return true;
+    lk_rate_plan shorter = lk_settings_rates(s, lk_min64(saved->total_steps, total)),
+                 stable = shorter;
+    shorter.floor = stable.floor = 0;
+    stable.shape = LK_SCHEDULE_CONSTANT;
+    return s->schedule == LK_SCHEDULE_WSD &&
+           lk_rate_at(&shorter, saved->step, 1) == lk_rate_at(&stable, saved->step, 1);
+}
+
 static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
                                  const char *flags) {
     const lk_settings *s = &t->settings;
@@ -34,18 +46,23 @@ static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
                        saved->data_rows, t->info.rows[LK_TRAIN]);
     if (saved->data_identity != (int64_t)t->info.identity)
         return lk_fail(LK_BAD_INPUT, "the data in %s is not what it was trained on", s->data.path);
-    if (s->schedule != LK_SCHEDULE_CONSTANT && saved->total_steps != total_steps(t, saved))
+    if (!keeps_its_rates(s, saved, total_steps(t, saved)))
         return lk_fail(LK_BAD_INPUT,
                        "its %s schedule was %" PRId64 " steps long and would now be %" PRId64,
                        lk_setting(s, "schedule"), saved->total_steps, total_steps(t, saved));
     return LK_OK;
 }
 
-static void adapt_to_data(const lk_trainer *t, lk_run_state *state) {
-    if (state->data_identity != (int64_t)t->info.identity) { /* old test losses no longer compare */
-        state->best_loss = INFINITY;
-        state->evaluations_since_best = 0;
+static void adapt_to_changes(const lk_trainer *t, lk_run_state *state, const char *flags) {
+    const lk_settings *s = &t->settings;
+    bool scores_compare =
+        state->data_identity == (int64_t)t->info.identity && lk_setting_unchanged(s, flags, "best");
+    if (!scores_compare) {
+        state->best_loss = state->best_score = state->plateau.best = INFINITY;
+        state->evaluations_since_best = state->plateau.waited = 0;
     }
+    if (s->schedule != LK_SCHEDULE_PLATEAU)
+        state->plateau = LK_PLATEAU;
     if (t->dataset && state->row >= t->info.rows[LK_TRAIN]) {
         state->epoch++;
         state->row = 0;
@@ -57,6 +74,30 @@ static bool has_statistics(const lk_model *model) {
         if (model->entry[i].is_statistic)
             return true;
     return false;
+}
+
+static int64_t batch_norm_ranks(const lk_trainer *t) {
+    return t->settings.local_batch_norm && !t->settings.exact && has_statistics(t->model) ? t->ranks
+                                                                                          : 0;
+}
+
+/* These may change, but they decide which rows batch norm sees together. */
+static void warn_of_other_statistics(const lk_trainer *t, const lk_run_state *saved,
+                                     const char *flags, const char *path) {
+    const lk_settings *s = &t->settings;
+    if (!has_statistics(t->model))
+        return;
+    if (!lk_setting_unchanged(s, flags, "micro-batch"))
+        lk_warn(
+            "--micro-batch is not what it was in %s; with batch norm, that changes the training",
+            path);
+    if (!s->exact && lk_setting_changed_from(s, flags, "batch-norm", "global"))
+        lk_warn("--batch-norm is now %s, unlike in %s; that changes the training",
+                lk_setting(s, "batch-norm"), path);
+    else if (saved->batch_norm_ranks && batch_norm_ranks(t) && saved->batch_norm_ranks != t->ranks)
+        lk_warn("the rank count was %" PRId64
+                " in %s; with --batch-norm local, that changes the training",
+                saved->batch_norm_ranks, path);
 }
 
 static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
@@ -72,14 +113,14 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
                     "cannot continue from %s: %s. Choose another --out, or add --allow-changes",
                     path.text, lk_error());
     b->resumes = true;
-    b->same_optimizer = status == LK_OK && lk_setting_unchanged(&t->settings, flags, "optimizer");
-    if (status == LK_OK && has_statistics(t->model) && !t->settings.exact &&
-        lk_setting_changed_from(&t->settings, flags, "batch-norm", "global"))
-        lk_warn("--batch-norm is now %s, unlike in %s; that changes the training",
-                lk_setting(&t->settings, "batch-norm"), path.text);
+    if (status == LK_OK) {
+        b->same_optimizer = lk_setting_unchanged(&t->settings, flags, "optimizer") &&
+                            lk_setting_unchanged(&t->settings, flags, "muon-skip");
+        warn_of_other_statistics(t, &b->state, flags, path.text);
+        adapt_to_changes(t, &b->state, flags);
+    }
     free(flags);
     LK_TRY(status);
-    adapt_to_data(t, &b->state);
     return lk_model_load(t->model, path.text);
 }
 
@@ -102,8 +143,9 @@ static lk_status keep_out_of_data(const lk_trainer *t) {
 static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
     int64_t step = -1;
-    if (s->out) {
-        LK_TRY(lk_folder_open(&t->saver.folder, s->out, t->comm));
+    if (s->out)
+        LK_TRY((s->dry_run ? lk_folder_look : lk_folder_open)(&t->saver.folder, s->out, t->comm));
+    if (t->saver.folder.path) {
         LK_TRY(keep_out_of_data(t));
         LK_TRY(lk_folder_find_checkpoint(&t->saver.folder, &step));
         LK_TRY(step < 0 ? lk_metrics_check_own(&t->saver.folder) : LK_OK);
@@ -115,43 +157,19 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
     b->state.total_steps = total_steps(t, &b->state);
     b->state.data_identity = (int64_t)t->info.identity;
     b->state.data_rows = t->info.rows[LK_TRAIN];
-    return LK_OK;
-}
-
-/* Fed rows are taken as they are. The program may well read --data itself. */
-static lk_status refuse_data_flags(const lk_settings *s) {
-    for (size_t i = 0; i < s->table.count; i++) {
-        const lk_flag_spec *spec = &s->table.spec[i];
-        if (spec->given && lk_setting_needs_dataset(s, spec))
-            return lk_fail(LK_BAD_INPUT,
-                           "--%s is for a dataset, but this program feeds the trainer its own rows",
-                           spec->name);
-    }
-    return LK_OK;
-}
-
-static lk_status check_plan(const lk_trainer *t, const lk_task *task) {
-    const lk_settings *s = &t->settings;
-    LK_TRY(lk_trainer_check_out(t));
-    if (!task->forward && !task->batch)
-        return lk_fail(LK_BAD_INPUT, "lk_trainer_start: the task has no forward function");
-    if (task->batch && (task->forward || task->loss))
-        return lk_fail(LK_BAD_INPUT,
-                       "lk_trainer_start: the task has `batch`, so it needs no forward or loss");
-    LK_TRY(t->dataset ? LK_OK : refuse_data_flags(s));
-    if (!t->dataset && s->epochs >= 0)
-        return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
-    if (!t->dataset && s->steps < 0 && s->schedule != LK_SCHEDULE_CONSTANT)
-        return lk_fail(LK_BAD_INPUT, "--schedule %s needs --steps", lk_setting(s, "schedule"));
-    if (s->patience > 0 && t->dataset && t->info.rows[LK_TEST] + t->info.validation_rows == 0)
-        return lk_fail(LK_BAD_INPUT,
-                       "--patience needs test rows, and there are none; see --holdout");
+    b->state.batch_norm_ranks = batch_norm_ranks(t);
     return LK_OK;
 }
 
 static lk_status make_optimizer(lk_trainer *t) {
     lk_optimizer_options options = lk_settings_optimizer(&t->settings, t->comm);
+    if (t->settings.dry_run) { /* one without any state */
+        options = LK_OPTIMIZER_OPTIONS(LK_SGD);
+        options.comm = t->comm;
+    }
+    lk_precision outer_precision = lk_set_precision(t->settings.precision); /* for Muon */
     lk_optimizer *optimizer = t->optimizer = lk_optimizer_new(t->model, &options);
+    lk_set_precision(outer_precision);
     if (!optimizer)
         return lk_error_status();
     t->device = optimizer->device;
@@ -203,7 +221,7 @@ static lk_status prepare_steps(lk_trainer *t, const lk_task *task) {
     if (!(t->feeder = lk_feeder_new(t->comm, t->dataset ? &t->info : NULL, t->settings.exact)))
         return lk_error_status();
     LK_TRY(lk_steps_begin(t));
-    if (!t->dataset || t->state.step >= t->state.total_steps)
+    if (!t->dataset || t->state.step >= t->state.total_steps || t->settings.dry_run)
         return LK_OK;
     lk_rows rows = lk_next_rows(t);
     lk_trainer_note_own(t, lk_runner_prepare(t->runner, &rows, t->state.step + 1));
@@ -217,9 +235,15 @@ static lk_status open_logs(lk_trainer *t, bool resumes) {
     if (resumes)
         LK_TRY(
             lk_folder_advance(&t->saver.folder, state->step, state->best_step, t->settings.keep));
-    return lk_metrics_open(
+    LK_TRY(lk_metrics_open(
         &t->reporter.metrics, &t->saver.folder,
-        (int64_t[LK_SPLITS]){state->step, state->evaluated_step, state->validated_step});
+        (int64_t[LK_SPLITS]){state->step, state->evaluated_step, state->validated_step}));
+    char *flags = lk_settings_text(&t->settings, false);
+    lk_status status = flags
+                           ? lk_tensorboard_settings(t->reporter.metrics.board, state->step, flags)
+                           : LK_OUT_OF_MEMORY;
+    free(flags);
+    return status;
 }
 
 static void announce(lk_trainer *t, bool resumes) {
@@ -227,7 +251,8 @@ static void announce(lk_trainer *t, bool resumes) {
     int64_t parameters = 0;
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         parameters += optimizer->segment[i].is_statistic ? 0 : optimizer->segment[i].count;
-    int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE);
+    int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE) +
+                  (optimizer->average != LK_NONE);
     lk_console_line(&t->reporter.console,
                     "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0", parameters,
                     moments * 4e-6 * (double)(optimizer->end - optimizer->begin));
@@ -240,8 +265,15 @@ static void announce(lk_trainer *t, bool resumes) {
 static lk_status blame_model_size(lk_status status) {
     if (status != LK_OUT_OF_MEMORY)
         return status;
-    return lk_fail(status, "%.*s; the model is too large, whatever the --micro-batch",
+    return lk_fail(LK_BAD_INPUT, "%.*s; the model is too large, whatever the --micro-batch",
                    (int)strcspn(lk_error(), ";"), lk_error());
+}
+
+static lk_status read_optimizer_state(lk_trainer *t, const beginning *b) {
+    lk_path path =
+        t->rank == 0 ? lk_folder_checkpoint(&t->saver.folder, b->state.step) : (lk_path){""};
+    LK_TRY(b->same_optimizer ? lk_checkpoint_read_optimizer(path.text, t->optimizer) : LK_OK);
+    return lk_checkpoint_read_average(path.text, t->optimizer);
 }
 
 static lk_status start(lk_trainer *t, const lk_task *task) {
@@ -250,14 +282,12 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     lk_status status = lk_read_options("lk_trainer_start", &own, sizeof own, task);
     if (status == LK_OK)
         status = lk_settings_refresh(&t->settings);
-    LK_TRY(lk_trainer_agree(t, status != LK_OK ? status : check_plan(t, &own)));
+    if (status == LK_OK)
+        status = lk_check_plan(t, &own);
+    LK_TRY(
+        lk_trainer_agree(t, status != LK_OK ? status : lk_apply_patterns(t->model, &t->settings)));
 
-    beginning b = {.state = {.evaluated_step = -1,
-                             .validated_step = -1,
-                             .best_step = -1,
-                             .best_loss = INFINITY,
-                             .test_loss = NAN,
-                             .test_accuracy = NAN}};
+    beginning b = {.state = LK_NEW_RUN};
     LK_TRY(lk_trainer_agree(t, t->rank == 0 ? find_beginning(t, &b) : LK_OK));
     LK_TRY(lk_comm_broadcast(t->comm, "finding the checkpoint", &b, sizeof b, 0));
     t->state = b.state;
@@ -267,14 +297,23 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     t->saver.unsaved = !b.resumes;
     LK_TRY(lk_bind_to_weights(t, b.resumes));
 
-    LK_TRY(blame_model_size(make_optimizer(t)));
-    if (b.resumes && b.same_optimizer)
-        LK_TRY(lk_checkpoint_read_optimizer(
-            t->rank == 0 ? lk_folder_checkpoint(&t->saver.folder, b.state.step).text : "",
-            t->optimizer));
-    LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
-    LK_TRY(lk_trainer_agree(t, t->rank == 0 ? open_logs(t, b.resumes) : LK_OK));
+    bool dry = t->settings.dry_run;
     if (t->rank == 0)
+        lk_warn_of_plan(t);
+    if (dry)
+        lk_dry_run_begin(t, b.resumes);
+
+    LK_TRY(blame_model_size(make_optimizer(t)));
+    LK_TRY(b.resumes && !dry ? read_optimizer_state(t, &b) : LK_OK);
+    LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
+    if (dry && t->dataset) {
+        lk_rows rows = lk_dataset_rows(t->comm, t->dataset, LK_TRAIN, 0, 0,
+                                       lk_min64(t->settings.batch, t->info.rows[LK_TRAIN]));
+        LK_TRY(lk_dry_run_end(t, &rows));
+    }
+    LK_TRY(lk_check_best(t));
+    LK_TRY(lk_trainer_agree(t, t->rank == 0 ? open_logs(t, b.resumes) : LK_OK));
+    if (t->rank == 0 && !dry)
         announce(t, b.resumes);
     t->started = true;
     return LK_OK;

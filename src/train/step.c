@@ -26,6 +26,7 @@ static void set_requests(lk_trainer *t) {
     float *request = t->optimizer->control;
     request[0] = lk_stop_signalled(&t->loop.stop) || lk_stop_out_of_time(&t->loop.stop);
     request[LK_HEADER_SAVE - LK_HEADER_STOP] = lk_saver_time_is_up(&t->saver);
+    request[LK_HEADER_EVALUATE - LK_HEADER_STOP] = lk_evaluator_time_is_up(&t->evaluator);
     request[LK_HEADER_FAILED - LK_HEADER_STOP] = t->own_status != LK_OK;
 }
 
@@ -86,11 +87,9 @@ static lk_status check_finite(lk_trainer *t, const lk_pending_step *pending, con
     return LK_OK;
 }
 
-/* With --patience, that depends on an evaluation which is yet to come. */
-static bool may_be_last(const lk_trainer *t) {
-    const lk_run_state *state = &t->state;
-    return state->step == state->total_steps ||
-           (state->row == 0 && state->evaluations_since_best + 1 == t->settings.patience);
+static bool may_run_out_of_patience(const lk_trainer *t) {
+    return t->state.evaluations_since_best + 1 == t->settings.patience &&
+           (!t->dataset || lk_evaluation_falls_due(&t->evaluator, &t->state));
 }
 
 /* `rows` are those of the newest step, or NULL. */
@@ -101,6 +100,7 @@ static lk_status settle_next(lk_trainer *t, const lk_rows *rows) {
         return lk_trainer_agree(t, LK_OK);
     t->loop.stop_asked |= pending->report[LK_HEADER_STOP] > 0;
     t->saver.asked |= pending->report[LK_HEADER_SAVE] > 0;
+    t->evaluator.asked |= pending->report[LK_HEADER_EVALUATE] > 0;
     lk_step_result result = lk_step_result_of(pending->report);
     LK_TRY(check_finite(t, pending, pending->step == t->state.step ? rows : NULL, result));
     t->progress.loss = result.loss;
@@ -115,9 +115,12 @@ static lk_status settle_next(lk_trainer *t, const lk_rows *rows) {
                                .grad_norm = result.grad_norm,
                                .skipped = result.skipped,
                                .results = pending->logged ? &t->loop.logged : NULL};
-    lk_trainer_note_own(t,
-                        lk_reporter_step(&t->reporter, &metrics, pending->rows,
-                                         t->state.total_steps, pending->logged || result.skipped));
+    bool logged =
+        pending->logged || result.skipped || (t->evaluator.asked && may_run_out_of_patience(t));
+    lk_work work = {(double)pending->rows, (double)pending->rows * (double)t->reporter.row_tokens,
+                    pending->flops};
+    lk_trainer_note_own(
+        t, lk_reporter_step(&t->reporter, &metrics, work, t->state.total_steps, logged));
     return LK_OK;
 }
 
@@ -145,10 +148,12 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     pending->step = step;
     pending->epoch = t->state.epoch;
     pending->rows = rows->rows;
-    pending->lr = s->lr * lk_schedule_factor(s->schedule, step, s->warmup, t->state.total_steps);
+    lk_rate_plan rates = lk_settings_rates(s, t->state.total_steps);
+    pending->lr = lk_rate_at(&rates, step, t->state.plateau.cuts);
 
     lk_profile_phase(profile, LK_PHASE_MODEL);
     lk_status status = compute_gradients(t, rows, step);
+    pending->flops = t->runner->flops_per_row * (double)rows->rows;
     set_requests(t);
     lk_profile_phase(profile, LK_PHASE_COMMUNICATION);
     if (status == LK_OK)
@@ -162,7 +167,8 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     move_on(t, rows);
     if (runs_ahead(t)) /* the rows will be gone when this step's loss is known */
         pending->bad_value = find_bad_value(rows, true);
-    if ((pending->logged = step % s->log_every == 0 || may_be_last(t)))
+    if ((pending->logged = step % s->log_every == 0 || step == t->state.total_steps ||
+                           may_run_out_of_patience(t)))
         LK_TRY(lk_runner_step_results(t->runner, &pending->results));
     while (t->loop.settled_step < step - runs_ahead(t))
         LK_TRY(settle_next(t, rows));

@@ -9,17 +9,31 @@
 /* SIGXFSZ is ignored, so that a file size limit is a failed write like a full disk. */
 static const int signals[] = {SIGTERM, SIGUSR1, SIGINT, SIGXFSZ};
 static struct sigaction earlier[LK_LENGTH(signals)];
-static volatile sig_atomic_t signalled;
+static volatile sig_atomic_t signalled, nothing_to_save;
+static volatile double signal_time;
 
-/* Launchers deliver some signals twice, so a second one must not mean "quit now". */
+/* Launchers deliver some signals twice, so one that comes soon after must not mean "quit now". */
 static void ask_for_stop(int number) {
-    (void)number;
+    const double echo_seconds = 2;
+    bool echo = signalled && lk_now() - signal_time < echo_seconds;
+    for (size_t i = 0; nothing_to_save && !echo && i < LK_LENGTH(signals); i++)
+        if (signals[i] == number && number != SIGUSR1) {
+            sigaction(number, &earlier[i], NULL);
+            raise(number);
+            return;
+        }
+    if (!echo)
+        signal_time = lk_now();
     signalled = 1;
+}
+
+void lk_stop_nothing_to_save(const lk_stop *stop) {
+    nothing_to_save |= stop->owns_signals;
 }
 
 void lk_stop_take_signals(lk_stop *stop) {
     if (!stop->owns_signals)
-        signalled = 0;
+        signalled = nothing_to_save = 0;
     for (size_t i = 0; i < LK_LENGTH(signals); i++) {
         struct sigaction action = {.sa_handler = signals[i] == SIGXFSZ ? SIG_IGN : ask_for_stop,
                                    .sa_flags = SA_RESTART};

@@ -14,6 +14,8 @@ typedef struct {
 /* From now on SIGTERM, SIGUSR1 and SIGINT only ask for a stop. May be called again, after a
  * library has replaced the handlers. */
 void lk_stop_take_signals(lk_stop *stop);
+/* The run has finished, or there is none. SIGTERM and SIGINT then act as they did before. */
+void lk_stop_nothing_to_save(const lk_stop *stop);
 void lk_stop_return_signals(lk_stop *stop, bool stopped);
 /* The earlier of `time_limit` seconds (unless 0) after `start`, and the end of the Slurm job. */
 void lk_stop_set_deadline(lk_stop *stop, double start, double time_limit);

@@ -42,19 +42,35 @@ lk_status lk_trainer_check_program(lk_trainer *t) {
     return lk_trainer_agree(t, lk_error_status());
 }
 
+bool lk_trainer_enter(lk_trainer *t) {
+    if (!lk_trainer_usable(t))
+        return false;
+    if (lk_error_status() == LK_OK)
+        return true;
+    bool refused =
+        t->refusal.text[0] && strncmp(lk_error(), t->refusal.text, sizeof t->refusal.text - 1) == 0;
+    if (t->started && !refused && t->program_status == LK_OK) {
+        t->program_status = lk_error_status();
+        snprintf(t->program_message, sizeof t->program_message, "%s", lk_error());
+        if (t->rank == 0)
+            lk_warn("a call of the program failed after step %" PRId64
+                    "; the run goes on, but will end with that error",
+                    t->state.step);
+    }
+    return true;
+}
+
+lk_status lk_trainer_refuse(lk_trainer *t, lk_status status) {
+    snprintf(t->refusal.text, sizeof t->refusal.text, "%s", lk_error());
+    return status;
+}
+
 static bool given(const lk_trainer *t, const char *flag) {
     return lk_flags_find(&t->settings.table, flag)->given;
 }
 
-static bool asks_for_help(int argc, char **argv) {
-    for (int i = 1; i < argc; i++)
-        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
-            return true;
-    return false;
-}
-
 lk_status lk_trainer_check_out(const lk_trainer *t) {
-    if (!t->guest && !t->settings.out)
+    if (!t->guest && !t->settings.out && !t->settings.dry_run)
         return lk_fail(LK_BAD_INPUT, "--out must name the run's folder; see --help");
     return LK_OK;
 }
@@ -62,7 +78,7 @@ lk_status lk_trainer_check_out(const lk_trainer *t) {
 static lk_status read_flags(lk_trainer *t, int argc, char **argv,
                             const lk_trainer_options *options) {
     LK_TRY(lk_settings_init(&t->settings, options->flags));
-    t->only_help = asks_for_help(argc, argv);
+    t->only_help = lk_flags_ask_for_help(argc, argv);
     if (t->only_help && t->rank == 0) {
         if (options->about)
             printf("%s\n\n", options->about);
@@ -122,6 +138,8 @@ static lk_status take_over_process(lk_trainer *t) {
     cpu->backend->flush_denormals(cpu->state);
     lk_set_precision(t->settings.precision);
     lk_stop_take_signals(&t->loop.stop); /* again: MPI and OpenCL drivers replace handlers */
+    if (!t->settings.out)                /* then it cannot train; it may generate text, say */
+        lk_stop_nothing_to_save(&t->loop.stop);
     return print_placement(t, threads);
 }
 
@@ -227,7 +245,7 @@ static lk_status open_data(lk_trainer *t, int64_t context, const char *inputs,
         return lk_error_status();
     const lk_dataset_info *info = lk_dataset_describe(t->dataset);
     t->info = *info;
-    t->reporter.of_text = context > 0;
+    t->reporter.row_tokens = context;
     if (info->warning && t->rank == 0)
         lk_warn("%s", info->warning);
     if (info->targets == LK_TARGETS_CLASSES && info->classes == 1 && t->rank == 0)
@@ -277,6 +295,8 @@ double lk_trainer_metric(const lk_trainer *t, lk_split split, const char *name) 
 
 /* The program's own failure does not cost it the steps it has taken. */
 static lk_status conclude(lk_trainer *t) {
+    if (t->program_status != LK_OK)
+        lk_fail(t->program_status, "%s", t->program_message);
     lk_status program_status = lk_trainer_check_program(t);
     char message[sizeof t->message];
     snprintf(message, sizeof message, "%s", lk_error());
@@ -284,7 +304,9 @@ static lk_status conclude(lk_trainer *t) {
     if (program_status != LK_OK)
         return lk_fail(program_status, "%s", message);
     LK_TRY(status);
-    return lk_trainer_agree(t, lk_reporter_conclude(&t->reporter, t->comm, &t->saver.folder));
+    LK_TRY(lk_trainer_agree(t, lk_reporter_conclude(&t->reporter, t->comm, &t->saver.folder)));
+    bool ended = t->started && !t->progress.stopped && !t->settings.dry_run;
+    return ended ? lk_check_last_evaluation(&t->evaluator, &t->state) : LK_OK;
 }
 
 static void free_trainer(lk_trainer *t) {

@@ -1,6 +1,7 @@
-/* Inside the trainer. trainer.c makes and ends it, start.c begins or resumes a run, loop.c decides
- * what is due and step.c takes one optimizer step. The evaluator, the saver and the reporter keep
- * their own state and know nothing of the trainer, nor does src/task, which runs the task. */
+/* Inside the trainer. trainer.c makes and ends it, plan.c checks a run, start.c begins or resumes
+ * it, loop.c decides what is due and step.c takes one optimizer step. The evaluator, the saver and
+ * the reporter keep their own state and know nothing of the trainer, nor does src/task, which runs
+ * the task. */
 #ifndef LK_TRAIN_TRAINER_H
 #define LK_TRAIN_TRAINER_H
 
@@ -13,7 +14,7 @@
 /* A step whose result the host has yet to look at. */
 typedef struct {
     int64_t step, epoch, rows;
-    double lr;
+    double lr, flops;
     bool logged;
     lk_results results; /* if it is logged */
     void *event;        /* `report` has arrived */
@@ -42,6 +43,11 @@ struct lk_trainer {
      * next exchange tells them. */
     lk_status status, own_status;
     char message[2048];
+    /* The first error that the program left between steps, which lk_trainer_finish reports. A
+     * trainer call's own refusal is no such error: the program has its status. */
+    lk_status program_status;
+    char program_message[2048];
+    lk_text refusal;
 
     lk_dataset *dataset;
     lk_dataset_info info; /* all zeros without one */
@@ -71,6 +77,10 @@ void lk_trainer_note_own(lk_trainer *trainer, lk_status status);
 lk_status lk_trainer_agree(lk_trainer *trainer, lk_status status);
 /* Collective. Fails if the program has left an error on some rank since the last trainer call. */
 lk_status lk_trainer_check_program(lk_trainer *trainer);
+/* Begins a public call on a run that has started. False if it is to do nothing. */
+bool lk_trainer_enter(lk_trainer *trainer);
+/* Ends one with an error after which the trainer stays usable. */
+lk_status lk_trainer_refuse(lk_trainer *trainer, lk_status status);
 /* Fails if the run needs a folder and has none. */
 lk_status lk_trainer_check_out(const lk_trainer *t);
 /* On rank 0, for --init. */
@@ -78,6 +88,19 @@ lk_status lk_load_initial_weights(lk_trainer *trainer);
 /* Collective. Checks the dataset's names against those in the checkpoint, or else in --init, and
  * takes over its statistics. */
 lk_status lk_bind_to_weights(lk_trainer *trainer, bool resumes);
+
+lk_status lk_check_plan(const lk_trainer *trainer, const lk_task *task);
+/* --freeze, --lr-scale and --muon-skip. */
+lk_status lk_apply_patterns(lk_model *model, const lk_settings *settings);
+/* On rank 0, once the run's length is known. */
+void lk_warn_of_plan(const lk_trainer *trainer);
+/* Collective. Evaluates one row, so that a misspelt --best shows now and not an epoch later. */
+lk_status lk_check_best(lk_trainer *trainer);
+
+/* The first prints what the model alone tells, and the second, which is collective, what a step on
+ * `rows` takes. It finishes the run. */
+void lk_dry_run_begin(lk_trainer *trainer, bool resumes);
+lk_status lk_dry_run_end(lk_trainer *trainer, const lk_rows *rows);
 
 /* The dataset's rows for the next step. */
 lk_rows lk_next_rows(const lk_trainer *trainer);

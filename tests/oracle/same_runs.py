@@ -24,7 +24,7 @@ def compare_metrics(first, other, tolerance):
     lines = [line for line in metrics(other) if line["split"] in splits]
     assert len(lines) == len(expected_lines) > 0, (other, len(lines), len(expected_lines))
     for line, expected in zip(lines, expected_lines):
-        for key in expected.keys() - {"seconds", "samples_per_second"}:
+        for key in (key for key in expected if "second" not in key):
             same = line[key] == expected[key] or (
                 isinstance(expected[key], float)
                 and math.isclose(line[key], expected[key], rel_tol=tolerance, abs_tol=tolerance)

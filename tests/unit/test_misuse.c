@@ -191,7 +191,103 @@ START_TEST(dropout_follows_the_rows) {
 }
 END_TEST
 
-TEST_MAIN(overwritten_values_fail_backward, a_static_graph_notices_too,
-          a_step_overwrites_the_weights, only_a_write_that_overlaps_counts,
-          a_loss_that_trains_nothing_is_refused, a_large_draw_waits_for_its_first_use,
-          dropout_follows_the_rows)
+typedef enum { NOISE, KEPT_NOISE, NEW_DATA } host_values;
+
+typedef struct {
+    host_values kind;
+    int calls;
+    float step;
+    lk_tensor *weight, *kept;
+    lk_pool *lasting;
+} noisy_model;
+
+static lk_tensor *forward_with_host_values(void *context, lk_tensor *x) {
+    noisy_model *m = context;
+    m->calls++;
+    if (m->kind == KEPT_NOISE && !m->kept)
+        m->kept = lk_pool_adopt(m->lasting, lk_normal(LK_SHAPE(1), LK_F32, 0, 1));
+    lk_tensor *shift = m->kind == NOISE      ? lk_normal(lk_shape_of(x), LK_F32, 0, 1)
+                       : m->kind == NEW_DATA ? lk_from_data(LK_SHAPE(1), LK_F32, &m->step)
+                                             : m->kept;
+    return lk_add(lk_mul(x, m->weight), shift);
+}
+
+static lk_trainer *start_guest(lk_comm *comm, noisy_model *m, const char *flag) {
+    char *flags[] = {"guest",    "--quiet",         "--optimizer=sgd",
+                     "--lr=0.5", "--micro-batch=2", (char *)flag};
+    lk_trainer *trainer =
+        lk_trainer_new(6, flags, &(lk_trainer_options){sizeof(lk_trainer_options), .comm = comm});
+    m->weight = lk_model_parameter(lk_trainer_model(trainer), "w", lk_zeros(LK_SHAPE(1), LK_F32));
+    ASSERT_OK(lk_trainer_start(trainer, &(lk_task){sizeof(lk_task), forward_with_host_values,
+                                                   .context = m, .replay = true}));
+    return trainer;
+}
+
+/* With x = 1 and y = 0, a step at this rate leaves the weight at minus the mean shift. */
+START_TEST(a_replay_gets_fresh_values_from_the_host) {
+    FILE *warnings = catch_warnings();
+    lk_comm *comm = lk_comm_self();
+    lk_tensor *x = lk_ones(LK_SHAPE(4, 1), LK_F32), *y = lk_zeros(LK_SHAPE(4, 1), LK_F32);
+    for (host_values kind = NOISE; kind <= NEW_DATA; kind++) {
+        noisy_model m = {kind, .lasting = lk_pool_new()};
+        lk_trainer *trainer = start_guest(comm, &m, "--seed=5");
+        for (int step = 1; step <= 3; step++) {
+            m.step = (float)step;
+            ASSERT_OK(lk_trainer_feed(trainer, x, y));
+            lk_random_position(kind == NOISE ? step : 1, 0, 4);
+            double noise =
+                lk_item(lk_mean(lk_normal(LK_SHAPE(kind == NOISE ? 4 : 1), LK_F32, 0, 1)));
+            ASSERT_VALUES(m.weight, 1e-6, kind == NEW_DATA ? -step : -noise);
+        }
+        ck_assert(kind == NEW_DATA || m.calls == 2);
+        ck_assert(has_warned(warnings, "instead of being replayed") == (kind == NEW_DATA));
+        ck_assert_int_eq(lk_trainer_finish(trainer), 0);
+        lk_pool_free(m.lasting);
+    }
+    lk_comm_free(comm);
+    fclose(warnings);
+}
+END_TEST
+
+START_TEST(a_failure_between_steps_is_reported) {
+    FILE *messages = catch_warnings();
+    lk_comm *comm = lk_comm_self();
+    lk_tensor *x = lk_ones(LK_SHAPE(4, 1), LK_F32);
+    for (int handled = 0; handled < 2; handled++) {
+        noisy_model m = {NOISE, .calls = 0};
+        lk_trainer *trainer = start_guest(comm, &m, "--steps=9");
+        ASSERT_OK(lk_trainer_feed(trainer, x, x));
+        ck_assert(lk_model_save(lk_trainer_model(trainer), "absent/model.h5") != LK_OK);
+        if (handled)
+            lk_error_clear();
+        ASSERT_OK(lk_trainer_feed(trainer, x, x));
+        ck_assert(lk_trainer_feed(trainer, lk_ones(LK_SHAPE(4, 2), LK_F32), x) == LK_BAD_INPUT);
+        ASSERT_OK(lk_trainer_feed(trainer, x, x));
+        ck_assert((lk_trainer_finish(trainer) == 0) == handled);
+        ck_assert(handled || strstr(lk_error(), "absent/model.h5"));
+        lk_error_clear();
+    }
+    ck_assert(has_warned(messages, "failed after step 1"));
+    lk_comm_free(comm);
+    fclose(messages);
+}
+END_TEST
+
+START_TEST(a_dry_run_ends_at_the_first_rows) {
+    lk_comm *comm = lk_comm_self();
+    noisy_model m = {NOISE, .calls = 0};
+    lk_trainer *trainer = start_guest(comm, &m, "--dry-run");
+    lk_tensor *x = lk_ones(LK_SHAPE(4, 1), LK_F32);
+    ASSERT_OK(lk_trainer_feed(trainer, x, x));
+    ASSERT_OK(lk_trainer_save(trainer));
+    ck_assert(lk_trainer_progress(trainer)->finished && lk_item(m.weight) == 0);
+    ck_assert_int_eq(lk_trainer_finish(trainer), 0);
+    lk_comm_free(comm);
+}
+END_TEST
+
+TEST_MAIN(a_replay_gets_fresh_values_from_the_host, a_failure_between_steps_is_reported,
+          a_dry_run_ends_at_the_first_rows, overwritten_values_fail_backward,
+          a_static_graph_notices_too, a_step_overwrites_the_weights,
+          only_a_write_that_overlaps_counts, a_loss_that_trains_nothing_is_refused,
+          a_large_draw_waits_for_its_first_use, dropout_follows_the_rows)
