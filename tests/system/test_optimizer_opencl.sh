@@ -10,3 +10,4 @@ run=(train_mlp --data classes.h5 --hidden '17,9' --steps 6 --batch 32 --optimize
 expect_status 0 "${run[@]}" --out cpu --device cpu
 expect_status 0 ranks 2 "${run[@]}" --out gpu --device opencl --shard-optimizer
 oracle same_runs 1e-4 cpu gpu
+oracle everyday rates gpu $((6 * 410 - 2 * 13 * 17)) # see test_everyday.sh
