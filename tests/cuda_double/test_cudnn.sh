@@ -55,6 +55,10 @@ for kernel in attention attention_grad; do expect_path "$kernel" cuDNN; done
 CUDA_DOUBLE_SEED=1 expect_status 0 ranks 2 "${gpt[@]}" --device cuda --out gpt-ranks
 expect_fallbacks ""
 oracle same_runs 1e-2 gpt-cpu gpt-healthy gpt-ranks
+for count in 1 2; do
+    expect_status 0 ranks $count "${gpt[@]}" --device cuda --out exact$count --exact --micro-batch 2
+done
+oracle same_runs 0 exact1 exact2
 
 LOCKSTEP_SKIP_PATHS=cuDNN expect_status 0 "${gpt[@]}" --device cuda --out gpt-without
 while read -r trouble reason; do
