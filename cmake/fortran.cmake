@@ -32,7 +32,7 @@ add_feature_info(Fortran TRUE "for ${CMAKE_Fortran_COMPILER_ID} ${CMAKE_Fortran_
 
 set(LOCKSTEP_FORTRAN_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/fortran)
 add_library(lockstep_fortran SHARED fortran/lockstep_c.f90 fortran/lockstep_calls.f90
-    fortran/lockstep.f90 fortran/refuse.c)
+    fortran/lockstep.f90 fortran/fields.c fortran/refuse.c)
 add_library(lockstep::fortran ALIAS lockstep_fortran)
 set_target_properties(lockstep_fortran PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     EXPORT_NAME fortran Fortran_MODULE_DIRECTORY ${LOCKSTEP_FORTRAN_MODULE_DIRECTORY}

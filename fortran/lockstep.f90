@@ -16,6 +16,7 @@ module lockstep
     ! The library keeps addresses within it, so it lies on the heap.
     type :: network
         type(c_ptr) :: trainer = c_null_ptr, comm = c_null_ptr, device = c_null_ptr
+        type(c_ptr) :: fields = c_null_ptr ! all that a predictor uses of it
         character(kind=c_char), allocatable :: flags(:)
         type(layer), allocatable :: layers(:)
         logical :: started = .false.
@@ -29,6 +30,10 @@ module lockstep
     contains
         procedure, private, non_overridable :: predict_single, predict_double
         generic :: predict => predict_single, predict_double
+        procedure, private, non_overridable :: set_single, set_double, set_labels
+        generic :: set => set_single, set_double, set_labels
+        procedure, private, non_overridable :: get_single, get_double
+        generic :: get => get_single, get_double
     end type
 
     type, extends(model) :: lk_trainer
@@ -38,6 +43,10 @@ module lockstep
         procedure, private, non_overridable :: feed_single, feed_single_labels
         procedure, private, non_overridable :: feed_double, feed_double_labels
         generic :: feed => feed_single, feed_single_labels, feed_double, feed_double_labels
+        procedure, non_overridable :: add_input, add_output, add_loss, add_metric
+        procedure, non_overridable :: feed_fields, metric
+        procedure, private, non_overridable :: mask_single, mask_double, mask_logical
+        generic :: set_mask => mask_single, mask_double, mask_logical
     end type
 
     type, extends(model) :: lk_predictor
@@ -109,6 +118,7 @@ contains
         net%trainer = lk_trainer_new(size(argv), argv, options)
         net%device = lk_current_device()
         new_network = c_loc(net)
+        net%fields = lk_fortran_fields_new(c_funloc(forward), new_network)
     end function
 
     subroutine add_linear(self, inputs, outputs, activation, stat, errmsg)
@@ -207,16 +217,12 @@ contains
         integer, intent(out), optional :: stat
         character(*), intent(inout), optional :: errmsg
         type(network), pointer :: net
-        type(c_task) :: task
         integer(c_int) :: status
 
         net => network_of(self)
         status = status_of_handle(self%network)
         if (status == 0) then
-            task%size = c_sizeof(task)
-            task%forward = c_funloc(forward)
-            task%context = self%network
-            status = lk_trainer_start(net%trainer, task)
+            status = lk_fortran_start(net%fields, net%trainer)
             if (status == 0) net%started = .true.
         end if
         call report(status, stat, errmsg)
@@ -324,6 +330,7 @@ contains
             net => network_of(self)
             if (all(lk_trainer_finish(net%trainer) /= [FINISHED, STOPPED])) status = lk_error_status()
             call lk_comm_free(net%comm)
+            call lk_fortran_fields_free(net%fields)
             deallocate (net)
             self%network = c_null_ptr
         end if
@@ -336,19 +343,30 @@ contains
         integer, intent(out), optional :: stat
         character(*), intent(inout), optional :: errmsg
         type(c_ptr) :: loaded
+        type(network), pointer :: net
 
         loaded = lk_predictor_load(trim(path)//c_null_char)
         if (c_associated(loaded)) then
             call self%free()
             self%predictor = loaded
+            allocate (net)
+            net%fields = lk_fortran_fields_new(c_null_funptr, c_null_ptr)
+            self%network = c_loc(net)
         end if
         call report(status_of_handle(loaded), stat, errmsg)
     end subroutine
 
     subroutine free(self)
         class(lk_predictor), intent(inout) :: self
+        type(network), pointer :: net
+
+        if (.not. c_associated(self%predictor)) return
+        net => network_of(self)
+        call lk_fortran_fields_free(net%fields)
+        deallocate (net)
         call lk_predictor_free(self%predictor)
         self%predictor = c_null_ptr
+        self%network = c_null_ptr
     end subroutine
 
     integer(c_int) function predict(self, x, y) result(status)
@@ -429,5 +447,194 @@ contains
         integer, intent(out), optional :: stat
         character(*), intent(inout), optional :: errmsg
         call report(predict(self, array_of(x, LK_F64), array_of(y, LK_F64)), stat, errmsg)
+    end subroutine
+
+    ! NULL, with an error, before init or load.
+    type(c_ptr) function fields_of(self)
+        class(model), intent(in) :: self
+        type(network), pointer :: net
+        net => network_of(self)
+        fields_of = c_null_ptr
+        if (associated(net)) fields_of = net%fields
+    end function
+
+    integer(c_int) function declare(self, role, name, size, output, kind, weight) result(status)
+        class(lk_trainer), intent(in) :: self
+        integer(c_int), intent(in) :: role
+        character(*), intent(in) :: name
+        integer, intent(in), optional :: size
+        character(*), intent(in), optional :: output, kind
+        real, intent(in), optional :: weight
+        type(network), pointer :: net
+        integer(c_int64_t) :: its_size
+        real(c_double) :: its_weight
+
+        its_size = 0
+        if (present(size)) its_size = size
+        its_weight = 1
+        if (present(weight)) its_weight = weight
+        net => network_of(self)
+        status = status_of_handle(self%network)
+        if (status /= 0) return
+        if (net%started) then
+            call refuse("'"//trim(name)//"' cannot be added after start")
+            status = lk_error_status()
+        else
+            status = lk_fortran_declare(net%fields, role, c_text(name), its_size, &
+                                        c_text(output, ""), c_text(kind, "default"), its_weight)
+        end if
+    end function
+
+    subroutine add_input(self, name, classes, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name
+        integer, intent(in), optional :: classes
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(declare(self, AN_INPUT, name, classes), stat, errmsg)
+    end subroutine
+
+    subroutine add_output(self, name, size, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name
+        integer, intent(in) :: size
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(declare(self, AN_OUTPUT, name, size), stat, errmsg)
+    end subroutine
+
+    subroutine add_loss(self, name, output, kind, weight, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name, output
+        character(*), intent(in), optional :: kind
+        real, intent(in), optional :: weight
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(declare(self, A_TERM, name, 0, output, kind, weight), stat, errmsg)
+    end subroutine
+
+    subroutine add_metric(self, name, output, kind, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name, output, kind
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(declare(self, A_METRIC, name, 0, output, kind), stat, errmsg)
+    end subroutine
+
+    subroutine feed_fields(self, split, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in), optional :: split
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(lk_fortran_feed(fields_of(self), trainer_of(self), c_text(split, "train")), &
+                    stat, errmsg)
+    end subroutine
+
+    real(c_double) function metric(self, name, split)
+        class(lk_trainer), intent(in) :: self
+        character(*), intent(in) :: name
+        character(*), intent(in), optional :: split
+        type(c_ptr) :: trainer
+        trainer = c_null_ptr
+        if (c_associated(self%network)) trainer = trainer_of(self)
+        metric = lk_fortran_metric(trainer, c_text(name), c_text(split, "train"))
+    end function
+
+    integer(c_int) function set(self, name, values, is_mask) result(status)
+        class(model), intent(in) :: self
+        character(*), intent(in) :: name
+        type(array), intent(in) :: values
+        logical, intent(in) :: is_mask
+        status = lk_fortran_set(fields_of(self), c_text(name), tensor_of(values), &
+                                logical(is_mask, c_bool))
+    end function
+
+    integer(c_int) function get(self, name, y) result(status)
+        class(model), intent(in) :: self
+        character(*), intent(in) :: name
+        type(array), intent(in) :: y
+        type(network), pointer :: net
+        type(c_ptr) :: pool
+
+        net => network_of(self)
+        status = status_of_handle(self%network)
+        if (status /= 0) return
+        pool = lk_pool_new()
+        status = lk_pool_enter(pool)
+        if (status == 0) status = read_into(y, lk_fortran_output(net%fields, self%predictor, &
+                                                                 net%device, c_text(name)))
+        call lk_pool_free(pool)
+    end function
+
+    subroutine set_single(self, name, values, stat, errmsg)
+        class(model), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_float), intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_F32), .false.), stat, errmsg)
+    end subroutine
+
+    subroutine set_double(self, name, values, stat, errmsg)
+        class(model), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_double), intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_F64), .false.), stat, errmsg)
+    end subroutine
+
+    subroutine set_labels(self, name, values, stat, errmsg)
+        class(model), intent(inout) :: self
+        character(*), intent(in) :: name
+        integer(c_int), intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_I32), .false.), stat, errmsg)
+    end subroutine
+
+    subroutine mask_single(self, name, values, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_float), intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_F32), .true.), stat, errmsg)
+    end subroutine
+
+    subroutine mask_double(self, name, values, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_double), intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_F64), .true.), stat, errmsg)
+    end subroutine
+
+    subroutine mask_logical(self, name, values, stat, errmsg)
+        class(lk_trainer), intent(inout) :: self
+        character(*), intent(in) :: name
+        logical, intent(in), target, contiguous :: values(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(set(self, name, array_of(values, LK_I32), .true.), stat, errmsg)
+    end subroutine
+
+    subroutine get_single(self, name, y, stat, errmsg)
+        class(model), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_float), intent(inout), target, contiguous :: y(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(get(self, name, array_of(y, LK_F32)), stat, errmsg)
+    end subroutine
+
+    subroutine get_double(self, name, y, stat, errmsg)
+        class(model), intent(inout) :: self
+        character(*), intent(in) :: name
+        real(c_double), intent(inout), target, contiguous :: y(..)
+        integer, intent(out), optional :: stat
+        character(*), intent(inout), optional :: errmsg
+        call report(get(self, name, array_of(y, LK_F64)), stat, errmsg)
     end subroutine
 end module

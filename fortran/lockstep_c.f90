@@ -1,10 +1,11 @@
-! The part of the C API that the module lockstep is built on. Not installed.
+! The part of the C API that the module lockstep is built on, and fields.c. Not installed.
 module lockstep_c
     use, intrinsic :: iso_c_binding
     implicit none
 
     integer(c_int), parameter :: LK_I32 = 4, LK_F32 = 8, LK_F64 = 9
     integer(c_int), parameter :: LK_IDENTITY = 0, LK_RELU = 1, LK_GELU = 2
+    integer(c_int), parameter :: AN_INPUT = 0, AN_OUTPUT = 1, A_TERM = 2, A_METRIC = 3 ! as in fields.c
     integer, parameter :: LK_MAX_AXES = 8
 
     type, bind(c) :: c_shape
@@ -15,13 +16,6 @@ module lockstep_c
     type, bind(c) :: c_trainer_options
         integer(c_size_t) :: size = 0
         type(c_ptr) :: about = c_null_ptr, flags = c_null_ptr, comm = c_null_ptr
-    end type
-
-    type, bind(c) :: c_task
-        integer(c_size_t) :: size = 0
-        type(c_funptr) :: forward = c_null_funptr, loss = c_null_funptr
-        type(c_ptr) :: context = c_null_ptr
-        logical(c_bool) :: replay = .true.
     end type
 
     type, bind(c) :: c_progress
@@ -190,11 +184,6 @@ module lockstep_c
             import
             type(c_ptr), value :: trainer
         end function
-        integer(c_int) function lk_trainer_start(trainer, task) bind(c)
-            import
-            type(c_ptr), value :: trainer
-            type(c_task), intent(in) :: task
-        end function
         integer(c_int) function lk_trainer_feed(trainer, x, y) bind(c)
             import
             type(c_ptr), value :: trainer, x, y
@@ -202,6 +191,49 @@ module lockstep_c
         type(c_ptr) function lk_predictor_load(path) bind(c)
             import
             character(kind=c_char), intent(in) :: path(*)
+        end function
+        type(c_ptr) function lk_fortran_fields_new(forward, network) bind(c)
+            import
+            type(c_funptr), value :: forward
+            type(c_ptr), value :: network
+        end function
+        subroutine lk_fortran_fields_free(handle) bind(c)
+            import
+            type(c_ptr), value :: handle
+        end subroutine
+        integer(c_int) function lk_fortran_declare(fields, role, name, size, output, kind, weight) &
+            bind(c)
+            import
+            type(c_ptr), value :: fields
+            integer(c_int), value :: role
+            character(kind=c_char), intent(in) :: name(*), output(*), kind(*)
+            integer(c_int64_t), value :: size
+            real(c_double), value :: weight
+        end function
+        integer(c_int) function lk_fortran_start(fields, trainer) bind(c)
+            import
+            type(c_ptr), value :: fields, trainer
+        end function
+        integer(c_int) function lk_fortran_set(fields, name, tensor, is_mask) bind(c)
+            import
+            type(c_ptr), value :: fields, tensor
+            character(kind=c_char), intent(in) :: name(*)
+            logical(c_bool), value :: is_mask
+        end function
+        integer(c_int) function lk_fortran_feed(fields, trainer, split) bind(c)
+            import
+            type(c_ptr), value :: fields, trainer
+            character(kind=c_char), intent(in) :: split(*)
+        end function
+        real(c_double) function lk_fortran_metric(trainer, name, split) bind(c)
+            import
+            type(c_ptr), value :: trainer
+            character(kind=c_char), intent(in) :: name(*), split(*)
+        end function
+        type(c_ptr) function lk_fortran_output(fields, predictor, device, name) bind(c)
+            import
+            type(c_ptr), value :: fields, predictor, device
+            character(kind=c_char), intent(in) :: name(*)
         end function
     end interface
 end module

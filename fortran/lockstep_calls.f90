@@ -17,6 +17,16 @@ contains
         call lk_fortran_refuse(message//c_null_char)
     end subroutine
 
+    function c_text(text, default)
+        character(*), intent(in), optional :: text, default
+        character(:), allocatable :: c_text
+        if (present(text)) then
+            c_text = trim(text)//c_null_char
+        else
+            c_text = default//c_null_char
+        end if
+    end function
+
     ! Ends a public procedure, as allocate would: without stat, a failure stops the program.
     subroutine report(status, stat, errmsg)
         integer(c_int), intent(in) :: status

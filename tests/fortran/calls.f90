@@ -14,6 +14,7 @@ program calls
     call bad_calls()
     call classes()
     call fields()
+    call named_fields()
     call MPI_Finalize()
 
 contains
@@ -107,5 +108,71 @@ contains
         call require(all(predicted(0:7:7, :, :, :) == 9), "the cells around the section")
         call model%free()
         call trainer%finish()
+    end subroutine
+
+    ! Rank 0 has 3 samples and rank 1 has 9. Heights are known where they are above 0.3.
+    subroutine set_samples(x, site, height)
+        real(real64), allocatable, intent(out) :: x(:, :), height(:)
+        integer, allocatable, intent(out) :: site(:)
+        integer :: i
+        site = [(1 + mod(i, 3), i=1, 3 + 6*rank)]
+        allocate (x(2, size(site)))
+        call random_number(x)
+        height = x(1, :) + 0.25*site
+        call trainer%set("place", x)
+        call trainer%set("site", site)
+        call trainer%set("height", merge(height, 1d6, height > 0.3))
+        call trainer%set_mask("height", height > 0.3)
+        call trainer%set("kind", merge(4 - site, -7, x(2, :) > 0.5))
+        call trainer%set_mask("kind", merge(2.0, 0.0, x(2, :) > 0.5))
+    end subroutine
+
+    subroutine named_fields()
+        real(real64), allocatable :: x(:, :), height(:), live(:), saved(:), scores(:, :)
+        integer, allocatable :: site(:)
+        real(real64) :: sums(2)
+
+        call trainer%init("--quiet --out named --steps 300 --lr 0.03", MPI_COMM_WORLD%MPI_VAL)
+        call trainer%add_input("place")
+        call trainer%add_input("site", classes=3)
+        call trainer%add_linear(5, 4)
+        call trainer%add_output("height", 1)
+        call trainer%add_output("kind", 3)
+        call trainer%add_loss("fit", "depth", stat=stat, errmsg=message); call refused("'depth'")
+        call trainer%add_loss("fit", "height", "r2", stat=stat, errmsg=message); call refused("'r2'")
+        call trainer%add_loss("fit", "height", "mse")
+        call trainer%add_loss("choice", "kind", weight=0.5)
+        call trainer%add_metric("rmse", "height", "rmse")
+        call trainer%start()
+        call set_samples(x, site, height)
+        call trainer%set("site", site + rank)
+        call trainer%feed_fields(stat=stat, errmsg=message)
+        call refused("site holds 4, but its classes are 1 to 3")
+        do while (.not. trainer%done())
+            call set_samples(x, site, height)
+            call trainer%feed_fields()
+        end do
+
+        call set_samples(x, site, height)
+        allocate (live(size(site)), saved(size(site)), scores(3, size(site)))
+        call trainer%get("height", live)
+        call trainer%feed_fields("validation")
+        sums = [sum((live - height)**2, height > 0.3), real(count(height > 0.3), real64)]
+        call MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_DOUBLE_PRECISION, MPI_SUM, MPI_COMM_WORLD)
+        call require(abs(trainer%metric("rmse", "validation") - sqrt(sums(1)/sums(2))) < 1e-5, "rmse")
+        call require(abs(trainer%metric("loss") - trainer%metric("fit") - &
+                         0.5*trainer%metric("choice")) < 1e-5, "the terms")
+        call trainer%finish()
+
+        call model%load("named")
+        call model%set("site", site)
+        call model%get("height", saved, stat, message); call refused("place is not given")
+        call model%set("place", x)
+        call model%get("height", saved)
+        call model%get("kind", scores)
+        call model%free()
+        call require(maxval(abs(saved - live)) < 1e-5, "the saved height")
+        call require(maxval(abs(live - height)) < 0.05, "the height")
+        call require(all(maxloc(scores, dim=1) == 4 - site), "the kinds")
     end subroutine
 end program
