@@ -46,6 +46,7 @@ struct lk_optimizer {
     bool overlapping; /* the running backward pass is the step's last */
     bool weighted;    /* the step's passes have counted their targets */
     bool cut_short;   /* an exchange has failed */
+    bool warned_of_loss;
     lk_exact_sum *exact;
 };
 
@@ -59,6 +60,8 @@ lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_opti
  * second launches the work and may be recorded. */
 void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last);
 lk_status lk_optimizer_differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t rows);
+/* one_mean.c. For a loss that is one of several parts of its batch. */
+void lk_warn_unless_one_mean(lk_optimizer *optimizer, const lk_tensor *loss);
 /* One float32 element each: the sum that `loss` is the mean of, and the number of its terms. */
 lk_status lk_loss_total(lk_tensor *loss, int64_t rows, lk_tensor **total, lk_tensor **targets);
 

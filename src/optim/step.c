@@ -111,6 +111,8 @@ lk_status lk_optimizer_backward(lk_optimizer *optimizer, lk_tensor *loss, int64_
                                      "already been given; call lk_optimizer_step");
     if (lk_is_eval())
         return lk_fail(LK_BAD_INPUT, "lk_optimizer_backward: called in evaluation mode");
+    if (!last || optimizer->ranks > 1)
+        lk_warn_unless_one_mean(optimizer, loss);
     lk_optimizer_begin_pass(optimizer, last);
     lk_status status = lk_optimizer_differentiate(optimizer, loss, rows);
     if (optimizer->reducer.started > 0)

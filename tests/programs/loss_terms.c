@@ -1,7 +1,8 @@
 /* Whatever the ranks and the micro-batches, a task trains and reports as plain autograd does on the
  * whole batch. Every rank works that out for itself.
  *
- *   loss_terms DEVICE */
+ *   loss_terms DEVICE
+ *   loss_terms DEVICE doubtful   losses that are not exact, for their warnings */
 #include "lockstep/lockstep.h"
 #include "src/core/error.h"
 #include "tests/support/ranks.h"
@@ -217,6 +218,62 @@ static void score_by_hand(char *mode) {
     REQUIRE(lk_trainer_finish(trainer) == 0);
 }
 
+static lk_tensor *noisy(void *context, lk_tensor *x) {
+    return forward(context, lk_add(x, lk_normal(lk_shape_of(x), LK_F32, 0, 1)));
+}
+
+static double evaluate_with_noise(void) {
+    lk_trainer *trainer = BEGIN("--exact");
+    line net;
+    start(trainer, (lk_task){sizeof(lk_task), .forward = noisy}, &net, LK_SHAPE(3, 2));
+    for (int step = 0; step < 2; step++) {
+        lk_fed_field fields[] = {{"x", own(drawn(2, LK_SHAPE(ROWS, 3)), step), NULL},
+                                 {"y", own(drawn(3, LK_SHAPE(ROWS, 2)), step), NULL},
+                                 {0}};
+        REQUIRE_OK(lk_trainer_feed_fields(trainer, step ? LK_TEST : LK_TRAIN, fields));
+    }
+    double loss = lk_trainer_metric(trainer, LK_TEST, "loss");
+    REQUIRE(lk_trainer_finish(trainer) == 0);
+    return loss;
+}
+
+static void draw_the_same_noise(void) {
+    lk_comm *world = comm;
+    double together = evaluate_with_noise();
+    comm = lk_comm_self();
+    REQUIRE(evaluate_with_noise() == together);
+    lk_comm_free(comm);
+    comm = world;
+}
+
+static lk_tensor *worst_error(void *context, lk_tensor *p, lk_tensor *y, lk_tensor *weights) {
+    (void)context, (void)weights;
+    return lk_max(lk_abs(lk_sub(p, y)));
+}
+
+/* A loop of the program's own is exact for forms 1, 6 and 7 alone. Form 4 is not noticed. */
+static void train_doubtfully(void) {
+    lk_tensor *x = drawn(2, LK_SHAPE(ROWS, 3)), *y = drawn(3, LK_SHAPE(ROWS, 2));
+    lk_trainer *trainer = BEGIN("--micro-batch=2");
+    line net;
+    start(trainer, (lk_task){sizeof(lk_task), .forward = forward, .loss = worst_error}, &net,
+          LK_SHAPE(3, 2));
+    REQUIRE_OK(lk_trainer_feed(trainer, x, y));
+    REQUIRE(lk_trainer_finish(trainer) == 0);
+    for (net.form = 0; net.form < FORMS; net.form++) {
+        lk_model *model = lk_model_new();
+        net.weight = lk_model_parameter(model, "w", drawn(1, LK_SHAPE(3, 2)));
+        lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(LK_SGD);
+        lk_optimizer *optimizer = lk_optimizer_new(model, &options);
+        fprintf(stderr, "\nform %d: ", net.form);
+        lk_random_position(1, 0, ROWS);
+        lk_tensor *loss = loss_of(&net, forward(&net, x), y, LK_NONE);
+        REQUIRE_OK(lk_optimizer_backward(optimizer, loss, ROWS, false));
+        lk_optimizer_free(optimizer);
+        lk_model_free(model);
+    }
+}
+
 static void blame_the_data(void) {
     lk_trainer *trainer = BEGIN("--seed=0");
     line net;
@@ -242,15 +299,18 @@ static void blame_the_data(void) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 2 && (comm = lk_comm_world()));
+    REQUIRE(argc >= 2 && (comm = lk_comm_world()));
     REQUIRE_OK(lk_use_device(lk_comm_device(comm, device = argv[1])));
     REQUIRE_OK(lk_set_threads(1));
-    for (size_t mode = 0; mode < LK_LENGTH(modes); mode++) {
+    if (argc > 2)
+        train_doubtfully();
+    for (size_t mode = 0; argc == 2 && mode < LK_LENGTH(modes); mode++) {
         for (int form = 0; form < FORMS; form++)
             train_one_loss(form, modes[mode]);
         train_two_terms(modes[mode]);
         score_by_hand(modes[mode]);
     }
+    draw_the_same_noise();
     blame_the_data();
     lk_comm_free(comm);
     return 0;

@@ -7,3 +7,8 @@ for count in 1 2 3; do
     expect_status 0 ranks "$count" loss_terms cpu
     if grep warning last.log; then fail "an exact loss was warned of"; fi
 done
+
+expect_status 0 loss_terms cpu doubtful
+expect_once 'warning: .* lk_max of the batch .* depends on how the batch is split'
+[[ $(grep -oP '^form \K\d(?=: .*not one mean)' last.log | xargs) == "0 2 3 5" ]] ||
+    fail "a loop of one's own is warned of the wrong losses: $(cat last.log)"

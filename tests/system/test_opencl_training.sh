@@ -27,3 +27,6 @@ oracle same_runs 0 exact1 exact2
 run 1 cpu cpu16 --precision bf16 --optimizer sgd
 run 1 opencl opencl16 --precision bf16 --optimizer sgd
 oracle same_runs 5e-3 cpu16 opencl16
+
+# Combined terms and every score, as on the CPU.
+expect_status 0 ranks 2 loss_terms opencl
