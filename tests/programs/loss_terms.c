@@ -66,6 +66,7 @@ static lk_tensor *above(lk_tensor *y, double bound) {
 typedef struct {
     lk_tensor *weight;
     int form;
+    lk_layer *norm;
 } line;
 
 static lk_tensor *forward(void *context, lk_tensor *x) {
@@ -107,7 +108,8 @@ static void start(lk_trainer *trainer, lk_task task, line *net, lk_shape shape) 
 
 static void train_one_loss(int form, char *mode) {
     lk_trainer *trainer = BEGIN(mode);
-    line net = {.form = form}, plain = {lk_set_requires_grad(drawn(1, LK_SHAPE(3, 2)), true), form};
+    line net = {.form = form},
+         plain = {lk_set_requires_grad(drawn(1, LK_SHAPE(3, 2)), true), form, NULL};
     start(trainer, (lk_task){sizeof(lk_task), .forward = forward, .loss = loss_of}, &net,
           LK_SHAPE(3, 2));
     for (int step = 0; step < STEPS; step++) {
@@ -140,7 +142,7 @@ static void two_terms(void *context, lk_batch *batch) {
 /* Each rank's rows have a length of their own, unless they must all have the same. */
 static void train_two_terms(char *mode) {
     lk_trainer *trainer = BEGIN(mode);
-    line net, plain = {lk_set_requires_grad(drawn(1, LK_SHAPE(3, 2)), true), 0};
+    line net, plain = {lk_set_requires_grad(drawn(1, LK_SHAPE(3, 2)), true), 0, NULL};
     start(trainer, (lk_task){sizeof(lk_task), .batch = two_terms}, &net, LK_SHAPE(3, 2));
     int ranks = lk_comm_size(comm);
     for (int step = 0; step < STEPS; step++) {
@@ -193,6 +195,7 @@ static const char *const score_names[] = {"rmse", "r2", "accuracy", "balanced", 
 static void all_scores(void *context, lk_batch *batch) {
     lk_tensor *logit = forward(context, lk_batch_field(batch, "x")),
               *y = lk_batch_field(batch, "y");
+    lk_batch_loss(batch, "loss", lk_mean(logit), 1);
     for (lk_score score = LK_RMSE; score <= LK_AUC; score++)
         lk_batch_score(batch, score_names[score], score, logit, y, LK_NONE);
 }
@@ -219,31 +222,46 @@ static void score_by_hand(char *mode) {
 }
 
 static lk_tensor *noisy(void *context, lk_tensor *x) {
-    return forward(context, lk_add(x, lk_normal(lk_shape_of(x), LK_F32, 0, 1)));
+    x = lk_forward(((line *)context)->norm, x);
+    return forward(context, lk_dropout(lk_add(x, lk_normal(lk_shape_of(x), LK_F32, 0, 1)), 0.25));
 }
 
-static double evaluate_with_noise(void) {
-    lk_trainer *trainer = BEGIN("--exact");
-    line net;
-    start(trainer, (lk_task){sizeof(lk_task), .forward = noisy}, &net, LK_SHAPE(3, 2));
-    for (int step = 0; step < 2; step++) {
+typedef struct {
+    double test_loss, running_mean;
+} outcome;
+
+static outcome train_with_noise(lk_comm *ranks, char *mode, int form) {
+    lk_comm *world = comm;
+    comm = ranks;
+    lk_trainer *trainer = BEGIN(mode);
+    lk_model *model = lk_trainer_model(trainer);
+    line net = {.form = form, .norm = lk_batch_norm_layer(model, "norm", 3)};
+    start(trainer, (lk_task){sizeof(lk_task), .forward = noisy, .loss = loss_of}, &net,
+          LK_SHAPE(3, 2));
+    for (int step = 0; step <= STEPS; step++) {
         lk_fed_field fields[] = {{"x", own(drawn(2, LK_SHAPE(ROWS, 3)), step), NULL},
                                  {"y", own(drawn(3, LK_SHAPE(ROWS, 2)), step), NULL},
                                  {0}};
-        REQUIRE_OK(lk_trainer_feed_fields(trainer, step ? LK_TEST : LK_TRAIN, fields));
+        REQUIRE_OK(lk_trainer_feed_fields(trainer, step < STEPS ? LK_TRAIN : LK_TEST, fields));
     }
-    double loss = lk_trainer_metric(trainer, LK_TEST, "loss");
+    outcome result = {lk_trainer_metric(trainer, LK_TEST, "loss"),
+                      lk_item(lk_sum(lk_model_find(model, "norm.running_mean")))};
     REQUIRE(lk_trainer_finish(trainer) == 0);
-    return loss;
+    comm = world;
+    return result;
 }
 
-static void draw_the_same_noise(void) {
-    lk_comm *world = comm;
-    double together = evaluate_with_noise();
-    comm = lk_comm_self();
-    REQUIRE(evaluate_with_noise() == together);
-    lk_comm_free(comm);
-    comm = world;
+/* With batch norm, dropout, and noise in evaluation too. */
+static void compare_with_one_rank(void) {
+    lk_comm *alone = lk_comm_self();
+    REQUIRE(train_with_noise(comm, "--exact", 0).test_loss ==
+            train_with_noise(alone, "--exact", 0).test_loss);
+    REQUIRE(close_to(train_with_noise(comm, "--seed=0", 0).test_loss,
+                     train_with_noise(alone, "--seed=0", 0).test_loss));
+    /* Parts that run forward twice are observed once, as those of a loss that is one mean. */
+    REQUIRE(close_to(train_with_noise(comm, "--micro-batch=3", 0).running_mean,
+                     train_with_noise(comm, "--micro-batch=3", 6).running_mean));
+    lk_comm_free(alone);
 }
 
 static lk_tensor *worst_error(void *context, lk_tensor *p, lk_tensor *y, lk_tensor *weights) {
@@ -310,7 +328,7 @@ int main(int argc, char **argv) {
         train_two_terms(modes[mode]);
         score_by_hand(modes[mode]);
     }
-    draw_the_same_noise();
+    compare_with_one_rank();
     blame_the_data();
     lk_comm_free(comm);
     return 0;
