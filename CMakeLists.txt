@@ -22,6 +22,7 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(kernels)
+add_subdirectory(formats)
 add_subdirectory(src)
 add_subdirectory(comm)
 if(LOCKSTEP_PROGRAMS)

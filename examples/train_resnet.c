@@ -128,7 +128,7 @@ static void warn_of_channels_last(lk_shape row) {
     if (row.ndim == 3 && row.size[0] > MOST_COLOURS && row.size[2] <= MOST_COLOURS)
         fprintf(stderr,
                 "train_resnet: warning: rows of %s are read as [channels, height, width]; if "
-                "their channels are last, transpose x\n",
+                "their channels are last, give --channel-axis -1\n",
                 lk_shape_text(row).text);
 }
 

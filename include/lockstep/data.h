@@ -9,7 +9,7 @@ LK_BEGIN_API
 typedef enum { LK_TRAIN, LK_TEST, LK_VALIDATION } lk_split;
 
 typedef enum {
-    LK_TARGETS_AUTO,    /* classes if stored as integers, otherwise values */
+    LK_TARGETS_AUTO,    /* classes if they look like it and are stored as integers */
     LK_TARGETS_CLASSES, /* int32 labels */
     LK_TARGETS_VALUES,  /* float32 */
     LK_TARGETS_NONE,    /* inputs alone, for prediction */
@@ -38,6 +38,13 @@ typedef struct {
      * one y. NAME:index holds labels or ids, as int32. NAME:masked is an input that may have fill
      * values. Each is the dataset of its name, unless `x` or `y` has NAME=DATASET. */
     const char *input_fields, *target_fields;
+    /* What missing inputs, and NaN, read as: a number or "mean". NULL refuses them. */
+    const char *fill_missing;
+    /* The schema of a model. Inputs are then filled, marked and ordered as they were for it. */
+    const char *schema;
+    int channel_axis;  /* moves to the front of a row; counted like sample_axis */
+    bool mark_missing; /* doubles the inputs' channels: the second half is 1 where it was filled */
+    bool keep_missing; /* inputs that nothing fills read as NaN instead of being refused */
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
@@ -71,7 +78,7 @@ typedef struct {
     const double *x_mean, *x_deviation, *y_mean, *y_deviation;
     /* JSON for the model file: column names, categories and class names; or NULL. */
     const char *schema;
-    const char *warning; /* why the files stream badly and how to mend it; or NULL */
+    const char *warning; /* what may be wrong with the data, a line for each thing; or NULL */
     int64_t validation_rows;
     /* The inputs, then the targets. Unless they were given names, they are "x" and "y". */
     int field_count;

@@ -19,11 +19,13 @@ enum {
 
 static int64_t steps_of(const lk_catalog *catalog, int column, int64_t rows) {
     const lk_column *span = &catalog->column[column];
-    return (rows - 1) * catalog->stride + span->end - span->start;
+    return span->is_static ? 1 : (rows - 1) * catalog->stride + span->end - span->start;
 }
 
 static int64_t first_step(const lk_catalog *catalog, const lk_block *block, int column) {
-    return block->first * catalog->stride + catalog->column[column].start;
+    const lk_column *span = &catalog->column[column];
+    return span->is_static ? 0
+                           : block->part->first_step + block->first * catalog->stride + span->start;
 }
 
 /* What `rows` rows take, apart from mapped arrays. */
@@ -36,7 +38,8 @@ static int64_t bytes_of(const lk_catalog *catalog, const lk_part *part, int64_t 
 }
 
 static int64_t chunk_steps(const lk_array *array) {
-    return lk_min64(array->chunk[array->axis], lk_array_steps(array));
+    return array->axis == LK_NO_AXIS ? 1
+                                     : lk_min64(array->chunk[array->axis], lk_array_steps(array));
 }
 
 /* What a block of `rows` rows reads beyond its own share: overlaps, and the rest of cut chunks. */
@@ -45,7 +48,9 @@ static int64_t waste_of(const lk_catalog *catalog, const lk_part *part, int64_t 
     for (int column = 0; rows < part->rows && column < catalog->columns; column++) {
         const lk_array *array = &part->array[column];
         int64_t own = rows * catalog->stride, extra = steps_of(catalog, column, rows) - own;
-        if (extra || own % chunk_steps(array) || catalog->column[column].start)
+        if (array->axis == LK_NO_AXIS)
+            bytes += (int64_t)array->step_bytes;
+        else if (extra || own % chunk_steps(array) || catalog->column[column].start)
             bytes += (extra + chunk_steps(array) - 1) * (int64_t)array->step_bytes;
     }
     return bytes;
@@ -78,14 +83,13 @@ static int64_t choose_block_rows(const lk_catalog *catalog, const lk_part *part,
     return unit <= most ? most / unit * unit : most;
 }
 
-static void warn_of_chunks(lk_blocks *blocks, const lk_part *part) {
-    const lk_catalog *catalog = blocks->catalog;
+static void warn_of_chunks(const lk_blocks *blocks, lk_catalog *catalog, const lk_part *part) {
     int column = column_with_largest_chunks(catalog, part);
     const lk_array *array = &part->array[column];
     int64_t bytes = bytes_of(catalog, part, part->block_rows);
     bool repeated = waste_of(catalog, part, part->block_rows) > bytes;
     bool few = bytes * SLOTS_TO_MIX_WELL > (int64_t)blocks->bytes;
-    if (blocks->warning[0] || chunk_steps(array) == 1 || !(repeated || few))
+    if (chunk_steps(array) == 1 || !(repeated || few))
         return;
     char chunk[LK_MAX_AXES * 21];
     int64_t steps = lk_max64(LEAST_BLOCK_BYTES / (int64_t)array->step_bytes, 1);
@@ -93,12 +97,13 @@ static void warn_of_chunks(lk_blocks *blocks, const lk_part *part) {
         used += sprintf(chunk + used, "%s%" PRId64, axis ? "x" : "",
                         axis == array->axis ? lk_min64(steps, lk_array_steps(array))
                                             : array->shape.size[axis]);
-    snprintf(blocks->warning, sizeof blocks->warning,
-             "%.900s has compressed chunks of %" PRId64 " rows, too large for the memory budget, "
-             "so %s. Raise --memory-budget, or rechunk: h5repack -l %.200s:CHUNK=%s IN OUT",
-             part->file->path, chunk_steps(array),
-             repeated ? "each is inflated several times an epoch" : "few are shuffled together",
-             lk_name_in_part(catalog, part, column).text, chunk);
+    lk_warnings_add(
+        &catalog->warnings,
+        "%.900s has compressed chunks of %" PRId64 " rows, too large for the memory budget, "
+        "so %s. Raise --memory-budget, or rechunk: h5repack -l %.200s:CHUNK=%s IN OUT",
+        array->file->path, chunk_steps(array),
+        repeated ? "each is inflated several times an epoch" : "few are shuffled together",
+        lk_name_in_part(catalog, part, column).text, chunk);
 }
 
 static size_t page_offset(const lk_array *array) {
@@ -116,7 +121,8 @@ static void map_arrays(lk_blocks *blocks, lk_part *part) {
     if (file < 0)
         return;
     for (lk_array *array = part->array; array < part->array + catalog->columns; array++) {
-        if (array->file_offset < 0 || array->axis != 0 ||
+        if (array->file_offset < 0 || array->axis != 0 || array->file != part->file ||
+            array->code || array->channel_axis ||
             (int64_t)array_bytes(array) > part->file->facts.st_size - array->file_offset)
             continue;
         array->mapped = lk_file_maps_add(&blocks->maps, part->file, file, array->file_offset,
@@ -165,7 +171,7 @@ lk_status lk_blocks_plan(lk_blocks *blocks, lk_catalog *catalog, int64_t budget)
     lk_block *block = blocks->block;
     for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
         if (streamed)
-            warn_of_chunks(blocks, part);
+            warn_of_chunks(blocks, catalog, part);
         else if (catalog->parts * catalog->columns <= MAX_MAPPINGS)
             map_arrays(blocks, part);
         for (int64_t first = 0; first < part->rows; first += part->block_rows, block++) {
@@ -217,28 +223,36 @@ void lk_block_unmap_pages(const lk_blocks *blocks, const lk_block *block) {
 }
 
 void lk_block_reader_close(lk_block_reader *reader, const lk_blocks *blocks) {
-    if (!reader->dataset)
+    if (!reader->column)
         return;
-    for (int column = 0; column < blocks->catalog->columns; column++)
-        lk_h5_close(&reader->dataset[column]);
-    lk_h5_close(&reader->file);
-    free(reader->dataset);
+    for (int column = blocks->catalog->columns - 1; column >= 0; column--) {
+        if (reader->column[column].source)
+            lk_h5_close(&reader->column[column].dataset);
+        lk_source_close(&reader->column[column].own);
+    }
+    free(reader->column);
     *reader = (lk_block_reader){0};
 }
 
 static lk_status open_part(lk_block_reader *reader, const lk_blocks *blocks, const lk_part *part) {
     const lk_catalog *catalog = blocks->catalog;
     lk_block_reader_close(reader, blocks);
-    if (!(reader->dataset = lk_allocate((size_t)catalog->columns, sizeof(hid_t))))
+    if (!(reader->column = lk_allocate((size_t)catalog->columns, sizeof *reader->column)))
         return lk_error_status();
-    reader->file = lk_h5_open(part->file->path);
     LK_H5_SCOPED access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_chunk_cache(access, 1, 0, 1); /* blocks are the cache */
-    for (int column = 0; column < catalog->columns; column++)
-        reader->dataset[column] =
-            H5Dopen2(reader->file, lk_name_in_part(catalog, part, column).text, access);
-    reader->part = reader->file < 0 ? NULL : part;
-    return reader->part ? LK_OK : lk_error_status();
+    for (int column = 0; column < catalog->columns; column++) {
+        int first = 0;
+        while (part->array[first].file != part->array[column].file)
+            first++;
+        lk_source *source = &reader->column[first].own;
+        LK_TRY(first == column ? lk_source_open(source, part->array[column].file->path) : LK_OK);
+        reader->column[column].source = source;
+        reader->column[column].dataset =
+            lk_array_open(source, lk_name_in_part(catalog, part, column).text, access);
+    }
+    reader->part = part;
+    return LK_OK;
 }
 
 lk_status lk_block_load(lk_block_reader *reader, const lk_blocks *blocks, const lk_block *block,
@@ -248,17 +262,20 @@ lk_status lk_block_load(lk_block_reader *reader, const lk_blocks *blocks, const 
     if (bytes_of(catalog, part, block->rows) == 0)
         return LK_OK;
     LK_H5_QUIET;
-    LK_TRY(lk_data_file_check(part->file));
+    for (const lk_array *array = part->array; array < part->array + catalog->columns; array++)
+        if (array == part->array || array->file != array[-1].file)
+            LK_TRY(lk_data_file_check(array->file));
     LK_TRY(reader->part == part ? LK_OK : open_part(reader, blocks, part));
     for (int column = 0; column < catalog->columns; column++) {
         const lk_array *array = &part->array[column];
+        const struct lk_column_reader *open = &reader->column[column];
         int64_t first = first_step(catalog, block, column);
         int64_t steps = steps_of(catalog, column, block->rows);
         if (array->mapped)
             continue;
-        if (lk_array_read(array, reader->dataset[column], first, steps, memory) != LK_OK)
+        if (lk_array_read(array, open->source, open->dataset, first, steps, memory) != LK_OK)
             return lk_fail(lk_error_status(), "%s: %s, rows %" PRId64 " to %" PRId64 ": %s",
-                           part->file->path, lk_name_in_part(catalog, part, column).text, first,
+                           array->file->path, lk_name_in_part(catalog, part, column).text, first,
                            first + steps - 1, lk_error());
         memory += steps * array->step_bytes;
     }

@@ -20,7 +20,6 @@ typedef struct {
     int64_t slots;     /* blocks that it holds at once when streaming; otherwise 0 */
     size_t slot_bytes; /* the largest block */
     lk_file_maps maps;
-    char warning[1600];
 } lk_blocks;
 
 /* Cuts the parts into blocks and, if all fit the budget, maps the arrays that allow it. The result
@@ -40,14 +39,21 @@ void lk_block_unmap_pages(const lk_blocks *blocks, const lk_block *block);
 static inline const char *lk_block_field(const lk_catalog *catalog, const lk_block *block,
                                          const char *const *steps, const lk_field *field,
                                          int64_t index) {
-    int64_t step = index * catalog->stride + field->start - catalog->column[field->column].start;
+    int64_t step =
+        catalog->column[field->column].is_static
+            ? 0
+            : index * catalog->stride + field->start - catalog->column[field->column].start;
     return steps[field->column] + (size_t)step * block->part->array[field->column].step_bytes;
 }
 
-/* Keeps the last part's file open. Each thread needs its own; zero it first. */
+/* Keeps the last part's files open. Each thread needs its own; zero it first. */
 typedef struct {
     const lk_part *part;
-    hid_t file, *dataset;
+    struct lk_column_reader {
+        lk_source own; /* closed if an earlier column has the same file */
+        const lk_source *source;
+        hid_t dataset;
+    } * column;
 } lk_block_reader;
 
 /* Reads the columns that are not mapped. */

@@ -16,162 +16,21 @@ lk_array_name lk_name_in_part(const lk_catalog *catalog, const lk_part *part, in
     return name;
 }
 
-/* `steps` is what the part's first array has, or -1 for that array itself. */
-static lk_status choose_axis(lk_array *array, int wanted, int64_t steps) {
-    int ndim = array->shape.ndim;
-    array->axis = wanted < 0 ? wanted + ndim : wanted;
-    bool fits = array->axis >= 0 && array->axis < ndim;
-    /* Labels come as N, 1 x N or N x 1, whichever way the inputs lie. */
-    if (lk_shape_count(array->shape) == steps)
-        for (int axis = 0; axis < ndim; axis++)
-            if (array->shape.size[axis] == steps) {
-                array->axis = axis;
-                fits = true;
-            }
-    if (ndim == 1)
-        array->axis = 0;
-    else if (!fits)
-        return lk_fail(LK_BAD_INPUT, "has no sample axis %d", wanted);
-    int64_t values = lk_shape_count(lk_array_step_shape(array));
-    if (values < 1 || values > LK_MAX_ROW_VALUES)
-        return lk_fail(LK_BAD_INPUT, "does not have 1 to %d values in a row", LK_MAX_ROW_VALUES);
-    if (lk_array_steps(array) > LK_MAX_ROWS || lk_shape_count(array->shape) > LK_MAX_ROWS * 64)
-        return lk_fail(LK_BAD_INPUT, "is past the limit of 2^40 rows or 2^46 values");
-    array->step_bytes = (size_t)values * lk_dtype_size(array->encoding.dtype);
+lk_status lk_catalog_record(lk_catalog *catalog, const char *key, json_t *value) {
+    json_auto_t *old = catalog->schema ? json_loads(catalog->schema, 0, NULL) : NULL;
+    json_auto_t *schema = json_is_object(old) ? json_incref(old) : json_object();
+    char *text =
+        json_object_set_new(schema, key, value) == 0 ? json_dumps(schema, JSON_COMPACT) : NULL;
+    if (!text)
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+    free(catalog->schema);
+    catalog->schema = text;
     return LK_OK;
 }
 
-static lk_status survey_column(lk_catalog *catalog, lk_part *part, int column, hid_t file,
-                               int sample_axis) {
-    const char *path = part->file->path;
-    lk_array_name name = lk_name_in_part(catalog, part, column);
-    lk_array *array = &part->array[column], *leader = part->array;
-    LK_TRY(lk_array_survey(array, file, path, name.text));
-    if (choose_axis(array, sample_axis, column ? lk_array_steps(leader) : -1) != LK_OK)
-        return lk_fail(LK_BAD_INPUT, "%s: %s, of shape %s, %s", path, name.text,
-                       lk_shape_text(array->shape).text, lk_error());
-    if (lk_array_steps(array) != lk_array_steps(leader))
-        return lk_fail(LK_BAD_INPUT,
-                       "%s: %s has %" PRId64 " rows but %s has %" PRId64 " (shapes %s and %s; "
-                       "--sample-axis says which axis holds the rows)",
-                       path, lk_name_in_part(catalog, part, 0).text, lk_array_steps(leader),
-                       name.text, lk_array_steps(array), lk_shape_text(leader->shape).text,
-                       lk_shape_text(array->shape).text);
-    lk_shape step = lk_array_step_shape(array);
-    lk_shape expected = lk_array_step_shape(&catalog->part->array[column]);
-    bool single = lk_shape_count(step) == 1 && lk_shape_count(expected) == 1;
-    if (!single && !lk_shape_equal(step, expected))
-        return lk_fail(LK_BAD_INPUT, "%s: a row of %s is %s, but a row of %s in %s is %s", path,
-                       name.text, lk_shape_text(step).text,
-                       lk_name_in_part(catalog, catalog->part, column).text,
-                       catalog->part->file->path, lk_shape_text(expected).text);
-    return LK_OK;
-}
-
-/* A part too short for one row is left out. */
-static lk_status add_part(lk_catalog *catalog, lk_part draft, hid_t file, int sample_axis) {
-    if (!(draft.array = lk_allocate((size_t)catalog->columns, sizeof(lk_array))))
-        return lk_error_status();
-    lk_part *part = &catalog->part[catalog->parts++];
-    *part = draft;
-    for (int column = 0; column < catalog->columns; column++)
-        LK_TRY(survey_column(catalog, part, column, file, sample_axis));
-    int64_t spare = lk_array_steps(part->array) - catalog->reach;
-    if (spare < 0)
-        free(catalog->part[--catalog->parts].array);
-    else
-        part->rows = spare / catalog->stride + 1;
-    return LK_OK;
-}
-
-/* Files that were imported apart may number their categories and classes differently. */
-static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hid_t file) {
-    char *schema = lk_h5_get_text(file, "schema");
-    if (source == catalog->files[LK_TRAIN].file) {
-        catalog->schema = schema;
-        return LK_OK;
-    }
-    bool same = strcmp(schema ? schema : "", catalog->schema ? catalog->schema : "") == 0;
-    free(schema);
-    return same ? LK_OK
-                : lk_fail(LK_BAD_INPUT, "%s and %s differ in their columns, categories or classes",
-                          catalog->files[LK_TRAIN].file->path, source->path);
-}
-
-static const char *const groups[LK_SPLITS] = {"/train/", "/test/", "/validation/"};
-
-static bool has_group(hid_t file, lk_split split) {
-    char name[16];
-    snprintf(name, sizeof name, "/%s", lk_split_name(split));
-    return lk_h5_exists(file, name);
-}
-
-static const char *path_of(const lk_dataset_options *options, lk_split split) {
-    return split == LK_TRAIN  ? options->path
-           : split == LK_TEST ? options->test_path
-                              : options->validation_path;
-}
-
-/* Whether the columns lie in the splits' groups, and not where their names say. */
-static bool uses_groups(const lk_catalog *catalog, const lk_dataset_options *options, hid_t file) {
-    if (!options->input_fields)
-        return !options->x;
-    return !lk_h5_exists(file, catalog->column->name) &&
-           (has_group(file, LK_TRAIN) || has_group(file, LK_TEST) ||
-            has_group(file, LK_VALIDATION));
-}
-
-/* A file that is given for a further split has its rows in that split's group, or else in all its
- * groups. It replaces that group of the training files. */
-static lk_status survey_file(lk_catalog *catalog, const lk_data_file *source, lk_split given_for,
-                             const lk_dataset_options *options) {
-    LK_H5_SCOPED file = lk_h5_open(source->path);
-    if (file < 0)
-        return LK_BAD_INPUT;
-    if (!uses_groups(catalog, options, file))
-        return add_part(catalog, (lk_part){source, "", given_for, .rows = 0}, file,
-                        options->sample_axis);
-    LK_TRY(take_schema(catalog, source, file));
-    bool has[LK_SPLITS];
-    for (lk_split group = 0; group < LK_SPLITS; group++)
-        has[group] = has_group(file, group);
-    bool has_none = !has[LK_TRAIN] && !has[LK_TEST] && !has[LK_VALIDATION];
-    if (given_for == LK_TRAIN && has[LK_TEST] && options->holdout > 0)
-        return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
-                       source->path);
-    for (lk_split group = 0; group < LK_SPLITS; group++) {
-        bool wanted = given_for == LK_TRAIN ? group == LK_TRAIN || !path_of(options, group)
-                                            : group == given_for || !has[given_for];
-        if (!wanted || !(has[group] || (has_none && group == LK_TRAIN)))
-            continue;
-        lk_part part = {source, groups[group], given_for == LK_TRAIN ? group : given_for,
-                        .rows = 0};
-        lk_status status = add_part(catalog, part, file, options->sample_axis);
-        if (status != LK_OK && has_none)
-            return lk_fail(status, "%s. Name the %s", lk_error(),
-                           options->context ? "tokens with --x" : "datasets with --x and --y");
-        LK_TRY(status);
-    }
-    return LK_OK;
-}
-
-static lk_status survey_files(lk_catalog *catalog, const lk_dataset_options *options) {
-    size_t files = 0;
-    for (lk_split split = 0; split < LK_SPLITS; split++) {
-        if (path_of(options, split))
-            LK_TRY(lk_data_files_list(&catalog->files[split], path_of(options, split)));
-        files += catalog->files[split].count;
-    }
-    if (!(catalog->part = lk_allocate(LK_SPLITS * files, sizeof(lk_part))))
-        return lk_error_status();
-    for (lk_split split = 0; split < LK_SPLITS; split++) {
-        int64_t before = catalog->parts;
-        for (size_t i = 0; i < catalog->files[split].count; i++)
-            LK_TRY(survey_file(catalog, &catalog->files[split].file[i], split, options));
-        if (split != LK_TRAIN && path_of(options, split) && catalog->parts == before)
-            return lk_fail(LK_BAD_INPUT, "%s has no rows", path_of(options, split));
-    }
-    return LK_OK;
+const json_t *lk_catalog_inherited(const lk_catalog *catalog, const char *key) {
+    return json_object_get(catalog->own_schema, key) ? NULL
+                                                     : json_object_get(catalog->model_schema, key);
 }
 
 /* One at least, and never all. */
@@ -192,6 +51,33 @@ static void sort_parts(lk_catalog *catalog) {
     qsort(catalog->part, (size_t)catalog->parts, sizeof(lk_part), by_split);
 }
 
+/* The last rows are for testing. The windows before them that reach into their steps are dropped.
+ */
+static lk_status split_by_time(lk_catalog *catalog, double share) {
+    lk_part *train = catalog->part, test = *train;
+    test.split = LK_TEST;
+    test.rows = share_of(train->rows, share);
+    test.first_step = train->rows - test.rows;
+    if (test.first_step < catalog->reach)
+        return lk_fail(LK_BAD_INPUT,
+                       "%s is too short to hold out its end: a training row and a test row need "
+                       "%" PRId64 " steps each",
+                       train->file->path, catalog->reach);
+    size_t bytes = (size_t)catalog->columns * sizeof(lk_array);
+    if (!(test.array = lk_allocate(1, bytes)))
+        return lk_error_status();
+    memcpy(test.array, train->array, bytes);
+    train->rows = test.first_step - catalog->reach + 1;
+    catalog->rows -= catalog->reach - 1;
+    catalog->part[catalog->parts++] = test;
+    lk_warnings_add(&catalog->warnings,
+                    "the windows of %s overlap, so --holdout splits it by time: the test rows are "
+                    "those from step %" PRId64 " on, and share no step with a training row",
+                    train->file->path, test.first_step);
+    sort_parts(catalog);
+    return LK_OK;
+}
+
 static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options) {
     int64_t parts = 0, rows = 0;
     for (; parts < catalog->parts && catalog->part[parts].split == LK_TRAIN; parts++)
@@ -200,7 +86,9 @@ static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options
         return LK_OK;
     /* Neighbouring windows share steps, so test rows picked among them would be seen in training.
      */
-    bool overlapping = options->context == 0 && catalog->reach > 1 && parts > 1;
+    bool overlapping = options->context == 0 && catalog->reach > 1;
+    if (overlapping && parts == 1 && !options->holdout_by_file)
+        return split_by_time(catalog, options->holdout);
     bool by_file = options->holdout_by_file || overlapping;
     if ((by_file ? parts : rows) < 2)
         return lk_fail(LK_BAD_INPUT, "%s: a holdout needs two %s at least", options->path,
@@ -239,7 +127,8 @@ lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *option
                            lk_dataset_info *info) {
     LK_H5_QUIET;
     LK_TRY(lk_fields_parse(catalog, options));
-    LK_TRY(survey_files(catalog, options));
+    catalog->model_schema = options->schema ? json_loads(options->schema, 0, NULL) : NULL;
+    LK_TRY(lk_catalog_survey(catalog, options));
     for (int64_t i = 0; i < catalog->parts; i++)
         if ((catalog->rows += catalog->part[i].rows) > LK_MAX_ROWS)
             return lk_fail(LK_BAD_INPUT, "%s has more than the limit of 2^40 rows", options->path);
@@ -258,6 +147,7 @@ void lk_catalog_free(lk_catalog *catalog) {
         free((char *)catalog->named[i].info.name);
         free((char *)catalog->named[i].info.source);
         free(catalog->named[i].statistics);
+        free(catalog->named[i].fill);
     }
     free(catalog->named);
     free(catalog->named_info);
@@ -265,6 +155,8 @@ void lk_catalog_free(lk_catalog *catalog) {
     free(catalog->column);
     free(catalog->field);
     free(catalog->schema);
+    json_decref(catalog->own_schema);
+    json_decref(catalog->model_schema);
     for (lk_split split = 0; split < LK_SPLITS; split++)
         lk_data_files_free(&catalog->files[split]);
 }

@@ -1,16 +1,19 @@
 /* What a dataset is made of, from the files' metadata alone.
  *
- * A column is a named array that every part has. A part is the columns of one file, or of one
- * of its groups /train, /test and /validation. A field is a run of steps of a column: row i of a
- * part takes the steps from i * stride + start. So a plain row, a time window and a line of text
- * are one thing, and no row spans two files. What a program sees are named fields, each made of
- * one or more of those. Rows are numbered through the parts, which are in the order of lk_split. */
+ * A column is a named array that every part has. A part is the columns of one file, of one
+ * of its groups /train, /test and /validation, or of files that hold a variable each. A field is a
+ * run of steps of a column: row i of a part takes the steps from i * stride + start. So a plain
+ * row, a time window and a line of text are one thing, and no row spans two files. What a program
+ * sees are named fields, each made of one or more of those. Rows are numbered through the parts,
+ * which are in the order of lk_split. */
 #ifndef LK_DATA_CATALOG_H
 #define LK_DATA_CATALOG_H
 
 #include "src/data/array.h"
-#include "src/data/files.h"
 #include "src/data/names.h"
+#include "src/data/warnings.h"
+
+#include <jansson.h>
 
 #define LK_MAX_ROWS (INT64_C(1) << 40)
 enum { LK_MAX_FIELDS = 1024, LK_MAX_ROW_VALUES = 1 << 26, LK_MAX_CLASSES = 1 << 24 };
@@ -18,6 +21,7 @@ enum { LK_MAX_FIELDS = 1024, LK_MAX_ROW_VALUES = 1 << 26, LK_MAX_CLASSES = 1 << 
 typedef struct {
     char *name;
     int64_t start, end; /* the steps that its fields span */
+    bool is_static;     /* one step, which every row of a part has */
 } lk_column;
 
 typedef struct {
@@ -33,17 +37,22 @@ typedef struct {
 typedef struct {
     lk_field_info info; /* owns its name and source */
     bool may_have_gaps;
+    int64_t values; /* of a row, without its marks */
+    bool has_channels;
+    double *fill; /* for each of `values`; NULL unless gaps are filled */
+    bool fills_with_mean, marks_gaps;
     int range;                /* the named field whose classes its indices count among */
     int64_t statistics_place; /* of its first value among all that are standardized */
     double *statistics;       /* what `info` points into */
 } lk_named_field;
 
 typedef struct {
-    const lk_data_file *file;
-    const char *group; /* such as "/train/", or "" */
+    const lk_data_file *file; /* of its leading column */
+    const char *group;        /* such as "/train/", or "" */
     lk_split split;
     int64_t first_row, rows;
-    lk_array *array; /* by column */
+    int64_t first_step; /* of its first row */
+    lk_array *array;    /* by column */
     int64_t first_block, block_rows;
 } lk_part;
 
@@ -59,13 +68,37 @@ typedef struct {
     int64_t stride, reach; /* steps between rows, and the steps that a row spans */
     int64_t rows;          /* of all splits */
     int64_t held_rows;     /* test rows that lie among the training rows */
+    int leader;            /* the first column that is not static */
+    int sample_axis, channel_axis;
+    lk_label_survey labels; /* a sample of the targets, where their meaning is open */
+    lk_class_code code;
     char *schema;
+    json_t *own_schema, *model_schema; /* the first file's, and that of the options; or NULL */
+    lk_warnings warnings;
 } lk_catalog;
 
 /* Also fills the rows, shapes, types and schema of `info`, and its classes if they are stated. */
 lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
                            lk_dataset_info *info);
 void lk_catalog_free(lk_catalog *catalog);
+
+/* Sets a key of the schema, and takes over `value`. */
+lk_status lk_catalog_record(lk_catalog *catalog, const char *key, json_t *value);
+/* What the model's schema has under `key`, unless import has done that to the file already. */
+const json_t *lk_catalog_inherited(const lk_catalog *catalog, const char *key);
+
+/* survey.c: lists the files, and makes the parts. */
+lk_status lk_catalog_survey(lk_catalog *catalog, const lk_dataset_options *options);
+
+/* targets.c. Adds a part's targets to `labels`, if their meaning is open. `source` is theirs. */
+lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *options,
+                            const lk_part *part, const lk_source *source, size_t parts);
+/* Decides whether a joined y holds classes, and how they are numbered. */
+lk_status lk_targets_choose(lk_catalog *catalog, const lk_dataset_options *options);
+
+/* filling.c. Before the scan, and after it with the means of the values that are there. */
+lk_status lk_filling_plan(lk_catalog *catalog, const lk_dataset_options *options);
+lk_status lk_filling_finish(lk_catalog *catalog, const double *mean, const double *count);
 
 /* fields.c: the first step of lk_catalog_build, and the last. */
 lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options);

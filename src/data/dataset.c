@@ -52,7 +52,6 @@ static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
     }
     LK_TRY(lk_blocks_plan(&dataset->blocks, &dataset->catalog,
                           options->memory_budget ? options->memory_budget : DEFAULT_BUDGET));
-    info->warning = dataset->blocks.warning[0] ? dataset->blocks.warning : NULL;
     return LK_OK;
 }
 
@@ -106,6 +105,9 @@ static lk_status load(lk_dataset *dataset) {
     LK_TRY(compare_ranks(dataset));
     LK_TRY(lk_cache_open(&dataset->cache, dataset->comm, &dataset->blocks));
     LK_TRY(lk_dataset_scan(dataset));
+    dataset->info.schema = dataset->catalog.schema;
+    dataset->info.warning =
+        dataset->catalog.warnings.text[0] ? dataset->catalog.warnings.text : NULL;
     add_order_to_identity(dataset);
     lk_status status = dataset->blocks.slots
                            ? lk_stream_open(&dataset->stream, &dataset->cache, &dataset->holdout,

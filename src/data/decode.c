@@ -65,6 +65,18 @@ bool lk_decode_floats(const lk_encoding *encoding, const char *stored, int64_t c
     return true;
 }
 
+/* The comparisons are quiet, since a host program may trap those with NaN. */
+bool lk_is_missing(const lk_encoding *encoding, double stored) {
+    for (int f = 0; f < encoding->fills; f++)
+        if (stored == encoding->fill[f] || (isnan(stored) && isnan(encoding->fill[f])))
+            return true;
+    if (isnan(stored))
+        return encoding->nan_is_missing;
+    return encoding->has_limits &&
+           (stored == encoding->default_fill || isless(stored, encoding->valid_min) ||
+            isgreater(stored, encoding->valid_max));
+}
+
 LK_WIDE_LOOPS static bool find_fills(const lk_encoding *encoding, int64_t count,
                                      double *restrict values, bool *restrict present) {
     int64_t found = 0;
@@ -74,11 +86,15 @@ LK_WIDE_LOOPS static bool find_fills(const lk_encoding *encoding, int64_t count,
         for (int64_t i = 0; i < count; i++)
             found |= (values[i] == fill) | (nan_is_fill & (values[i] != values[i]));
     }
-    for (int64_t i = 0; found && i < count; i++) {
-        present[i] = true;
-        for (int f = 0; f < encoding->fills; f++)
-            if (values[i] == encoding->fill[f] || (isnan(values[i]) && isnan(encoding->fill[f])))
-                present[i] = false;
+    double fill = encoding->default_fill, least = encoding->valid_min, most = encoding->valid_max;
+    for (int64_t i = 0; (encoding->has_limits || encoding->nan_is_missing) && i < count; i++)
+        found |= (values[i] == fill) | (values[i] != values[i]) | isless(values[i], least) |
+                 isgreater(values[i], most);
+    bool suspect = found;
+    found = false;
+    for (int64_t i = 0; suspect && i < count; i++) {
+        present[i] = !lk_is_missing(encoding, values[i]);
+        found |= !present[i];
         values[i] = present[i] ? values[i] : 0;
     }
     return found;
@@ -87,7 +103,7 @@ LK_WIDE_LOOPS static bool find_fills(const lk_encoding *encoding, int64_t count,
 bool lk_decode(const lk_encoding *encoding, const char *stored, int64_t count, double *values,
                bool *present) {
     widen(encoding->dtype, stored, count, values);
-    bool masked = encoding->fills > 0 && find_fills(encoding, count, values, present);
+    bool masked = lk_encoding_has_gaps(encoding) && find_fills(encoding, count, values, present);
     double scale = encoding->scale, offset = encoding->offset;
     if (scale == 1 && offset == 0)
         return masked;

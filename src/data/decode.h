@@ -2,7 +2,7 @@
 #ifndef LK_DATA_DECODE_H
 #define LK_DATA_DECODE_H
 
-#include "src/data/array.h"
+#include "src/data/encoding.h"
 
 /* Values are worked on in tiles of at most this many, on the stack. */
 enum { LK_TILE = 1024 };
@@ -10,10 +10,12 @@ enum { LK_TILE = 1024 };
 /* The label that cross-entropy leaves out, here as in PyTorch. */
 #define LK_IGNORED_LABEL (-100.0)
 
-/* Unpacks a tile. Returns whether it has fill values; if so, they become 0 and `present` says
+/* Unpacks a tile. Returns whether values are missing; if so, they become 0 and `present` says
  * where they are not. */
 bool lk_decode(const lk_encoding *encoding, const char *stored, int64_t count, double *values,
                bool *present);
+/* Whether a stored number means "missing". */
+bool lk_is_missing(const lk_encoding *encoding, double stored);
 /* The short way for any number of inputs, if float32 arithmetic is exact enough; else false. */
 bool lk_decode_floats(const lk_encoding *encoding, const char *stored, int64_t count,
                       float *values);

@@ -1,5 +1,5 @@
 /* From the names that the user gave to fields, and from fields to what a program sees. */
-#include "src/data/catalog.h"
+#include "src/data/layout.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -19,7 +19,7 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
     while (column < end && (strncmp(column->name, name, length) != 0 || column->name[length]))
         column++;
     if (column == end) {
-        *column = (lk_column){strndup(name, length), field.start, 0};
+        *column = (lk_column){strndup(name, length), .start = field.start};
         if (!column->name)
             return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
         catalog->columns++;
@@ -161,15 +161,20 @@ static lk_shape behind(int64_t size, lk_shape shape) {
     return longer;
 }
 
-/* Fields of one shape are stacked, as channels; others are flattened and joined. */
+/* Fields of one shape are stacked, as channels. So are fields on one grid, such as levels and a
+ * surface, with all their other axes made one. Others are flattened and joined. */
 static lk_status join_fields(lk_catalog *catalog, int named) {
     lk_shape *row = &catalog->named[named].info.shape;
     int64_t count = 0, values = 0;
-    bool alike = true;
+    bool alike = true, fills_grid = false;
+    lk_shape grid = {0};
     for (lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++) {
         if (field->named != named)
             continue;
-        lk_shape shape = lk_array_step_shape(&catalog->part->array[field->column]);
+        lk_shape shape = catalog->part->array[field->column].step;
+        lk_shape common = count == 0 ? shape : lk_common_ending(grid, shape);
+        fills_grid = common.ndim == shape.ndim || (fills_grid && common.ndim == grid.ndim);
+        grid = common;
         shape = field->has_step_axis ? behind(field->length, shape) : shape;
         field->place = values;
         field->values = lk_shape_count(shape);
@@ -180,25 +185,18 @@ static lk_status join_fields(lk_catalog *catalog, int named) {
         alike &= count++ == 0 || lk_shape_equal(shape, *row);
         *row = shape;
     }
-    if (row->ndim + (count > 1) >= LK_MAX_AXES || !alike || (count > 0 && values == count))
+    int channels = catalog->channel_axis && grid.ndim > 1 && alike && row->ndim == grid.ndim;
+    memmove(grid.size, grid.size + channels, (size_t)(grid.ndim -= channels) * sizeof *grid.size);
+    bool on_grid =
+        lk_shape_count(grid) > 1 && (fills_grid || grid.ndim > 1) && grid.ndim + 1 < LK_MAX_AXES;
+    catalog->named[named].has_channels = count > 1 || channels || row->ndim > grid.ndim;
+    catalog->named[named].values = values;
+    if ((!alike || channels) && on_grid)
+        *row = behind(values / lk_shape_count(grid), grid);
+    else if (row->ndim + (count > 1) >= LK_MAX_AXES || !alike || (count > 0 && values == count))
         *row = LK_SHAPE(values);
     else if (count > 1)
         *row = behind(count, *row);
-    return LK_OK;
-}
-
-/* Whether a joined y holds classes. */
-static lk_status choose_targets(lk_catalog *catalog, const lk_dataset_options *options) {
-    lk_field *last = &catalog->field[catalog->fields - 1];
-    if (options->input_fields || !last->is_target || last->is_index)
-        return LK_OK;
-    const lk_encoding *stored = &catalog->part->array[last->column].encoding;
-    bool single = last->place == 0;
-    bool integers = stored->dtype < LK_F32 && stored->scale == 1 && stored->offset == 0;
-    last->is_index = options->targets == LK_TARGETS_AUTO ? options->classes || (single && integers)
-                                                         : options->targets == LK_TARGETS_CLASSES;
-    if (last->is_index && !single)
-        return lk_fail(LK_BAD_INPUT, "class labels must be one dataset, but y names several");
     return LK_OK;
 }
 
@@ -241,7 +239,7 @@ static lk_status choose_types(lk_catalog *catalog, const lk_dataset_options *opt
 
 /* Tells `lockstep predict` where the inputs lie, and names fields of one value as columns. */
 static void write_schema(lk_catalog *catalog, const lk_dataset_options *options) {
-    json_t *schema = json_pack("{s:s, s:i}", "x", options->x, "sample_axis", options->sample_axis);
+    json_t *schema = json_pack("{s:s, s:i}", "x", options->x, "sample_axis", catalog->sample_axis);
     for (int targets = 0; schema && targets < 2; targets++) {
         json_t *columns = json_array();
         bool plain = true;
@@ -260,22 +258,33 @@ static void write_schema(lk_catalog *catalog, const lk_dataset_options *options)
     json_decref(schema);
 }
 
+static lk_status record_reading(lk_catalog *catalog) {
+    const lk_array *y = &catalog->part->array[catalog->field[catalog->fields - 1].column];
+    if (y->code && y->code->first != 0)
+        LK_TRY(lk_catalog_record(catalog, "classes", lk_class_names(y->code)));
+    if (catalog->channel_axis)
+        LK_TRY(lk_catalog_record(catalog, "channel_axis", json_integer(catalog->channel_axis)));
+    return catalog->part->array->matlab_version ? lk_catalog_record(catalog, "matlab", json_true())
+                                                : LK_OK;
+}
+
 lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *options,
                              lk_dataset_info *info) {
+    LK_TRY(lk_targets_choose(catalog, options));
     for (int named = 0; named < catalog->names; named++)
         LK_TRY(join_fields(catalog, named));
     if (options->context > 0 && catalog->named->info.shape.ndim != 1)
         return lk_fail(LK_BAD_INPUT, "%s: tokens must have one axis, not the shape %s",
                        options->path, lk_shape_text(catalog->part->array->shape).text);
-    LK_TRY(choose_targets(catalog, options));
     LK_TRY(choose_types(catalog, options));
     if (options->input_fields && !catalog->schema) {
-        json_auto_t *schema = json_pack("{s:i}", "sample_axis", options->sample_axis);
+        json_auto_t *schema = json_pack("{s:i}", "sample_axis", catalog->sample_axis);
         catalog->schema = json_dumps(schema, JSON_COMPACT);
     } else if (options->x && !options->input_fields) {
         write_schema(catalog, options);
     }
-    info->schema = catalog->schema;
+    LK_TRY(record_reading(catalog));
+    LK_TRY(lk_filling_plan(catalog, options));
     lk_set_fields(info, catalog->named_info, catalog->names);
     return LK_OK;
 }

@@ -29,7 +29,8 @@ static lk_status add_file(lk_data_files *files, const char *path) {
 }
 
 static bool is_data_name(const char *name) {
-    static const char *const endings[] = {".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat"};
+    static const char *const endings[] = {".h5",  ".hdf5", ".hdf", ".he5", ".nc",
+                                          ".nc4", ".cdf",  ".mat", ".npz"};
     for (size_t i = 0; name[0] != '.' && i < LK_LENGTH(endings); i++)
         if (lk_ends_with(name, endings[i]))
             return true;
@@ -51,7 +52,8 @@ static lk_status add_folder(lk_data_files *files, const char *folder) {
     }
     closedir(listing);
     if (status == LK_OK && files->count == before)
-        return lk_fail(LK_BAD_INPUT, "the folder %s holds no .h5, .hdf5, .nc or .mat file", folder);
+        return lk_fail(LK_BAD_INPUT, "the folder %s holds no .h5, .hdf5, .nc, .mat or .npz file",
+                       folder);
     return status;
 }
 

@@ -73,6 +73,13 @@ lk_class_code lk_labels_as_classes(const lk_label_survey *survey) {
     return (lk_class_code){possible ? (int64_t)(survey->highest - first) + 1 : 0, false, first, 1};
 }
 
+json_t *lk_class_names(const lk_class_code *code) {
+    json_t *names = json_array();
+    for (int64_t i = 0; i < code->count; i++)
+        json_array_append_new(names, json_sprintf("%.0f", code->first + (double)i * code->step));
+    return names;
+}
+
 int32_t lk_class_of(const lk_class_code *code, const double *values) {
     if (!code->one_hot)
         return (int32_t)((values[0] - code->first) / code->step);

@@ -5,6 +5,8 @@
 
 #include "src/core/error.h"
 
+#include <jansson.h>
+
 /* Only whole numbers below the first can be plain classes. Numbers are told apart up to the second.
  */
 enum { LK_LIKELY_CLASSES = 1024, LK_LABEL_BITS = 1 << 16 };
@@ -42,6 +44,8 @@ typedef struct {
 
 /* Classes keep their own numbers, but for -1 and 1, and -1, 0 and 1. */
 lk_class_code lk_labels_as_classes(const lk_label_survey *survey);
+/* A new array of the classes' values, as text. */
+json_t *lk_class_names(const lk_class_code *code);
 /* Reads `count` values of a one-hot row, and otherwise one. */
 int32_t lk_class_of(const lk_class_code *code, const double *values);
 

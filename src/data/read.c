@@ -65,14 +65,27 @@ static void mask(double *values, int64_t count, const bool *present, bool labels
     }
 }
 
+/* Marks are not standardized, so that one that never varies, as for land, still shows. */
+static void fill_gaps(const lk_named_field *named, void *row, int64_t place, double *values,
+                      int64_t count, const bool *present) {
+    double marks[LK_TILE];
+    for (int64_t i = 0; i < count; i++) {
+        marks[i] = present && !present[i];
+        values[i] = marks[i] != 0 ? named->fill[place + i] : values[i];
+    }
+    if (named->marks_gaps)
+        store(row, named->info.dtype, named->values + place, marks, count);
+}
+
 static void copy_field(const request *r, const lk_field *field, const lk_encoding *encoding,
                        const char *stored, void *row) {
-    const lk_field_info *info = &r->dataset->catalog.named[field->named].info;
+    const lk_named_field *named = &r->dataset->catalog.named[field->named];
+    const lk_field_info *info = &named->info;
     lk_dtype dtype = info->dtype;
     const double *mean = info->mean, *deviation = info->deviation;
     float *weights = r->to[field->named].mask;
     bool weighted = info->masked;
-    if (dtype == LK_F32 && !mean && !weighted &&
+    if (dtype == LK_F32 && !mean && !weighted && !named->fill &&
         lk_decode_floats(encoding, stored, field->values, (float *)row + field->place))
         return;
     for (int64_t first = 0; first < field->values; first += LK_TILE) {
@@ -81,6 +94,8 @@ static void copy_field(const request *r, const lk_field *field, const lk_encodin
         int64_t count = lk_min64(LK_TILE, field->values - first), place = field->place + first;
         const char *tile = first ? stored + (size_t)first * lk_dtype_size(encoding->dtype) : stored;
         bool masked = lk_decode(encoding, tile, count, values, present);
+        if (named->fill)
+            fill_gaps(named, row, place, values, count, masked ? present : NULL);
         if (mean)
             standardize(values, count, mean + place, deviation + place);
         if (weighted)
@@ -98,7 +113,7 @@ static void copy_row(request *r, location at, const char *memory, int64_t place)
     bool augmented = r->augmented && r->to->values; /* the first named field is the image */
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
         if (r->to[field->named].values)
-            copy_field(r, field, &at.block->part->array[field->column].encoding,
+            copy_field(r, field, lk_array_encoding(&at.block->part->array[field->column]),
                        lk_block_field(catalog, at.block, steps, field, at.index),
                        augmented && field->named == 0 ? (void *)dataset->image
                                                       : r->to[field->named].values);

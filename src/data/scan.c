@@ -14,7 +14,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64, SAMPLED_BLOCKS = 8 };
+enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64, SAMPLED_BLOCKS = 8, TRACKED_CLASSES = 1 << 15 };
 
 typedef struct {
     uint64_t hash; /* a sum over rows, so it does not depend on the blocks */
@@ -24,6 +24,11 @@ typedef struct {
             int64_t value, field, row, element;
         } largest[2]; /* index: in the training rows, and in the others */
     } of[LK_MAX_NAMES];
+    uint64_t
+        trained[TRACKED_CLASSES / 64]; /* the labels of the first target that occur in training */
+    struct {
+        int64_t field, first_row, rows;
+    } zeros; /* at the end of a part */
 } findings;
 
 typedef struct {
@@ -33,6 +38,7 @@ typedef struct {
     int64_t row;
     lk_split split;
     bool only_hash;
+    int labelled; /* the named field whose labels are tracked, or -1 */
 } scanner;
 
 /* Puts the file, the dataset and the index as h5py would take it before the present error. */
@@ -40,17 +46,17 @@ static lk_status fail_at(const lk_dataset *dataset, const lk_field *field, int64
                          int64_t element) {
     const lk_part *part = lk_block_holding(&dataset->blocks, row)->part;
     const lk_array *array = &part->array[field->column];
-    lk_shape index = array->shape;
-    for (int axis = index.ndim - 1; axis >= 0; axis--)
-        if (axis != array->axis) {
-            index.size[axis] = element % array->shape.size[axis];
-            element /= array->shape.size[axis];
-        }
-    int64_t step = (row - part->first_row) * dataset->catalog.stride + field->start + element;
-    index.size[array->axis] = step;
-    return lk_fail(LK_BAD_INPUT, "%s: %s, row %" PRId64 "%s%s: %s", part->file->path,
-                   lk_name_in_part(&dataset->catalog, part, field->column).text, step,
-                   index.ndim > 1 ? ", at " : "", index.ndim > 1 ? lk_shape_text(index).text : "",
+    int64_t values = lk_shape_count(array->step);
+    int64_t step = part->first_step + (row - part->first_row) * dataset->catalog.stride +
+                   field->start + element / values;
+    lk_shape index = lk_array_index(array, step, element % values);
+    bool has_rows = array->axis != LK_NO_AXIS, has_place = index.ndim > has_rows;
+    char row_text[32] = "";
+    if (has_rows)
+        snprintf(row_text, sizeof row_text, ", row %" PRId64, step);
+    return lk_fail(LK_BAD_INPUT, "%s: %s%s%s%s: %s", array->file->path,
+                   lk_name_in_part(&dataset->catalog, part, field->column).text, row_text,
+                   has_place ? ", at " : "", has_place ? lk_shape_text(index).text : "",
                    lk_error());
 }
 
@@ -68,15 +74,18 @@ static lk_status fail_index(const lk_dataset *dataset, double value, int64_t cla
 }
 
 static lk_status check_indices(scanner *s, const lk_field *field, int64_t first, int64_t count,
-                               const double *values) {
+                               const double *values, const bool *present) {
     const lk_catalog *catalog = &s->dataset->catalog;
     const lk_named_field *named = &catalog->named[field->named];
     double limit = named->info.classes ? (double)named->info.classes : LK_MAX_CLASSES;
     bool held_apart =
         s->split == LK_VALIDATION || (s->split == LK_TEST && s->dataset->options.holdout == 0);
+    bool tracked = s->split == LK_TRAIN && field->named == s->labelled;
     __auto_type largest = &s->found.of[named->range].largest[held_apart];
     for (int64_t i = 0; i < count; i++) {
         double value = values[i];
+        if (tracked && value >= 0 && value < TRACKED_CLASSES && (!present || present[i]))
+            s->found.trained[(int)value / 64] |= UINT64_C(1) << (int)value % 64;
         if (value == LK_IGNORED_LABEL && named->may_have_gaps) {
             s->found.of[field->named].masked = true;
         } else if (value < 0 || value >= limit || value != (double)(int64_t)value) {
@@ -94,21 +103,27 @@ static lk_status check_indices(scanner *s, const lk_field *field, int64_t first,
 
 static lk_status check_tile(scanner *s, const lk_field *field, int64_t first, int64_t count,
                             const double *values, const bool *present) {
-    if (present && !s->dataset->catalog.named[field->named].may_have_gaps) {
-        lk_fail(LK_BAD_INPUT, "an input is missing: this is the dataset's fill value");
+    const lk_named_field *named = &s->dataset->catalog.named[field->named];
+    const char *remedy = field->is_index ? "" : "; --fill-missing VALUE or mean fills such gaps";
+    if (present && !named->may_have_gaps && !named->fill) {
+        lk_fail(LK_BAD_INPUT,
+                "an input is missing: this is a fill value, or outside the valid range%s", remedy);
         return fail_at(s->dataset, field, s->row,
                        first + ((const bool *)memchr(present, false, (size_t)count) - present));
     }
-    s->found.of[field->named].masked |= present != NULL;
+    s->found.of[field->named].masked |= present && !named->fill;
     if (lk_fit_float(values, count))
-        return field->is_index ? check_indices(s, field, first, count, values) : LK_OK;
+        return field->is_index ? check_indices(s, field, first, count, values, present) : LK_OK;
     int64_t i = 0;
     while (lk_fit_float(&values[i], 1))
         i++;
     if (isfinite(values[i]))
         lk_fail(LK_BAD_INPUT, "the value %g is too large for float32", values[i]);
     else
-        lk_fail(LK_BAD_INPUT, "the value is %s", isnan(values[i]) ? "NaN" : "infinite");
+        lk_fail(LK_BAD_INPUT, "the value is %s%s", isnan(values[i]) ? "NaN" : "infinite",
+                !isnan(values[i])  ? ""
+                : field->is_target ? "; with --fill-missing such targets are left out"
+                                   : remedy);
     return fail_at(s->dataset, field, s->row, first + i);
 }
 
@@ -116,8 +131,8 @@ static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding
                             const char *stored) {
     size_t size = lk_dtype_size(encoding->dtype);
     bool measured = s->moments.size > 0 && s->split == LK_TRAIN && !field->is_index;
-    bool always_fit = encoding->dtype < LK_F32 && encoding->fills == 0 && !field->is_index &&
-                      fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
+    bool always_fit = encoding->dtype < LK_F32 && !lk_encoding_has_gaps(encoding) &&
+                      !field->is_index && fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
     if (always_fit && !measured)
         return LK_OK;
     int64_t place = field->place + s->dataset->catalog.named[field->named].statistics_place;
@@ -133,14 +148,43 @@ static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding
     return LK_OK;
 }
 
+static bool is_zero(const char *bytes, size_t count) {
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0;
+}
+
+/* Unless a dataset is chunked, only its zeros show that its writer never got to the end. */
+static void note_final_zeros(scanner *s, const lk_block *block, const char *const *steps) {
+    enum { LEAST_ROWS = 2, LEAST_VALUES = 16 };
+    const lk_catalog *catalog = &s->dataset->catalog;
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        const lk_array *array = &block->part->array[field->column];
+        if (array->axis == LK_NO_AXIS || array->was_imported || field->is_index)
+            continue;
+        int64_t rows = 0;
+        while (rows < block->rows &&
+               is_zero(lk_block_field(catalog, block, steps, field, block->rows - 1 - rows),
+                       (size_t)field->length * array->step_bytes))
+            rows++;
+        if (rows >= lk_min64(LEAST_ROWS, block->rows) && rows * field->values >= LEAST_VALUES &&
+            s->found.zeros.rows == 0) {
+            s->found.zeros.field = field - catalog->field;
+            s->found.zeros.first_row = block->part->first_row + block->first + block->rows - rows;
+            s->found.zeros.rows = rows;
+        }
+    }
+}
+
 static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory) {
     const lk_catalog *catalog = &s->dataset->catalog;
     const char *steps[LK_MAX_FIELDS];
     lk_block_columns(&s->dataset->blocks, block, memory, steps);
+    if (block->first + block->rows == block->part->rows)
+        note_final_zeros(s, block, steps);
     uint64_t encodings = 0;
     for (int column = 0; column < catalog->columns; column++)
-        encodings = XXH3_64bits_withSeed(&block->part->array[column].encoding, sizeof(lk_encoding),
-                                         encodings);
+        encodings = XXH3_64bits_withSeed(&block->part->array[column].encoding,
+                                         LK_ENCODING_HASHED_BYTES, encodings);
     for (int64_t index = 0; index < block->rows; index++) {
         s->row = block->part->first_row + block->first + index;
         s->split = block->part->split;
@@ -154,7 +198,7 @@ static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory
             hash =
                 lk_scramble(hash + XXH3_64bits(stored, (size_t)field->length * array->step_bytes));
             if (!s->only_hash)
-                LK_TRY(scan_field(s, field, &array->encoding, stored));
+                LK_TRY(scan_field(s, field, lk_array_encoding(array), stored));
         }
         s->found.hash += hash;
     }
@@ -196,11 +240,44 @@ static lk_status scan_all(scanner *s, lk_moments *received, lk_moments *total) {
     return LK_OK;
 }
 
-static lk_status merge_findings(lk_dataset *dataset, const findings *all, int count) {
+static void warn_of_zeros(lk_dataset *dataset, const findings *total) {
+    lk_catalog *catalog = &dataset->catalog;
+    const lk_field *field = &catalog->field[total->zeros.field];
+    const lk_block *block = lk_block_holding(&dataset->blocks, total->zeros.first_row);
+    const lk_part *part = block->part;
+    int64_t first = part->first_step + total->zeros.first_row - part->first_row + field->start;
+    lk_warnings_add(&catalog->warnings,
+                    "%s: %s: its last rows, %" PRId64 " to %" PRId64
+                    "%s, hold only zeros, as they do if they were never written",
+                    part->array[field->column].file->path,
+                    lk_name_in_part(catalog, part, field->column).text, first,
+                    first + total->zeros.rows + field->length - 2,
+                    total->zeros.rows == block->rows && block->first > 0 ? " at least" : "");
+}
+
+/* So that predictions never give them. */
+static lk_status record_absent_classes(lk_catalog *catalog, const findings *total,
+                                       int64_t classes) {
+    json_auto_t *absent = json_array();
+    for (int64_t i = 0; i < classes && classes <= TRACKED_CLASSES; i++)
+        if (!(total->trained[i / 64] >> i % 64 & 1))
+            json_array_append_new(absent, json_integer(i));
+    size_t count = json_array_size(absent);
+    return count > 0 && count < (size_t)classes
+               ? lk_catalog_record(catalog, "absent_classes", json_incref(absent))
+               : LK_OK;
+}
+
+static lk_status merge_findings(lk_dataset *dataset, const findings *all, int count, int labelled) {
     lk_catalog *catalog = &dataset->catalog;
     findings total = {0};
     for (const findings *found = all; found < all + count; found++) {
         total.hash += found->hash;
+        for (size_t i = 0; i < LK_LENGTH(total.trained); i++)
+            total.trained[i] |= found->trained[i];
+        if (found->zeros.rows &&
+            (!total.zeros.rows || found->zeros.first_row < total.zeros.first_row))
+            total.zeros = found->zeros;
         for (int i = 0; i < catalog->names; i++) {
             catalog->named[i].info.masked |= found->of[i].masked;
             for (int apart = 0; apart < 2; apart++)
@@ -220,7 +297,11 @@ static lk_status merge_findings(lk_dataset *dataset, const findings *all, int co
         return fail_at(dataset, &catalog->field[largest[1].field], largest[1].row,
                        largest[1].element);
     }
-    return LK_OK;
+    if (total.zeros.rows)
+        warn_of_zeros(dataset, &total);
+    return labelled < 0
+               ? LK_OK
+               : record_absent_classes(catalog, &total, catalog->named[labelled].info.classes);
 }
 
 /* Returns how many values of a row can be standardized. */
@@ -239,10 +320,13 @@ static lk_status publish_statistics(lk_dataset *dataset, const lk_moments *total
     if (!mean)
         return lk_error_status();
     lk_moments_result(total, mean, mean + total->size);
-    lk_status status = LK_OK;
-    for (int i = 0; status == LK_OK && i < catalog->names; i++) {
-        const double *own = mean + catalog->named[i].statistics_place;
-        if (catalog->named[i].info.dtype != LK_I32)
+    lk_status status = lk_filling_finish(&dataset->catalog, mean, total->count);
+    for (int i = 0; status == LK_OK && dataset->options.standardize && i < catalog->names; i++) {
+        const lk_named_field *named = &catalog->named[i];
+        double *own = mean + named->statistics_place;
+        for (int64_t mark = 0; named->marks_gaps && mark < named->values; mark++)
+            own[total->size + named->values + mark] = 1;
+        if (named->info.dtype != LK_I32)
             status = lk_dataset_set_statistics(dataset, i, own, own + total->size);
     }
     free(mean);
@@ -250,9 +334,13 @@ static lk_status publish_statistics(lk_dataset *dataset, const lk_moments *total
 }
 
 lk_status lk_dataset_scan(lk_dataset *dataset) {
-    int64_t size = dataset->options.standardize ? place_statistics(&dataset->catalog) : 0;
+    bool measures = dataset->options.standardize;
+    for (int i = 0; i < dataset->catalog.names; i++)
+        measures |= dataset->catalog.named[i].fills_with_mean;
+    int64_t size = measures ? place_statistics(&dataset->catalog) : 0;
     int ranks = lk_comm_size(dataset->comm);
-    scanner s = {.dataset = dataset};
+    scanner s = {.dataset = dataset,
+                 .labelled = dataset->options.context ? -1 : lk_first_target(&dataset->info)};
     lk_moments received = {0}, total = {0};
     findings *all = lk_allocate((size_t)ranks, sizeof *all);
     bool failed = !all || lk_moments_new(&s.moments, size) || lk_moments_new(&received, size) ||
@@ -263,9 +351,9 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
     if (status == LK_OK)
         status = lk_comm_gather_all(dataset->comm, "checking the data", &s.found, sizeof *all, all);
     if (status == LK_OK)
-        status = merge_findings(dataset, all, ranks);
+        status = merge_findings(dataset, all, ranks, s.labelled);
     lk_set_fields(&dataset->info, dataset->catalog.named_info, dataset->catalog.names);
-    if (status == LK_OK && size > 0)
+    if (status == LK_OK)
         status = lk_comm_agree(dataset->comm, publish_statistics(dataset, &total));
     lk_moments_free(&s.moments);
     lk_moments_free(&received);

@@ -73,7 +73,8 @@ hid_t lk_h5_open(const char *path) {
                        error ? strerror(error) : "the file is empty"),
                H5I_INVALID_HID;
     if (memcmp(magic, "CDF", 3) == 0)
-        return lk_fail(LK_BAD_INPUT, "%s is NetCDF-3; convert it with: nccopy -k nc4 IN OUT", path),
+        return lk_fail(LK_BAD_INPUT,
+                       "%s is NetCDF-3, which only --data takes; nccopy -k nc4 converts it", path),
                H5I_INVALID_HID;
     LK_H5_SCOPED access = access_without_locks();
     hid_t file = H5Fopen(path, H5F_ACC_RDONLY, access);
@@ -130,6 +131,24 @@ hid_t lk_h5_type(lk_dtype dtype) {
                            H5T_NATIVE_INT64,  H5T_NATIVE_UINT64, H5T_NATIVE_FLOAT,
                            H5T_NATIVE_DOUBLE, H5T_NATIVE_LDOUBLE};
     return (unsigned)dtype <= LK_LONG_DOUBLE ? types[dtype] : H5I_INVALID_HID;
+}
+
+hid_t lk_h5_new_type(lk_dtype dtype) {
+    if (dtype != LK_F16)
+        return H5Tcopy(lk_h5_type(dtype));
+    hid_t half = H5Tcopy(H5T_NATIVE_FLOAT);
+    H5Tset_fields(half, 15, 10, 5, 0, 10);
+    H5Tset_size(half, 2);
+    H5Tset_ebias(half, 15);
+    return half;
+}
+
+hid_t lk_h5_new_text_type(size_t bytes) {
+    hid_t text = H5Tcopy(H5T_C_S1);
+    H5Tset_size(text, bytes);
+    H5Tset_strpad(text, H5T_STR_NULLPAD);
+    H5Tset_cset(text, H5T_CSET_UTF8);
+    return text;
 }
 
 lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk_dtype dtype,

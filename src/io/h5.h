@@ -36,6 +36,10 @@ lk_status lk_h5_finish(const lk_replacement *replacement, hid_t file, lk_status 
 bool lk_h5_exists(hid_t location, const char *path);
 /* The native type; negative for the 16-bit floats. */
 hid_t lk_h5_type(lk_dtype dtype);
+/* A copy, which the caller closes. Float16 is laid out as h5py does it. */
+hid_t lk_h5_new_type(lk_dtype dtype);
+/* Likewise, for UTF-8 text that is padded with zeros. */
+hid_t lk_h5_new_text_type(size_t bytes);
 
 /* Makes the groups on the way. Data with elements is chunked by rows, with Fletcher-32 sums. */
 lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk_dtype dtype,

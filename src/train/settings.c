@@ -23,6 +23,9 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("holdout", NUMBER, data.holdout, "share of the rows kept for testing"), FROM(0, 0.999)},
         {FLAG("holdout-by-file", SWITCH, data.holdout_by_file, "hold out whole files")},
         {FLAG("sample-axis", INTEGER, sample_axis, "axis of the rows; -1 for MATLAB and Fortran"), FROM(-LK_MAX_AXES, LK_MAX_AXES - 1)},
+        {FLAG("channel-axis", INTEGER, channel_axis, "moves to the front of a row; -1 if the channels are last"), FROM(-LK_MAX_AXES, LK_MAX_AXES - 1)},
+        {FLAG("fill-missing", TEXT, data.fill_missing, "what stands for a missing input: a number, or mean"), .choices = "VALUE"},
+        {FLAG("mark-missing", SWITCH, data.mark_missing, "add channels that are 1 where an input was filled in")},
         {FLAG("task", CHOICE, task, "integer targets are classes unless told otherwise"), .choices = "auto|classes|regression"},
         {FLAG("classes", INTEGER, data.classes, "number of classes, if not as in the data")},
         {FLAG("standardize", SWITCH, data.standardize, "scale inputs and target values by the training rows")},
@@ -207,6 +210,7 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     LK_TRY(refuse_idle_flags(s));
     LK_TRY(refuse_contradictions(s));
     s->data.sample_axis = (int)s->sample_axis;
+    s->data.channel_axis = (int)s->channel_axis;
     s->data.targets = s->task;
     s->data.seed = (uint64_t)s->seed;
     lk_optimizer_options defaults = LK_OPTIMIZER_OPTIONS(s->optimizer);
@@ -245,7 +249,7 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->task || spec->value == &s->eval_every;
+           spec->value == &s->channel_axis || spec->value == &s->task || spec->value == &s->eval_every;
 }
 
 lk_goal lk_goal_of(const lk_settings *s) {

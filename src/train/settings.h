@@ -10,7 +10,7 @@ typedef struct {
     lk_flag_table table;
 
     lk_dataset_options data;
-    int64_t sample_axis, seed;
+    int64_t sample_axis, channel_axis, seed;
     int task;
 
     const char *out, *init, *config;

@@ -246,8 +246,11 @@ static lk_status open_data(lk_trainer *t, int64_t context, const char *inputs,
     const lk_dataset_info *info = lk_dataset_describe(t->dataset);
     t->info = *info;
     t->reporter.row_tokens = context;
-    if (info->warning && t->rank == 0)
-        lk_warn("%s", info->warning);
+    for (const char *line = info->warning, *end; line && t->rank == 0;
+         line = *end ? end + 1 : NULL) {
+        end = strchrnul(line, '\n');
+        lk_warn("%.*s", (int)(end - line), line);
+    }
     if (info->targets == LK_TARGETS_CLASSES && info->classes == 1 && t->rank == 0)
         lk_warn("every target in %s is 0: with one class there is nothing to learn", options->path);
     announce_data(t);

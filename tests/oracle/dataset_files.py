@@ -70,7 +70,7 @@ def test_files_that_cannot_be_read():
     refused("absent.h5", "absent.h5", "No such file")
     refused("absent*.h5", "no file matches")
     whole = Path(write("t.h5", train_x=X, train_y=Y)).read_bytes()
-    for content, word in ((whole[:-100], "truncated"), (b"", "empty"), (b"CDF\1" * 9, "nccopy")):
+    for content, word in ((whole[:-100], "truncated"), (b"", "empty"), (b"CDF\7" * 9, "NetCDF-3")):
         Path("bad.h5").write_bytes(content)
         refused("bad.h5", "bad.h5", word)
     refused("t.h5,./t.h5", "twice")
@@ -92,10 +92,11 @@ def test_a_damaged_chunk():
 
 def test_a_missing_filter_is_named():
     with h5py.File("t.h5", "w") as file:
-        file.create_dataset("a", data=X, compression="lzf")
+        unknown = {"compression": 32999, "allow_unknown_filter": True, "chunks": X.shape}
+        file.create_dataset("a", X.shape, X.dtype, **unknown).id.write_direct_chunk((0, 0), b"?")
         file["b"] = Y
     no_plugins = {"env": os.environ | {"HDF5_PLUGIN_PRELOAD": "::"}}
-    refused("t.h5", "/a", "32000", "lzf", process=no_plugins, **NAMED)
+    refused("t.h5", "/a", "filter 32999", process=no_plugins, **NAMED)
 
 
 def test_a_locked_file_in_a_read_only_folder():

@@ -43,6 +43,10 @@ static lk_dataset_options options_for(const char *path) {
                                 .standardize = number_of("standardize", 0),
                                 .augment = number_of("augment", 0),
                                 .no_shuffle = number_of("no_shuffle", 0),
+                                .fill_missing = text_of("fill_missing"),
+                                .mark_missing = number_of("mark_missing", 0),
+                                .channel_axis = (int)number_of("channel_axis", 0),
+                                .schema = text_of("schema"),
                                 .seed = (uint64_t)number_of("seed", 0),
                                 .memory_budget = (int64_t)number_of("memory_budget", 0)};
 }
@@ -93,6 +97,8 @@ static void print_numbers(const char *name, const double *values, lk_shape shape
 
 static void print_facts(const lk_dataset *dataset) {
     const lk_dataset_info *info = &dataset->info;
+    json_auto_t *lines = json_string(info->warning ? info->warning : "");
+    char *warning = json_dumps(lines, JSON_ENCODE_ANY);
     print_numbers("x_mean", info->x_mean, info->x_shape);
     print_numbers("x_deviation", info->x_deviation, info->x_shape);
     print_numbers("y_mean", info->y_mean, info->y_shape);
@@ -102,10 +108,11 @@ static void print_facts(const lk_dataset *dataset) {
            lk_dtype_name(info->x_dtype), lk_dtype_name(info->y_dtype));
     printf("\"rows\": [%" PRId64 ", %" PRId64 "], \"classes\": %" PRId64 ", \"masked\": %d, "
            "\"identity\": %" PRIu64 ", \"blocks\": %" PRId64 ", \"slots\": %" PRId64
-           ", \"shared_bytes\": %zu, \"warning\": \"%s\", \"schema\": %s, ",
+           ", \"shared_bytes\": %zu, \"warning\": %s, \"schema\": %s, ",
            info->rows[LK_TRAIN], info->rows[LK_TEST], info->classes, info->masked, info->identity,
-           dataset->blocks.count, dataset->blocks.slots, dataset->blocks.bytes,
-           info->warning ? info->warning : "", info->schema ? info->schema : "null");
+           dataset->blocks.count, dataset->blocks.slots, dataset->blocks.bytes, warning,
+           info->schema ? info->schema : "null");
+    free(warning);
 }
 
 static double cpu_seconds(void) {

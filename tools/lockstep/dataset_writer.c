@@ -69,22 +69,9 @@ lk_split row_chooser_next(row_chooser *chooser) {
     return split;
 }
 
-/* The caller closes it. Float16 is laid out as h5py does it. */
+/* The caller closes it. */
 static hid_t stored_type(const stream *out) {
-    if (out->is_text) {
-        hid_t text = H5Tcopy(H5T_C_S1);
-        H5Tset_size(text, out->row_bytes);
-        H5Tset_strpad(text, H5T_STR_NULLPAD);
-        H5Tset_cset(text, H5T_CSET_UTF8);
-        return text;
-    }
-    if (out->array.dtype != LK_F16)
-        return H5Tcopy(lk_h5_type(out->array.dtype));
-    hid_t half = H5Tcopy(H5T_NATIVE_FLOAT);
-    H5Tset_fields(half, 15, 10, 5, 0, 10);
-    H5Tset_size(half, 2);
-    H5Tset_ebias(half, 15);
-    return half;
+    return out->is_text ? lk_h5_new_text_type(out->row_bytes) : lk_h5_new_type(out->array.dtype);
 }
 
 static void plan_stream(stream *out, const dataset_array *array, lk_split split, int64_t rows) {

@@ -56,13 +56,6 @@ lk_split *import_splits(const import_job *job) {
     return splits;
 }
 
-json_t *import_class_names(const lk_class_code *code, bool always) {
-    json_t *names = always || code->first != 0 ? json_array() : NULL;
-    for (int64_t i = 0; names && i < code->count; i++)
-        json_array_append_new(names, json_sprintf("%.0f", code->first + (double)i * code->step));
-    return names;
-}
-
 int64_t import_total_bytes(const import_job *job) {
     int64_t bytes = 0;
     for (size_t i = 0; i < job->inputs.count; i++)

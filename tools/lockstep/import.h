@@ -44,8 +44,6 @@ lk_split import_named_split(const char *path);
 lk_split *import_splits(const import_job *job);
 /* Whether data named "val" is the test split: it is, if nothing else makes one. */
 bool import_tests_on_validation(const import_job *job, bool has_test_data);
-/* The class numbers' names, if they are not the numbers themselves or `always`; else NULL. */
-json_t *import_class_names(const lk_class_code *code, bool always);
 int64_t import_total_bytes(const import_job *job);
 
 lk_status import_arrays(const import_job *job);

@@ -136,7 +136,7 @@ static lk_status plan_labels(array_import *import) {
     y->dtype = integers && !code.one_hot && code.first == 0 ? file->dtype : LK_I32;
     y->row = file->row_values == 1 || code.one_hot ? LK_SCALAR : file->row;
     if (code.first != 0)
-        json_object_set_new(import->schema, "classes", import_class_names(&code, false));
+        json_object_set_new(import->schema, "classes", lk_class_names(&code));
     return LK_OK;
 }
 

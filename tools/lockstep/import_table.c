@@ -41,7 +41,7 @@ static lk_status plan_classes(const table_survey *survey, json_t *schema, lk_cla
         return refuse_label(survey, label,
                             "class numbers are whole and from 0 to 1048575; name the column in "
                             "--categories too, to make a class of each value");
-    json_t *names = code->one_hot ? json_array() : import_class_names(code, true);
+    json_t *names = code->one_hot ? json_array() : lk_class_names(code);
     for (size_t i = 0; code->one_hot && i < survey->targets; i++)
         json_array_append_new(names, json_string(survey->target[i]->name));
     json_object_set_new(schema, "classes", names);

@@ -1,5 +1,5 @@
 /* `lockstep inspect`: lists an HDF5 file, reads all of it, and applies the checks of its kind. */
-#include "src/data/array.h"
+#include "src/data/array_storage.h"
 #include "src/io/checkpoint_file.h"
 #include "tools/lockstep/h5_describe.h"
 #include "tools/lockstep/input.h"
@@ -58,7 +58,7 @@ static lk_status inspect_array(inspection *in, hid_t dataset, const char *name) 
     lk_text shape_text = status == LK_OK ? lk_shape_text(shape) : (lk_text){""};
     bool has_storage = H5Pget_layout(creation) == H5D_VIRTUAL || H5Dget_storage_size(dataset) > 0;
     if (status == LK_OK && has_storage)
-        status = lk_array_check_storage(dataset, (int64_t[LK_MAX_AXES]){0});
+        status = lk_array_check_storage(dataset, (int64_t[LK_MAX_AXES]){0}, NULL);
     if (status == LK_OK && !in->quick)
         status = h5_scan(dataset, shape, &contents);
     printf("/%-*s %s %s%s", NAME_WIDTH, command_printable(name).text, h5_type_text(type).text,

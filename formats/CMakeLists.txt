@@ -1,0 +1,10 @@
+# Each is loaded only when a file needs it, since their libraries would slow every launch.
+foreach(pair netcdf:NETCDF matlab:MATIO npz:LIBZIP)
+    string(REPLACE ":" ";" pair ${pair})
+    list(GET pair 0 name)
+    list(GET pair 1 library)
+    if(FORMAT_${library})
+        lockstep_add_module(${name} ${name}.c)
+        target_link_libraries(lockstep_${name} PRIVATE lockstep_format_${library})
+    endif()
+endforeach()

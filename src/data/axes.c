@@ -1,0 +1,178 @@
+#include "src/data/axes.h"
+
+#include "src/data/decode.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { MAX_COORDINATES = 1 << 24 };
+
+static lk_text text_attribute(hid_t dataset, const char *name) {
+    lk_text text = {""};
+    char *value = lk_h5_get_text(dataset, name);
+    if (value)
+        snprintf(text.text, sizeof text.text, "%s", value);
+    free(value);
+    return text;
+}
+
+static void read_scales(lk_axes *axes, hid_t dataset) {
+    LK_H5_SCOPED attribute = H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT);
+    LK_H5_SCOPED space = H5Aget_space(attribute);
+    LK_H5_SCOPED type = H5Tvlen_create(H5T_STD_REF_OBJ);
+    hvl_t scales[LK_MAX_AXES] = {{0}};
+    if (H5Sget_simple_extent_npoints(space) != axes->shape.ndim ||
+        H5Aread(attribute, type, scales) < 0)
+        return;
+    for (int axis = 0; axis < axes->shape.ndim; axis++) {
+        if (scales[axis].len > 0)
+            H5Rget_name(dataset, H5R_OBJECT, scales[axis].p, axes->axis[axis].name.text,
+                        sizeof(lk_text));
+        H5free_memory(scales[axis].p);
+    }
+}
+
+void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape) {
+    LK_H5_SCOPED dataset = lk_array_open(source, name, H5P_DEFAULT);
+    *axes = (lk_axes){source->path, .units = text_attribute(dataset, "units"), .shape = shape};
+    snprintf(axes->dataset.text, sizeof axes->dataset, "%.190s", name);
+    if (H5Aexists(dataset, "DIMENSION_LIST") > 0)
+        read_scales(axes, dataset);
+    else if (shape.ndim == 1 && !strcmp(text_attribute(dataset, "CLASS").text, "DIMENSION_SCALE"))
+        axes->axis->name = axes->dataset;
+    axes->named = shape.ndim > 0;
+    for (int axis = 0; axis < shape.ndim; axis++) {
+        char key[32];
+        snprintf(key, sizeof key, LK_AXIS_ATTRIBUTE "%d", axis);
+        if (source->foreign)
+            axes->axis[axis].name = text_attribute(dataset, key);
+        axes->named &= axes->axis[axis].name.text[0] != '\0';
+    }
+}
+
+/* CF's units of time, like "hours since 1900-01-01 06:00", as a packing of seconds. */
+static void count_in_seconds(lk_encoding *encoding, const char *units) {
+    const char *since = strstr(units, " since ");
+    struct tm origin = {0};
+    const char *rest = since ? strptime(since + strlen(" since "), "%Y-%m-%d", &origin) : NULL;
+    double unit = !strncmp(units, "day", 3)    ? 86400
+                  : !strncmp(units, "hour", 4) ? 3600
+                  : !strncmp(units, "min", 3)  ? 60
+                  : !strncmp(units, "sec", 3)  ? 1
+                                               : 0;
+    if (!rest || unit == 0)
+        return;
+    if (*rest && !strptime(rest + 1, "%H:%M:%S", &origin))
+        strptime(rest + 1, "%H:%M", &origin);
+    encoding->scale *= unit;
+    encoding->offset = encoding->offset * unit + (double)timegm(&origin);
+}
+
+/* NULL for a dimension without a variable. */
+static double *read_coordinates(const lk_source *source, const char *name, int64_t count) {
+    lk_array array = {0};
+    if (count > MAX_COORDINATES || !lk_h5_exists(source->file, name))
+        return NULL;
+    LK_H5_SCOPED dataset = H5Dopen2(source->file, name, H5P_DEFAULT);
+    bool usable = (source->foreign || H5Dget_storage_size(dataset) > 0) &&
+                  lk_encoding_read(&array.encoding, dataset) == LK_OK &&
+                  lk_h5_shape(dataset, &array.shape) == LK_OK &&
+                  lk_shape_equal(array.shape, LK_SHAPE(count));
+    double *values = usable ? calloc((size_t)count + 1, sizeof *values) : NULL;
+    char *stored = values ? calloc((size_t)count + 1, sizeof(double) + sizeof(bool)) : NULL;
+    if (stored && lk_array_read(&array, source, dataset, 0, count, stored) == LK_OK) {
+        count_in_seconds(&array.encoding, text_attribute(dataset, "units").text);
+        lk_decode(&array.encoding, stored, count, values,
+                  (bool *)(stored + count * (int64_t)sizeof(double)));
+    } else {
+        lk_error_clear();
+        free(values);
+        values = NULL;
+    }
+    free(stored);
+    return values;
+}
+
+void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped) {
+    for (int i = 0; i < axes->shape.ndim; i++)
+        if (i != skipped && axes->axis[i].name.text[0])
+            axes->axis[i].values =
+                read_coordinates(source, axes->axis[i].name.text, axes->shape.size[i]);
+}
+
+void lk_axes_free(lk_axes *axes) {
+    for (int axis = 0; axis < axes->shape.ndim; axis++)
+        free(axes->axis[axis].values);
+    axes->shape.ndim = 0;
+}
+
+static const char *short_name(const struct lk_axis *axis) {
+    const char *slash = strrchr(axis->name.text, '/');
+    return slash ? slash + 1 : axis->name.text;
+}
+
+int lk_axes_find(const lk_axes *axes, const struct lk_axis *like) {
+    for (int axis = 0; axis < axes->shape.ndim && like->name.text[0]; axis++)
+        if (strcmp(short_name(&axes->axis[axis]), short_name(like)) == 0)
+            return axis;
+    return -1;
+}
+
+/* The first place where they differ by more than rounding, or `count`. */
+static int64_t first_difference(const double *a, const double *b, int64_t count, bool reversed) {
+    double tolerance = count > 1 ? 0.01 * fabs(a[1] - a[0]) : 1e-7 * fabs(a[0]);
+    int64_t i = 0;
+    while (i < count && !isgreater(fabs(a[i] - b[reversed ? count - 1 - i : i]), tolerance))
+        i++;
+    return i;
+}
+
+static lk_status compare_axis(const lk_axes *first, int a, const lk_axes *other, int b,
+                              lk_warnings *warnings) {
+    const double *ours = first->axis[a].values, *theirs = other->axis[b].values;
+    int64_t count = first->shape.size[a];
+    if (!ours || !theirs || count != other->shape.size[b] || count == 0)
+        return LK_OK;
+    int64_t place = first_difference(ours, theirs, count, false);
+    if (place == count)
+        return LK_OK;
+    if (first_difference(ours, theirs, count, true) == count)
+        return lk_fail(LK_BAD_INPUT,
+                       "%s differs between the files: it runs from %g to %g in %s, but from %g to "
+                       "%g in %s; reverse it in one of them",
+                       short_name(&other->axis[b]), ours[0], ours[count - 1], first->path,
+                       theirs[0], theirs[count - 1], other->path);
+    lk_warnings_add(warnings,
+                    "%s differs between %s and %s, from index %" PRId64 " on, but their values "
+                    "are matched by index",
+                    short_name(&other->axis[b]), first->path, other->path, place);
+    return LK_OK;
+}
+
+lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_variable,
+                          lk_warnings *warnings) {
+    if (same_variable && first->units.text[0] && other->units.text[0] &&
+        !strstr(first->units.text, " since ") && strcmp(first->units.text, other->units.text) != 0)
+        lk_warnings_add(warnings, "%s is in %s in %s, but in %s in %s, and is not converted",
+                        first->dataset.text, first->units.text, first->path, other->units.text,
+                        other->path);
+    for (int b = 0, last = -1; b < other->shape.ndim; b++) {
+        int a = lk_axes_find(first, &other->axis[b]);
+        if (a >= 0 && a < last)
+            lk_warnings_add(warnings,
+                            "%s in %s and %s in %s have their axes %s and %s in different orders",
+                            first->dataset.text, first->path, other->dataset.text, other->path,
+                            short_name(&first->axis[a]), short_name(&first->axis[last]));
+        last = a >= 0 ? a : last;
+        /* "latitude" may be called "lat" in another file. */
+        int beside = b + first->shape.ndim - other->shape.ndim;
+        if (a < 0 && beside >= 0 && first->path != other->path &&
+            lk_axes_find(other, &first->axis[beside]) < 0)
+            a = beside;
+        LK_TRY(a >= 0 ? compare_axis(first, a, other, b, warnings) : LK_OK);
+    }
+    return LK_OK;
+}

@@ -1,0 +1,33 @@
+/* The named axes of a NetCDF variable, or of a dataset with HDF5's dimension scales, and their
+ * coordinates. */
+#ifndef LK_DATA_AXES_H
+#define LK_DATA_AXES_H
+
+#include "src/data/array.h"
+#include "src/data/warnings.h"
+
+/* A zeroed one has no names. */
+typedef struct {
+    const char *path;
+    lk_text dataset, units;
+    lk_shape shape;
+    bool named; /* all of its axes */
+    struct lk_axis {
+        lk_text name;   /* the path of its scale */
+        double *values; /* NULL if it has none, or they were not read; times are in seconds */
+    } axis[LK_MAX_AXES];
+} lk_axes;
+
+void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape);
+/* The coordinates of all axes but `skipped`. */
+void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped);
+void lk_axes_free(lk_axes *axes);
+/* The axis of `axes` that has the name of `like`, or -1. */
+int lk_axes_find(const lk_axes *axes, const struct lk_axis *like);
+
+/* For arrays that are used together. Fails if an axis runs the other way, and warns of other
+ * differences. With `same_variable`, also of different units. */
+lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_variable,
+                          lk_warnings *warnings);
+
+#endif
