@@ -30,7 +30,8 @@ const lk_predictor_info *lk_predictor_describe(const lk_predictor *predictor);
 
 /* `x` is any number of rows, in original units, of any dtype and on any device. A row may be
  * flattened. The result is [rows, y_shape...] on x's device: values in original units, or logits.
- * It is float64 if x is, and otherwise float32. */
+ * It is float64 if x is, and otherwise float32. After --fill-missing, NaN is filled in as in
+ * training, and marks are added. A class that no training row had gets the logit -1e30. */
 lk_tensor *lk_predict(lk_predictor *predictor, lk_tensor *x);
 /* Likewise for inputs by name; others are passed over. `outputs` has a place for each of the
  * model's. A mask has its field's shape; without one, NaN in a masked field is a missing value. */

@@ -22,11 +22,25 @@ static bool has_mask(const lk_fed_field *given) {
     return given->mask && given->mask != LK_NONE;
 }
 
+/* Whether the rows are those that the fill is for: without marks, if the model takes any. */
+static bool is_unfilled(const lk_predictor *predictor, const lk_field_info *field,
+                        const lk_tensor *x) {
+    const lk_tensor *fill = predictor->scaling[field - predictor->record.field].fill;
+    return fill && lk_shape_count(lk_without_axis(x->shape, 0)) == lk_count(fill);
+}
+
+static bool lacks_marks(const lk_predictor *predictor, const lk_field_info *field,
+                        const lk_tensor *x) {
+    return is_unfilled(predictor, field, x) &&
+           lk_shape_count(lk_without_axis(x->shape, 0)) < lk_shape_count(field->shape);
+}
+
 static lk_status check_input(lk_predictor *predictor, const lk_field_info *field,
                              const lk_fed_field *given, const lk_fed_field *first) {
     const lk_tensor *x = given->values;
     LK_TRY(lk_check_values(x));
-    if (x->shape.ndim == 0 || !lk_row_fits(lk_without_axis(x->shape, 0), field->shape))
+    if (x->shape.ndim == 0 || !(lk_row_fits(lk_without_axis(x->shape, 0), field->shape) ||
+                                lacks_marks(predictor, field, x)))
         return lk_fail(LK_BAD_INPUT, "lk_predict: %s is %s, but the model takes rows of %s",
                        field->name, lk_shape_text(x->shape).text, lk_shape_text(field->shape).text);
     if (x->shape.size[0] != first->values->shape.size[0])
@@ -75,6 +89,14 @@ static lk_tensor *deliver(lk_tensor *tensor, lk_device *device, lk_dtype dtype, 
     return lk_packed_as(lk_packed(lk_on_device(tensor, device), dtype), shape);
 }
 
+static lk_tensor *fill_gaps(lk_tensor *x, lk_tensor *fill, int64_t rows, bool adds_marks) {
+    x = lk_packed_as(lk_packed(lk_on_device(x, fill->device), LK_F64),
+                     LK_SHAPE(rows, lk_count(fill)));
+    lk_tensor *missing = lk_not_equal(x, x), *filled = lk_where(missing, fill, x);
+    return adds_marks ? lk_concat((lk_tensor *[]){filled, lk_packed(missing, LK_F64)}, 2, 1)
+                      : filled;
+}
+
 /* As a dataset would have given it in training. */
 static lk_status prepare_input(const lk_predictor *predictor, const lk_field_info *field,
                                const lk_fed_field *given, lk_model_inputs *inputs) {
@@ -82,6 +104,8 @@ static lk_status prepare_input(const lk_predictor *predictor, const lk_field_inf
     const lk_scaling *scaling = &predictor->scaling[index];
     lk_shape shape = lk_with_rows(inputs->rows, field->shape);
     lk_tensor *x = given->values;
+    if (is_unfilled(predictor, field, x))
+        x = fill_gaps(x, scaling->fill, inputs->rows, lacks_marks(predictor, field, x));
     if (scaling->mean)
         x = lk_div(lk_sub(for_scaling(scaling, x, inputs->rows), scaling->mean),
                    scaling->deviation);
@@ -104,6 +128,9 @@ static lk_tensor *finish_output(const lk_predictor *predictor, const lk_model_ou
     if (lk_count(y) != lk_shape_count(shape))
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_predict: for %lld rows the model gives %s",
                             (long long)rows, lk_shape_text(y->shape).text);
+    if (output->learned) /* finite, so that arithmetic on the scores gives no NaN */
+        y = lk_where(output->learned, lk_packed_as(lk_packed(y, LK_F32), shape),
+                     lk_full_on(predictor->device, LK_SCALAR, LK_F32, -1e30));
     if (output->info.mean) {
         const lk_scaling *scaling = &predictor->scaling[output->target];
         y = lk_add(lk_mul(for_scaling(scaling, y, rows), scaling->deviation), scaling->mean);

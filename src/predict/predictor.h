@@ -23,13 +23,15 @@ typedef struct {
 
 typedef struct {
     lk_tensor *mean, *deviation; /* float64 [values of a row]; NULL if not standardized */
+    lk_tensor *fill;             /* likewise, for the values before any marks; NULL if gaps stay */
 } lk_scaling;
 
 typedef struct {
     lk_field_info info;
     char name[LK_NAME_BYTES];
     int node;
-    int target; /* the field of its name, or -1 */
+    int target;         /* the field of its name, or -1 */
+    lk_tensor *learned; /* by class: 0 if no training row had it; NULL if all occurred */
 } lk_model_output;
 
 struct lk_predictor {
@@ -52,6 +54,9 @@ struct lk_predictor {
  * inside a scope. */
 lk_status lk_read_description(lk_predictor *predictor, const json_t *description,
                               const lk_weight_file *weights);
+
+/* schema.c. After lk_rehearse: what fills gaps, and which classes training lacked. */
+lk_status lk_read_schema(lk_predictor *predictor, const json_t *schema);
 
 /* run.c. Records the model without running it, which checks every op, and completes `info`. */
 lk_status lk_rehearse(lk_predictor *predictor);

@@ -191,6 +191,26 @@ static lk_tensor *twice(void *context, lk_tensor *x) {
     return lk_mul(x, lk_model_tensor(((network *)context)->model, 0));
 }
 
+START_TEST(gaps_are_filled_and_absent_classes_lose) {
+    network net = {.model = lk_model_new()};
+    lk_model_parameter(net.model, "two", lk_full(LK_SHAPE(1), LK_F32, 2));
+    lk_dataset_info info = {.x_shape = LK_SHAPE(4),
+                            .x_dtype = LK_F32,
+                            .targets = LK_TARGETS_CLASSES,
+                            .schema = "{\"fill\":[5,7],\"marked\":true,\"absent_classes\":[2]}"};
+    lk_predictor_free(reloaded(&net, twice, &info));
+    for (int d = 0; test_device(d); d++) {
+        lk_use_device(test_device(d));
+        lk_predictor *predictor = lk_predictor_load("model.h5");
+        lk_use_device(lk_cpu());
+        ASSERT_VALUES(lk_predict(predictor, TENSOR(LK_SHAPE(2, 2), LK_F32, 1, NAN, NAN, 3)), 0, 2,
+                      14, -1e30F, 2, 10, 6, -1e30F, 0);
+        lk_predictor_free(predictor);
+    }
+    lk_model_free(net.model);
+}
+END_TEST
+
 START_TEST(original_units) {
     network net = {.model = lk_model_new()};
     lk_model_parameter(net.model, "two", lk_full(LK_SHAPE(1), LK_F32, 2));
@@ -348,6 +368,7 @@ START_TEST(no_op_trusts_its_settings) {
 }
 END_TEST
 
-TEST_MAIN(convolutional_model, language_model_with_tied_weights, general_attention,
-          constants_and_batch_sized_tensors, original_units, what_cannot_be_described_says_why,
-          lying_descriptions_are_refused, no_op_trusts_its_settings)
+TEST_MAIN(gaps_are_filled_and_absent_classes_lose, convolutional_model,
+          language_model_with_tied_weights, general_attention, constants_and_batch_sized_tensors,
+          original_units, what_cannot_be_described_says_why, lying_descriptions_are_refused,
+          no_op_trusts_its_settings)

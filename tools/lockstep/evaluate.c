@@ -109,7 +109,8 @@ static lk_status open_data(evaluation *e) {
     of_copy.x = x;
     of_copy.y = y;
     of_copy.sample_axis = 0;
-    of_copy.scale = 1; /* the table has been warned of */
+    of_copy.schema = NULL; /* its rows are filled and marked already */
+    of_copy.scale = 1;     /* the table has been warned of */
     e->input.dataset = predict_dataset_open(&of_copy, &e->input.split);
     free(x);
     free(y);

@@ -6,11 +6,9 @@
 #include "tools/lockstep/array_file.h"
 #include "tools/lockstep/image.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef enum { ARRAYS, TABLE, TEXT, IMAGES, UNKNOWN } input_kind;
 
@@ -196,21 +194,13 @@ static lk_status add_input(import_job *job, const char *path, input_kind forced,
     return LK_OK;
 }
 
-/* Files, folders and shell patterns between commas; or one name that has commas itself. */
 static lk_status add_list(import_job *job, const char *list, input_kind forced, input_kind *kind) {
-    if (access(list, F_OK) == 0 || !*list)
-        return add_input(job, list, forced, kind);
-    char *items = command_format("%s", list), *rest = NULL;
+    path_list paths = {0};
+    path_list_add_matches(&paths, list);
     lk_status status = LK_OK;
-    for (char *item = strtok_r(items, ",", &rest); item && status == LK_OK;
-         item = strtok_r(NULL, ",", &rest)) {
-        glob_t found = {0};
-        glob(item, GLOB_NOCHECK, NULL, &found);
-        for (size_t i = 0; i < found.gl_pathc && status == LK_OK; i++)
-            status = add_input(job, found.gl_pathv[i], forced, kind);
-        globfree(&found);
-    }
-    free(items);
+    for (size_t i = 0; i < paths.count && status == LK_OK; i++)
+        status = add_input(job, paths.items[i], forced, kind);
+    path_list_free(&paths);
     return status;
 }
 

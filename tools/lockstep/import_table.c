@@ -239,12 +239,12 @@ static lk_status copy_rows(row_copier *c, table_file *table, lk_split split,
         LK_TRY(table_survey_next(c->survey, table, &found));
         if (!found)
             return LK_OK;
-        LK_TRY(table_encode(inputs, c->x, NULL));
+        LK_TRY(table_encode(inputs, c->x, false));
         if (name_set_count(&c->classes) > 0)
             c->y[0] =
                 (double)name_set_find(&c->classes, table_text(table, c->survey->target[0]->source));
         else
-            LK_TRY(table_encode(targets, c->y, NULL));
+            LK_TRY(table_encode(targets, c->y, false));
         if (c->code.count)
             c->y[0] = lk_class_of(&c->code, c->y);
         LK_TRY(dataset_writer_add(c->writer, split, 1, store(&c->layout->x, c->x, c->stored_x),

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -167,6 +168,22 @@ lk_status path_list_add_folder(path_list *list, const char *folder) {
     if (list->count > first)
         qsort(list->items + first, list->count - first, sizeof *list->items, by_name);
     return LK_OK;
+}
+
+void path_list_add_matches(path_list *list, const char *patterns) {
+    if (access(patterns, F_OK) == 0 || !patterns[strspn(patterns, ",")]) {
+        path_list_add(list, command_format("%s", patterns));
+        return;
+    }
+    char *items = command_format("%s", patterns), *rest = NULL;
+    for (char *item = strtok_r(items, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+        glob_t found = {0};
+        glob(item, GLOB_NOCHECK, NULL, &found);
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            path_list_add(list, command_format("%s", found.gl_pathv[i]));
+        globfree(&found);
+    }
+    free(items);
 }
 
 void path_list_free(path_list *list) {

@@ -33,6 +33,8 @@ bool input_has_stand_in(const char *path);
 
 bool path_is_folder(const char *path);
 const char *path_name(const char *path);
+/* Of the files in a folder that trainers read. */
+#define DATA_EXTENSIONS "h5 hdf5 hdf he5 nc nc4 cdf mat npz"
 /* In any letter case, and before a ".gz". `extensions` is like "csv tsv". */
 bool path_has_extension(const char *path, const char *extensions);
 /* Whether one of `words` stands in the file's name, with no letter on either side. */
@@ -47,6 +49,8 @@ typedef struct {
 void path_list_add(path_list *list, char *path);
 /* Adds a folder's entries, but for hidden ones, in the byte order of their names. */
 lk_status path_list_add_folder(path_list *list, const char *folder);
+/* Adds the names and shell patterns between commas, or one file that has commas in its name. */
+void path_list_add_matches(path_list *list, const char *patterns);
 void path_list_free(path_list *list);
 
 #endif

@@ -141,7 +141,7 @@ static bool takes_in(const char *pattern, const char *output) {
     for (size_t i = 0; i < found.gl_pathc && !taken; i++)
         taken = same_file(output, found.gl_pathv[i]) ||
                 (same_file(output, lk_path_in(found.gl_pathv[i], path_name(output)).text) &&
-                 path_has_extension(output, "h5 hdf5 hdf he5 nc nc4 cdf mat npz"));
+                 path_has_extension(output, DATA_EXTENSIONS));
     globfree(&found);
     return taken;
 }

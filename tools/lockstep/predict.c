@@ -2,10 +2,12 @@
  * each in turn, and rank 0 writes them in order. */
 #include "tools/lockstep/predict.h"
 
+#include "src/data/gaps.h"
 #include "src/io/plain_file.h"
 #include "tools/lockstep/output.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 enum { MOST_BATCH_ROWS = 256, BATCH_VALUES = 1 << 22 };
@@ -14,12 +16,27 @@ typedef struct {
     predict_job job;
     predict_input input;
     predict_output *output; /* on rank 0 */
+    int64_t skipped;        /* likewise */
 } prediction;
 
 static lk_tensor *batch_of(int64_t rows, lk_shape row, lk_dtype dtype) {
     lk_shape shape = {row.ndim + 1, {rows}};
     memcpy(shape.size + 1, row.size, (size_t)row.ndim * sizeof row.size[0]);
     return lk_empty(shape, dtype);
+}
+
+/* Notes the rows that have a gap, and makes it a number that the model can take. */
+static void find_gaps(const predict_field *field, void *values, int64_t rows, bool *has_gap) {
+    int64_t size = field->wanted->masked ? 0 : lk_shape_count(field->row);
+    for (int64_t i = 0; i < rows * size; i++) {
+        if (field->dtype == LK_F64 && isnan(((double *)values)[i]))
+            ((double *)values)[i] = 0;
+        else if (field->dtype == LK_F32 && isnan(((float *)values)[i]))
+            ((float *)values)[i] = 0;
+        else
+            continue;
+        has_gap[i / size] = true;
+    }
 }
 
 /* As float64 on the CPU, by output. */
@@ -37,15 +54,24 @@ static lk_status predict_rows(prediction *p, int64_t first, int64_t rows, lk_ten
         masks[i] = field->masked ? lk_data(x[i].mask) : NULL;
     }
     LK_TRY(rows > 0 ? predict_input_read(&p->input, first, rows, values, masks) : LK_OK);
+    bool *has_gap =
+        p->job.skip_incomplete && rows > 0 ? lk_data(lk_zeros(LK_SHAPE(rows), LK_U8)) : NULL;
+    for (int i = 0; has_gap && i < p->input.fields; i++)
+        find_gaps(&p->input.field[i], values[i], rows, has_gap);
     if (p->job.scale != 0)
         x->values = lk_mul_scalar(x->values, p->job.scale);
     for (int i = 0; i < p->input.fields; i++)
         if (!lk_dtype_is_float(p->input.field[i].wanted->dtype))
             x[i].values = lk_cast(x[i].values, p->input.field[i].wanted->dtype);
     LK_TRY(lk_predict_fields(p->job.predictor, x, y));
-    for (int i = 0; i < p->job.info->output_count; i++)
+    for (int i = 0; i < p->job.info->output_count; i++) {
         if (!(y[i] = lk_cast(y[i], LK_F64)))
             return lk_error_status();
+        int64_t size = lk_shape_count(p->job.info->outputs[i]->shape);
+        double *results = lk_data(y[i]);
+        for (int64_t k = 0; has_gap && k < rows * size; k++)
+            results[k] = has_gap[k / size] ? NAN : results[k];
+    }
     return LK_OK;
 }
 
@@ -68,6 +94,8 @@ static lk_status run_round(prediction *p, int64_t start) {
             LK_TRY(owner > 0 ? lk_broadcast(comm, y[i], owner) : LK_OK);
             values[i] = lk_data(y[i]);
         }
+        for (int64_t row = 0; p->job.skip_incomplete && row < rows; row++)
+            p->skipped += isnan(values[0][row * lk_shape_count(info->outputs[0]->shape)]) != 0;
         if (p->output && status == LK_OK)
             status = p->output->write(p->output, values, rows);
         for (int i = 0; i < info->output_count; i++)
@@ -118,7 +146,7 @@ static lk_status open_output(prediction *p) {
     if (!command_is_first_rank())
         return LK_OK;
     bool table = is_table_name(job->output);
-    p->output = table ? predict_table_open(job) : predict_hdf5_open(job, p->input.rows);
+    p->output = table ? predict_table_open(job, &p->input) : predict_hdf5_open(job, &p->input);
     return p->output ? LK_OK : lk_error_status();
 }
 
@@ -131,6 +159,33 @@ int64_t predict_row_values(const lk_predictor_info *info) {
     return values;
 }
 
+/* The mean is that of the training rows: what filled their gaps, or else standardized them. */
+static lk_status take_fill_flag(predict_job *job) {
+    double value;
+    LK_TRY(lk_parse_fill(job->fill_missing, &value));
+    const json_t *first_column = json_array_get(json_object_get(job->schema, "inputs"), 0);
+    if (isnan(value) &&
+        (json_object_get(job->schema, "fill") || json_object_get(first_column, "fill")))
+        return LK_OK;
+    job->schema = job->schema ? job->schema : json_object();
+    json_t *fills = json_object();
+    json_object_set_new(job->schema, "fill", fills);
+    for (int i = 0; i < job->info->input_count; i++) {
+        const lk_field_info *field = job->info->inputs[i];
+        if (field->masked || !lk_dtype_is_float(field->dtype))
+            continue;
+        if (isnan(value) && !field->mean)
+            return lk_fail(LK_BAD_INPUT,
+                           "the model knows no means, since it was trained without "
+                           "--fill-missing and --standardize; give --fill-missing a number");
+        json_t *fill = isnan(value) ? json_array() : json_real(value);
+        for (int64_t k = 0; isnan(value) && k < lk_shape_count(field->shape); k++)
+            json_array_append_new(fill, json_real(field->mean[k]));
+        json_object_set_new(fills, field->name, fill);
+    }
+    return LK_OK;
+}
+
 static lk_status load_model(predict_job *job) {
     lk_comm *comm = job->comm;
     if (job->threads || lk_comm_size(comm) > 1)
@@ -141,6 +196,10 @@ static lk_status load_model(predict_job *job) {
     command_announce_model(job->model);
     const lk_predictor_info *info = job->info = lk_predictor_describe(job->predictor);
     job->schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
+    LK_TRY(job->fill_missing ? take_fill_flag(job) : LK_OK);
+    job->format.usual_date_order = json_string_value(json_object_get(job->schema, "date_order"));
+    job->format.known_column = json_string_value(
+        json_object_get(json_array_get(json_object_get(job->schema, "inputs"), 0), "name"));
     if (job->batch == 0)
         job->batch = lk_min64(lk_max64(BATCH_VALUES / lk_max64(predict_row_values(info), 1), 1),
                               MOST_BATCH_ROWS);
@@ -169,9 +228,9 @@ void predict_job_end(predict_job *job) {
 
 static lk_status predict_all(prediction *p) {
     const predict_job *job = &p->job;
-    if (job->keep && !(table_recognize(job->data) && is_table_name(job->output)))
+    if (job->keep && !(predict_is_table(job->data) && is_table_name(job->output)))
         return lk_fail(LK_BAD_INPUT, "--keep copies columns from a table to a .csv or .tsv file");
-    if (job->scale != 0 && job->info->inputs[0]->scale == 0)
+    if (job->scale != 0 && job->info->inputs[0]->scale == 0 && !predict_is_images(job->data))
         return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
     LK_TRY(lk_comm_agree(p->job.comm, command_is_first_rank() ? check_output(&p->job) : LK_OK));
     LK_TRY(predict_input_open(&p->input, &p->job));
@@ -182,6 +241,8 @@ static lk_status predict_all(prediction *p) {
         printf("wrote %s: %" PRId64 " rows of %s%s\n", job->output, p->input.rows,
                lk_shape_text(job->info->y_shape).text,
                job->info->output_count > 1 ? " and more" : "");
+    if (p->output && status == LK_OK && p->skipped)
+        printf("%" PRId64 " of them have a missing input, and no prediction\n", p->skipped);
     return status;
 }
 
@@ -189,12 +250,14 @@ lk_status predict_command(int argc, char **argv) {
     prediction p = {.job = PREDICT_JOB};
     predict_job *job = &p.job;
     const command_option options[] = {
-        {"data", "FILE", "the inputs: a table, or HDF5 files as for training", .text = &job->data,
-         .required = true},
+        {"data", "FILE", "the inputs: a table, a folder of images, or files as for training",
+         .text = &job->data, .required = true},
         {"output", "FILE", "an .h5, .csv or .tsv file", .text = &job->output, .required = true},
         OUTPUT_FORCE_OPTION(job->force),
         {"keep", "COLUMNS", "columns to copy from one table to the other, such as an id",
          .text = &job->keep},
+        {"skip-incomplete", NULL, "a row with a missing input gets a blank, or NaN",
+         .on = &job->skip_incomplete},
         {"scale", "F", "multiplies raw inputs, as import's --scale did for training",
          .number = &job->scale, .low = 1e-30, .high = 1e30},
         PREDICT_OPTIONS(job),

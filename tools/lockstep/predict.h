@@ -2,6 +2,7 @@
 #ifndef LK_TOOLS_PREDICT_H
 #define LK_TOOLS_PREDICT_H
 
+#include "tools/lockstep/image.h"
 #include "tools/lockstep/table.h"
 
 #include <hdf5.h>
@@ -9,16 +10,16 @@
 enum { PREDICT_MOST_FIELDS = 64 }; /* and outputs, as in the library */
 
 typedef struct {
-    const char *model, *data, *split, *x, *y, *output, *keep, *device;
+    const char *model, *data, *split, *x, *y, *output, *keep, *device, *fill_missing;
     int64_t sample_axis; /* PREDICT_AS_TRAINED unless given */
     int64_t batch, threads;
     double scale; /* 0 unless given */
-    bool force, with_targets;
+    bool force, with_targets, skip_incomplete;
     table_format format;
     lk_comm *comm;
     lk_predictor *predictor;
     const lk_predictor_info *info;
-    json_t *schema; /* the model's, or NULL */
+    json_t *schema; /* the model's, with --fill-missing as its "fill"; or NULL */
 } predict_job;
 
 #define PREDICT_AS_TRAINED INT64_MAX
@@ -33,6 +34,8 @@ typedef struct {
      .text = &(job)->split},                                                                       \
     {"sample-axis", "N", "the axis that holds their rows (as in training)",                        \
      .integer = &(job)->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                \
+    {"fill-missing", "VALUE", "what stands for a missing input: a number, or mean (as in training)",\
+     .text = &(job)->fill_missing},                                                                \
     {"batch", "N", "rows that a rank computes at once (up to 256)", .integer = &(job)->batch,      \
      .low = 1, .high = 1 << 24},                                                                   \
     {"device", "KIND", "auto, cpu, cuda or opencl (auto)", .text = &(job)->device},                \
@@ -54,6 +57,9 @@ bool predict_is_joined(const lk_predictor_info *info);
  */
 lk_dataset *predict_dataset_open(const predict_job *job, const char **split);
 
+/* The names in /SPLIT/file, if the data is one file of imported images that has `rows` of them. */
+path_list predict_dataset_names(const predict_job *job, const char *split, int64_t rows);
+
 /* predict_input.c */
 typedef struct {
     const lk_field_info *wanted;
@@ -70,8 +76,20 @@ typedef struct {
     const char *split;
     lk_dataset *dataset; /* or: */
     table_file *table;
-    int64_t next_row; /* of the table */
+    int64_t next_row;   /* of the table */
+    bool keep_gaps;     /* missing inputs are read as NAN */
+    image_format image; /* or, if it has channels, `names` are images */
+    double pixel_scale;
+    path_list names; /* of each row's file; or none */
 } predict_input;
+
+bool predict_is_table(const char *path);
+
+/* predict_images.c. An image, or a folder that has images and no datasets. */
+bool predict_is_images(const char *path);
+lk_status predict_images_open(predict_input *input, const predict_job *job);
+lk_status predict_images_read(const predict_input *input, int64_t first, int64_t count,
+                              double *values);
 
 /* Collective. */
 lk_status predict_input_open(predict_input *input, const predict_job *job);
@@ -92,14 +110,14 @@ static inline lk_status predict_next_row(table_file *table) {
 /* predict_hdf5.c and predict_table.c, which rank 0 alone uses. */
 typedef struct predict_output predict_output;
 struct predict_output {
-    /* The next rows of each of the model's outputs. */
+    /* The next rows of each of the model's outputs. Those that were skipped are NAN. */
     lk_status (*write)(predict_output *output, const double *const *y, int64_t rows);
     /* Puts the file in place if `status` is LK_OK, and frees the output. */
     lk_status (*close)(predict_output *output, lk_status status);
 };
 
-predict_output *predict_hdf5_open(const predict_job *job, int64_t rows);
-predict_output *predict_table_open(const predict_job *job);
+predict_output *predict_hdf5_open(const predict_job *job, const predict_input *input);
+predict_output *predict_table_open(const predict_job *job, const predict_input *input);
 
 /* Negative on failure. It makes the groups on the way. */
 hid_t predict_create_array(hid_t file, const char *name, hid_t type, int64_t rows, lk_shape row);

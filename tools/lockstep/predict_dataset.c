@@ -146,7 +146,7 @@ static hid_t open_sample(const char *data) {
         path = found.gl_pathv[0];
     if (path_is_folder(path) && path_list_add_folder(&entries, path) == LK_OK)
         for (size_t i = entries.count; i-- > 0;)
-            if (path_has_extension(entries.items[i], "h5 hdf5 hdf he5 nc nc4 mat"))
+            if (path_has_extension(entries.items[i], DATA_EXTENSIONS))
                 path = entries.items[i];
     hid_t file = lk_h5_open(path);
     lk_error_clear();
@@ -169,6 +169,15 @@ static const char *split_holding(const predict_job *job, hid_t file, const char 
     return job->split;
 }
 
+/* What fills its gaps makes no difference. A class is a plain name. */
+static bool same_column(const json_t *a, const json_t *b) {
+    const json_t *categories = json_object_get(a, "categories"),
+                 *others = json_object_get(b, "categories");
+    return json_equal(a, b) ||
+           (json_equal(json_object_get(a, "name"), json_object_get(b, "name")) &&
+            (categories == others || json_equal(categories, others)));
+}
+
 /* Imported on its own, a table numbers its categories and its classes in its own way. */
 static lk_status compare_columns(const predict_job *job, hid_t file) {
     char *text = lk_h5_get_text(file, "schema");
@@ -179,7 +188,7 @@ static lk_status compare_columns(const predict_job *job, hid_t file) {
         const json_t *theirs = json_object_get(schema, keys[i]);
         const json_t *ours = json_object_get(job->schema, keys[i]);
         size_t compared = json_array_size(theirs), k = 0; /* the last classes may be absent */
-        while (k < compared && json_equal(json_array_get(theirs, k), json_array_get(ours, k)))
+        while (k < compared && same_column(json_array_get(theirs, k), json_array_get(ours, k)))
             k++;
         if (theirs && ours && (k < compared || (i < 2 && k < json_array_size(ours))))
             return lk_fail(LK_BAD_INPUT,
@@ -247,6 +256,8 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     options->path = job->data;
     options->targets = job->with_targets ? LK_TARGETS_AUTO : LK_TARGETS_NONE;
     options->no_shuffle = true;
+    options->schema = job->schema ? json_dumps(job->schema, JSON_COMPACT) : NULL;
+    options->keep_missing = job->skip_incomplete;
     options->memory_budget = lk_max64(MEMORY_BUDGET, 8 * predict_row_values(model) * 8);
     for (int i = 0; i < model->input_count; i++)
         options->double_inputs |= model->inputs[i]->mean || model->inputs[i]->dtype != LK_F32;
@@ -276,11 +287,39 @@ lk_dataset *predict_dataset_open(const predict_job *job, const char **split) {
     lk_dataset_options options = LK_DATASET_OPTIONS;
     lk_status status = lk_comm_agree(job->comm, model_dataset_options(job, &options, split));
     lk_dataset *dataset = status == LK_OK ? lk_dataset_open(job->comm, &options) : NULL;
+    free((char *)options.schema);
     free((char *)options.x);
     free((char *)options.y);
     free((char *)options.input_fields);
     free((char *)options.target_fields);
     if (dataset && lk_dataset_describe(dataset)->fields[0]->scale == 0)
         predict_warn_of_scale(job);
+    const char *warning =
+        dataset && command_is_first_rank() ? lk_dataset_describe(dataset)->warning : NULL;
+    for (const char *line = warning, *end; line; line = *end ? end + 1 : NULL) {
+        end = strchrnul(line, '\n');
+        fprintf(stderr, "lockstep: warning: %.*s\n", (int)(end - line), line);
+    }
     return dataset;
+}
+
+path_list predict_dataset_names(const predict_job *job, const char *split, int64_t rows) {
+    LK_H5_QUIET;
+    path_list names = {0};
+    LK_H5_SCOPED file = split ? lk_h5_open(job->data) : H5I_INVALID_HID;
+    lk_error_clear();
+    LK_H5_SCOPED dataset =
+        file < 0 ? file : H5Dopen2(file, lk_path_in(split, "file").text, H5P_DEFAULT);
+    LK_H5_SCOPED space = H5Dget_space(dataset);
+    LK_H5_SCOPED type = H5Dget_type(dataset);
+    if (H5Sget_simple_extent_npoints(space) != rows || H5Tget_class(type) != H5T_STRING ||
+        H5Tis_variable_str(type) || H5Tget_size(type) > PATH_MAX)
+        return names;
+    size_t size = H5Tget_size(type);
+    char *all = command_allocate((size_t)rows, size);
+    bool read = H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, all) >= 0;
+    for (size_t row = 0; read && row < (size_t)rows; row++)
+        path_list_add(&names, command_format("%.*s", (int)size, all + row * size));
+    free(all);
+    return names;
 }

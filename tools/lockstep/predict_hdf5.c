@@ -1,9 +1,11 @@
 /* Writes /prediction, and for classes /label, as the rows come. For a model with several
- * outputs they are groups, with a dataset for each. */
+ * outputs they are groups, with a dataset for each. /file names the images. */
 #include "src/io/h5.h"
 #include "tools/lockstep/predict.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     predict_output base;
@@ -46,7 +48,7 @@ static lk_status write_labels(const hdf5_output *out, int output, const double *
     int64_t count = rows * (lk_shape_count(out->info->outputs[output]->shape) / scores);
     int32_t *labels = command_allocate((size_t)count, sizeof *labels);
     for (int64_t i = 0; i < count; i++)
-        labels[i] = (int32_t)predict_best(y + i * scores, scores);
+        labels[i] = isnan(y[i * scores]) ? -1 : (int32_t)predict_best(y + i * scores, scores);
     lk_status status =
         predict_write_rows(out->label[output], H5T_NATIVE_INT32, out->written, rows, labels);
     free(labels);
@@ -105,7 +107,24 @@ static lk_status create_datasets(hdf5_output *out, int64_t rows) {
     return info->schema ? lk_h5_set_text(out->file, "schema", info->schema) : LK_OK;
 }
 
-predict_output *predict_hdf5_open(const predict_job *job, int64_t rows) {
+static lk_status write_names(hid_t file, const path_list *names) {
+    size_t size = 1;
+    for (size_t i = 0; i < names->count; i++)
+        size = (size_t)lk_max64((int64_t)size, (int64_t)strlen(names->items[i]));
+    char *all = command_allocate(names->count, size);
+    for (size_t i = 0; i < names->count; i++)
+        memcpy(all + i * size, names->items[i], strnlen(names->items[i], size));
+    LK_H5_SCOPED type = lk_h5_new_text_type(size);
+    hid_t dataset = predict_create_array(file, "file", type, (int64_t)names->count, LK_SCALAR);
+    lk_status status =
+        dataset < 0 ? LK_FAILED : predict_write_rows(dataset, type, 0, (int64_t)names->count, all);
+    if (dataset >= 0 && H5Dclose(dataset) < 0 && status == LK_OK)
+        status = lk_h5_fail(LK_FAILED, "cannot write /file");
+    free(all);
+    return status;
+}
+
+predict_output *predict_hdf5_open(const predict_job *job, const predict_input *input) {
     LK_H5_QUIET;
     hdf5_output *out = command_allocate(1, sizeof *out);
     out->base = (predict_output){write_hdf5, close_hdf5};
@@ -115,7 +134,9 @@ predict_output *predict_hdf5_open(const predict_job *job, int64_t rows) {
         return NULL;
     }
     command_remove_on_exit(out->replacement.temporary);
-    lk_status status = create_datasets(out, rows);
+    lk_status status = create_datasets(out, input->rows);
+    if (status == LK_OK && input->names.count)
+        status = write_names(out->file, &input->names);
     if (status == LK_OK)
         return &out->base;
     close_hdf5(&out->base, status);

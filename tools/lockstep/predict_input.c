@@ -1,4 +1,4 @@
-/* A model's fields, from a table or from HDF5 files. */
+/* A model's fields, from a table, from images or from datasets. */
 #include "tools/lockstep/input.h"
 #include "tools/lockstep/predict.h"
 
@@ -37,11 +37,29 @@ static json_t *columns_of(const predict_job *job, const lk_field_info *field,
     return named || job->with_targets ? named : columns_by_place(table);
 }
 
+/* A schema's "fill" is for the values of a row, and "marked" adds a mark for each. */
+static void fill_columns(const predict_job *job, const lk_field_info *field, json_t *columns) {
+    json_t *fill = json_object_get(job->schema, "fill");
+    fill = json_is_object(fill) ? json_object_get(fill, field->name) : fill;
+    bool marked = json_is_true(json_object_get(job->schema, "marked"));
+    for (size_t i = 0, place = 0, count = json_array_size(columns); fill && i < count; i++) {
+        json_t *column = json_array_get(columns, i);
+        json_object_set(column, "fill", json_is_array(fill) ? json_array_get(fill, place) : fill);
+        place +=
+            (size_t)lk_max64((int64_t)json_array_size(json_object_get(column, "categories")), 1);
+        if (marked)
+            json_array_append_new(columns,
+                                  json_pack("{s:O}", "marks", json_object_get(column, "name")));
+    }
+}
+
 static lk_status add_table_field(predict_input *input, const predict_job *job,
                                  const lk_field_info *wanted) {
     json_auto_t *columns = columns_of(job, wanted, input->table);
     if (!columns)
         return lk_fail(LK_BAD_INPUT, "the model knows no names of columns, so it needs HDF5 files");
+    if (!wanted->is_target)
+        fill_columns(job, wanted, columns);
     predict_field *field = &input->field[input->fields++];
     *field = (predict_field){wanted, .dtype = LK_F64};
     if (!(field->encoder = table_encoder_create(input->table, columns)))
@@ -101,6 +119,8 @@ static lk_status open_dataset(predict_input *input, const predict_job *job) {
         return lk_error_status();
     const lk_dataset_info *data = lk_dataset_describe(input->dataset);
     input->rows = data->rows[LK_TRAIN];
+    if (command_is_first_rank() && !job->with_targets)
+        input->names = predict_dataset_names(job, input->split, input->rows);
     for (input->fields = 0; input->fields < job->info->input_count; input->fields++) {
         const lk_field_info *own = data->fields[input->fields];
         input->field[input->fields] = (predict_field){job->info->inputs[input->fields], own->shape,
@@ -109,21 +129,36 @@ static lk_status open_dataset(predict_input *input, const predict_job *job) {
     return LK_OK;
 }
 
+/* Programs call their tables anything, and their HDF5 files too. */
+bool predict_is_table(const char *path) {
+    char start[512];
+    size_t length = 0;
+    if (path_has_extension(path, "dat data out asc prn") &&
+        input_peek(path, start, sizeof start, &length) != LK_OK)
+        lk_error_clear();
+    return table_recognize(path) || (length > 0 && !memchr(start, 0, length));
+}
+
 lk_status predict_input_open(predict_input *input, const predict_job *job) {
-    return table_recognize(job->data) ? lk_comm_agree(job->comm, open_table(input, job))
-                                      : open_dataset(input, job);
+    input->keep_gaps = job->skip_incomplete;
+    if (predict_is_table(job->data))
+        return lk_comm_agree(job->comm, open_table(input, job));
+    return predict_is_images(job->data) ? lk_comm_agree(job->comm, predict_images_open(input, job))
+                                        : open_dataset(input, job);
 }
 
 lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
                              void *const *values, float *const *masks) {
     if (input->dataset)
         return lk_dataset_read_fields(input->dataset, LK_TRAIN, 0, first, count, values, masks);
+    if (input->image.channels)
+        return predict_images_read(input, first, count, values[0]);
     for (; input->next_row < first + count; input->next_row++) {
         LK_TRY(predict_next_row(input->table));
         for (int i = 0; input->next_row >= first && i < input->fields; i++) {
             const predict_field *field = &input->field[i];
             double *row = (double *)values[i] + (input->next_row - first) * field->row.size[0];
-            LK_TRY(table_encode(field->encoder, row, NULL));
+            LK_TRY(table_encode(field->encoder, row, input->keep_gaps));
         }
     }
     return LK_OK;
@@ -134,4 +169,5 @@ void predict_input_close(predict_input *input) {
     for (int i = 0; i < input->fields; i++)
         table_encoder_free(input->field[i].encoder);
     table_close(input->table);
+    path_list_free(&input->names);
 }

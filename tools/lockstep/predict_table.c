@@ -1,5 +1,5 @@
-/* Writes predictions as CSV or TSV: the columns of --keep, then for each output its values, or a
- * class and the probability of each. */
+/* Writes predictions as CSV or TSV: the image's file or the columns of --keep, then for each output
+ * its values, or a class and the probability of each. */
 #include "src/io/plain_file.h"
 #include "tools/lockstep/predict.h"
 
@@ -20,6 +20,8 @@ typedef struct {
     bool line_begun;
     table_file *source; /* the input, read once more for the columns to keep */
     size_t *kept, kept_count;
+    const path_list *names;
+    size_t written;
 } table_output;
 
 static void begin_cell(table_output *out) {
@@ -109,6 +111,8 @@ static int64_t probabilities_of(const lk_field_info *output) {
 
 static void put_header(table_output *out) {
     const lk_predictor_info *info = out->job->info;
+    if (out->names->count)
+        put_text(out, "file");
     for (size_t i = 0; i < out->kept_count; i++)
         put_text(out, table_describe(out->source)->names[out->kept[i]]);
     for (int k = 0; k < info->output_count; k++) {
@@ -137,6 +141,14 @@ static void put_probabilities(table_output *out, const lk_field_info *output,
 }
 
 static void put_output(table_output *out, const lk_field_info *output, const double *y) {
+    if (out->job->skip_incomplete && isnan(y[0])) {
+        for (int64_t i = answers_of(output) + probabilities_of(output); i > 0; i--)
+            begin_cell(out);
+        /* Readers pass over an empty line. */
+        if (out->kept_count + (size_t)(answers_of(output) + probabilities_of(output)) == 1)
+            fputs("\"\"", out->file);
+        return;
+    }
     for (int64_t i = 0; i < answers_of(output); i++)
         if (output->classes)
             put_class(out, "", predict_best(y + i * output->classes, output->classes));
@@ -151,6 +163,8 @@ static lk_status write_table(predict_output *base, const double *const *y, int64
     const lk_predictor_info *info = out->job->info;
     for (int64_t row = 0; row < rows; row++) {
         LK_TRY(out->source ? predict_next_row(out->source) : LK_OK);
+        if (out->names->count)
+            put_text(out, out->names->items[out->written++]);
         for (size_t i = 0; i < out->kept_count; i++)
             put_text(out, table_text(out->source, out->kept[i]));
         for (int i = 0; i < info->output_count; i++)
@@ -205,10 +219,11 @@ static lk_status begin_table(table_output *out) {
     return LK_OK;
 }
 
-predict_output *predict_table_open(const predict_job *job) {
+predict_output *predict_table_open(const predict_job *job, const predict_input *input) {
     table_output *out = command_allocate(1, sizeof *out);
     out->base = (predict_output){write_table, close_table};
     out->job = job;
+    out->names = &input->names;
     out->delimiter = lk_ends_with(job->output, ".tsv") ? '\t' : ',';
     lk_status status = begin_table(out);
     if (status == LK_OK)

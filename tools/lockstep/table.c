@@ -280,6 +280,12 @@ static lk_status settle_order(table_file *table, size_t column, const date_readi
     int shown = 0;
     LK_TRY(date->needs_telling ? LK_OK : search(table, order_in, &shown, &table->order_line));
     const char *order = shown ? date_order_names[shown - 1] : table->format.usual_date_order;
+    static const char *told; /* a table is read several times */
+    if (order && !shown && told != table->facts.path && command_is_first_rank())
+        fprintf(stderr,
+                "lockstep: warning: no date in %s shows its order, so that of the training "
+                "table is taken, %s; see --date-order\n",
+                told = table->facts.path, order);
     if (order)
         return set_date_order(table, order);
     return table_fail(table, column,

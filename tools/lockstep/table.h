@@ -93,7 +93,7 @@ void table_encoder_free(table_encoder *encoder);
 /* Values to a row: one for a number, one for each category, and one for each mark. */
 int64_t table_encoder_width(const table_encoder *encoder);
 /* The table's current row. Refuses unknown categories, and missing values unless their column has
- * a "fill". With `has_gap`, such a value sets that instead. */
-lk_status table_encode(const table_encoder *encoder, double *values, bool *has_gap);
+ * a "fill". With `keep_gaps`, such a value gives NAN instead. */
+lk_status table_encode(const table_encoder *encoder, double *values, bool keep_gaps);
 
 #endif

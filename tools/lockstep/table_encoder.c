@@ -84,7 +84,7 @@ static lk_status encode_number(table_file *table, size_t source, double *value) 
 }
 
 static lk_status encode_cell(table_file *table, const encoded_column *column, double *values,
-                             bool *has_gap) {
+                             bool keep_gaps) {
     const char *text = table_text(table, column->source);
     int64_t count = name_set_count(&column->categories);
     int64_t index = count ? name_set_find_value(&column->categories, text) : NAME_ABSENT;
@@ -101,18 +101,18 @@ static lk_status encode_cell(table_file *table, const encoded_column *column, do
         return encode_number(table, column->source, values);
     else if (!isnan(column->fill))
         *values = count ? 0 : column->fill;
-    else if (has_gap)
-        *has_gap = true;
+    else if (keep_gaps)
+        *values = NAN;
     else
         return table_fail(table, column->source,
-                          "is a missing value; fill it in, or give --skip-incomplete to leave its "
-                          "row blank, or --fill-missing");
+                          "is a missing value; fill it in, or give --fill-missing, or predict's "
+                          "--skip-incomplete to leave its row blank");
     return LK_OK;
 }
 
-lk_status table_encode(const table_encoder *encoder, double *values, bool *has_gap) {
+lk_status table_encode(const table_encoder *encoder, double *values, bool keep_gaps) {
     for (size_t i = 0; i < encoder->count; i++) {
-        LK_TRY(encode_cell(encoder->table, &encoder->columns[i], values, has_gap));
+        LK_TRY(encode_cell(encoder->table, &encoder->columns[i], values, keep_gaps));
         values += lk_max64(name_set_count(&encoder->columns[i].categories), 1);
     }
     return LK_OK;

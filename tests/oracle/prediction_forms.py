@@ -1,0 +1,120 @@
+"""`lockstep predict` prepares inputs as training did. NumPy gives the results, from the weights."""
+
+import csv
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+from command_checks import run_tests
+from command_checks import write as write_text
+from dataset_tool import expect_refusal, launch, same, write
+from PIL import Image
+
+random = np.random.default_rng(4)
+
+
+def run(command, ranks=1):
+    done = launch(command.split(), ranks)
+    assert done.returncode == 0, (command, done.stderr)
+    return done
+
+
+def train(flags):
+    """The trained network, as a function of rows."""
+    run(f"train_mlp --out run --device cpu --hidden 6 --steps 3 {flags}")
+    with h5py.File("run/latest.h5") as file:
+        w = {name: value[:].astype("f8") for name, value in file["model"].items()}
+
+    def network(x):
+        rows = np.reshape(x, (len(x), -1))
+        hidden = np.maximum(rows @ w["layers.0.weight"].T + w["layers.0.bias"], 0)
+        return hidden @ w["layers.1.weight"].T + w["layers.1.bias"]
+
+    return network
+
+
+def predict(flags, ranks=1):
+    run(f"lockstep predict run -o out.h5 --device cpu {flags}", ranks)
+    with h5py.File("out.h5") as file:
+        return {name: value[:] for name, value in file.items()}
+
+
+def predict_table(flags):
+    run(f"lockstep predict run -o out.csv --device cpu {flags}")
+    with open("out.csv", newline="") as file:
+        return list(csv.reader(file))
+
+
+def close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_the_model_remembers_how_gaps_were_filled():
+    a, b, y = random.normal(size=(3, 30))
+    a[::4] = np.nan
+    write("t.h5", a=a, b=b, y=y)
+    network = train("--data t.h5 --x a,b --y y --fill-missing mean --mark-missing")
+    expected = network([[np.nanmean(a), 2, 1, 0], [1, b.mean(), 0, 1]])
+    write("new.h5", a=[np.nan, 1], b=[2, np.nan])
+    close(predict("--data new.h5")["prediction"], expected)
+    write_text("new.dat", "# b a y\n2 nan 0\nNA 1 0\n")
+    close(predict("--data new.dat")["prediction"], expected)
+    found = json.loads(run("lockstep evaluate run --data new.dat --json").stdout)
+    close(found["loss"], np.mean(expected**2))
+
+
+def test_a_row_with_a_gap():
+    rows = [f"{i / 7},{3 + i % 2},{i % 28 + 1}/01/2024,{i / 9}\n" for i in range(30)]
+    write_text("t.csv", "a,gear,day,y\n" + "".join(rows))
+    run("lockstep import t.csv --label y --categories gear -o t.h5")
+    network = train("--data t.h5")
+    write_text("new.csv", "a,gear,day\n1,4.0,1/02/2024\n,3,1/02/2024\n2,,1/02/2024\n")
+    done = launch(["lockstep", "predict", "run", "--data", "new.csv", "-o", "out.h5"])
+    expect_refusal(done, ["line 3, column 'a'", "--skip-incomplete", "--fill-missing", "dmy"])
+    expected = network([[1, 0, 1, 45323], [5, 1, 0, 45323], [2, 0, 0, 45323]])
+    close(predict("--data new.csv --fill-missing 5")["prediction"], expected)
+    found = predict_table("--data new.csv --skip-incomplete")
+    close(float(found[1][0]), expected[0, 0])
+    assert found[2:] == [[""], [""]]
+    write("new.h5", x=[[1, 0, 1, 45323], [np.nan, 1, 0, 45323]])
+    found = predict("--data new.h5 --x x --skip-incomplete --batch 1", ranks=2)
+    close(found["prediction"], [expected[0], [np.nan]])
+
+
+def test_only_classes_of_the_data_are_predicted():
+    write("t.h5", a=random.normal(size=(30, 2)), b=np.arange(30) % 3 * 2 + 1)
+    network = train("--data t.h5 --x a --y b")
+    far = 100 * random.normal(size=(200, 2))
+    write("new.h5", a=far)
+    assert (network(far).argmax(1) % 2 == 0).any()
+    same(predict("--data new.h5")["label"], network(far)[:, 1::2].argmax(1) * 2 + 1)
+
+
+def test_images_are_named():
+    pixels = random.integers(0, 256, (5, 4, 6, 3), dtype="u1")
+    names = ["pets/cat/0.png", "pets/dog/0.png", "new/1.png", "new/10.png", "new/more/2.png"]
+    for name, image in zip(names, pixels):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(name)
+    run("lockstep import pets -o pets.h5")
+    expected = train("--data pets.h5")(np.moveaxis(pixels[2:], 3, 1) / 255)
+    found = predict("--data new --batch 1", ranks=2)
+    close(found["prediction"], expected)
+    assert [name.decode() for name in found["file"]] == names[2:]
+    run("lockstep import new/more -o new.h5")
+    for data in "new.h5", names[4]:
+        header, row = predict_table(f"--data {data}")
+        assert header[0] == "file" and row[:2] == [names[4], ["cat", "dog"][expected[2].argmax()]]
+
+
+def test_channels_last_stay_last():
+    x = random.normal(size=(8, 4, 5, 3))
+    np.savez("t.npz", x=x, y=random.normal(size=8))
+    run("lockstep import t.npz --channel-axis -1 -o t.h5")
+    expected = train("--data t.h5")(np.moveaxis(x, 3, 1))
+    close(predict("--data t.npz --x x")["prediction"], expected)
+    close(predict("--data t.h5")["prediction"], expected)
+
+
+run_tests(globals())
