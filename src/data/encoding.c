@@ -149,8 +149,12 @@ lk_status lk_encoding_read(lk_encoding *encoding, hid_t dataset) {
     LK_TRY(read_fills(dataset, "_FillValue", encoding));
     if (encoding->fills == 0)
         read_own_fill(dataset, encoding);
-    if (encoding->fills == 0 && is_netcdf(dataset))
+    if (encoding->fills == 0 && is_netcdf(dataset)) {
         encoding->default_fill = default_fill_of(encoding->dtype);
+        encoding->doubtful_byte = encoding->dtype == LK_I8   ? (uint8_t)-127
+                                  : encoding->dtype == LK_U8 ? 255
+                                                             : 0;
+    }
     encoding->has_limits = !isnan(encoding->default_fill);
     LK_TRY(read_fills(dataset, "missing_value", encoding));
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { DIGITS = 10, FEW_CLASSES = 20 };
+enum { DIGITS = 10, FEW_CLASSES = 20, MOST_TAGS = 255 };
 
 static void widen(lk_label_survey *survey, double lowest, double highest) {
     survey->lowest = survey->rows ? fmin(survey->lowest, lowest) : lowest;
@@ -59,6 +59,11 @@ lk_label_kind lk_labels_judge(const lk_label_survey *survey) {
     bool scattered =
         lowest < -1 || lowest >= DIGITS || 4 * distinct <= fmin(highest, LK_LABEL_BITS);
     return distinct > FEW_CLASSES && scattered ? LK_LABELS_COUNTS : LK_LABELS_UNCLEAR;
+}
+
+bool lk_labels_are_coded(const lk_label_survey *survey) {
+    lk_label_kind kind = lk_labels_judge(survey);
+    return kind == LK_LABELS_MULTI_HOT ? survey->width <= MOST_TAGS : kind > LK_LABELS_CLASSES;
 }
 
 lk_class_code lk_labels_as_classes(const lk_label_survey *survey) {

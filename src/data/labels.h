@@ -33,6 +33,8 @@ typedef enum {
 void lk_labels_add(lk_label_survey *survey, const double *values, int64_t rows, int64_t width);
 void lk_labels_merge(lk_label_survey *total, const lk_label_survey *part);
 lk_label_kind lk_labels_judge(const lk_label_survey *survey);
+/* Whether they are classes even as floats: -1 and 1, or rows of 0 and 1 too short for a picture. */
+bool lk_labels_are_coded(const lk_label_survey *survey);
 
 /* How targets become the numbers of classes: the place of a one-hot row's 1, or else
  * (value - first) / step. */

@@ -16,6 +16,16 @@
 
 enum { MAX_RUNS = 256, LEAST_RUN_ROWS = 64, SAMPLED_BLOCKS = 8, TRACKED_CLASSES = 1 << 15 };
 
+/* The first rows that may never have been written. */
+typedef struct {
+    int64_t field, first_row, rows;
+} doubt;
+
+static void keep_first(doubt *kept, doubt found) {
+    if (found.rows && (!kept->rows || found.first_row < kept->first_row))
+        *kept = found;
+}
+
 typedef struct {
     uint64_t hash; /* a sum over rows, so it does not depend on the blocks */
     struct {
@@ -26,9 +36,8 @@ typedef struct {
     } of[LK_MAX_NAMES];
     uint64_t
         trained[TRACKED_CLASSES / 64]; /* the labels of the first target that occur in training */
-    struct {
-        int64_t field, first_row, rows;
-    } zeros; /* at the end of a part */
+    doubt zeros;                       /* at the end of a part */
+    doubt byte_fill;                   /* a doubtful_byte */
 } findings;
 
 typedef struct {
@@ -130,6 +139,9 @@ static lk_status check_tile(scanner *s, const lk_field *field, int64_t first, in
 static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding *encoding,
                             const char *stored) {
     size_t size = lk_dtype_size(encoding->dtype);
+    if (encoding->doubtful_byte && !s->found.byte_fill.rows &&
+        memchr(stored, encoding->doubtful_byte, (size_t)field->values))
+        s->found.byte_fill = (doubt){field - s->dataset->catalog.field, s->row, 1};
     bool measured = s->moments.size > 0 && s->split == LK_TRAIN && !field->is_index;
     bool always_fit = encoding->dtype < LK_F32 && !lk_encoding_has_gaps(encoding) &&
                       !field->is_index && fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
@@ -166,12 +178,9 @@ static void note_final_zeros(scanner *s, const lk_block *block, const char *cons
                is_zero(lk_block_field(catalog, block, steps, field, block->rows - 1 - rows),
                        (size_t)field->length * array->step_bytes))
             rows++;
-        if (rows >= lk_min64(LEAST_ROWS, block->rows) && rows * field->values >= LEAST_VALUES &&
-            s->found.zeros.rows == 0) {
-            s->found.zeros.field = field - catalog->field;
-            s->found.zeros.first_row = block->part->first_row + block->first + block->rows - rows;
-            s->found.zeros.rows = rows;
-        }
+        int64_t first = block->part->first_row + block->first + block->rows - rows;
+        if (rows >= lk_min64(LEAST_ROWS, block->rows) && rows * field->values >= LEAST_VALUES)
+            keep_first(&s->found.zeros, (doubt){field - catalog->field, first, rows});
     }
 }
 
@@ -255,6 +264,17 @@ static void warn_of_zeros(lk_dataset *dataset, const findings *total) {
                     total->zeros.rows == block->rows && block->first > 0 ? " at least" : "");
 }
 
+static void warn_of_byte_fill(lk_dataset *dataset, doubt found) {
+    lk_catalog *catalog = &dataset->catalog;
+    int column = catalog->field[found.field].column;
+    const lk_part *part = lk_block_holding(&dataset->blocks, found.first_row)->part;
+    lk_warnings_add(&catalog->warnings,
+                    "%s: %s holds %s, NetCDF's default fill value. Among bytes it counts as a "
+                    "value, unless _FillValue says that it is missing",
+                    part->array[column].file->path, lk_name_in_part(catalog, part, column).text,
+                    part->array[column].encoding.doubtful_byte == UINT8_MAX ? "255" : "-127");
+}
+
 /* So that predictions never give them. */
 static lk_status record_absent_classes(lk_catalog *catalog, const findings *total,
                                        int64_t classes) {
@@ -275,9 +295,8 @@ static lk_status merge_findings(lk_dataset *dataset, const findings *all, int co
         total.hash += found->hash;
         for (size_t i = 0; i < LK_LENGTH(total.trained); i++)
             total.trained[i] |= found->trained[i];
-        if (found->zeros.rows &&
-            (!total.zeros.rows || found->zeros.first_row < total.zeros.first_row))
-            total.zeros = found->zeros;
+        keep_first(&total.zeros, found->zeros);
+        keep_first(&total.byte_fill, found->byte_fill);
         for (int i = 0; i < catalog->names; i++) {
             catalog->named[i].info.masked |= found->of[i].masked;
             for (int apart = 0; apart < 2; apart++)
@@ -297,6 +316,8 @@ static lk_status merge_findings(lk_dataset *dataset, const findings *all, int co
         return fail_at(dataset, &catalog->field[largest[1].field], largest[1].row,
                        largest[1].element);
     }
+    if (total.byte_fill.rows)
+        warn_of_byte_fill(dataset, total.byte_fill);
     if (total.zeros.rows)
         warn_of_zeros(dataset, &total);
     return labelled < 0

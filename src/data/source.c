@@ -139,6 +139,8 @@ lk_status lk_source_open(lk_source *source, const char *path) {
     lk_status status = kind                                    ? open_foreign(source, kind)
                        : (source->file = lk_h5_open(path)) < 0 ? LK_BAD_INPUT
                                                                : LK_OK;
+    if (status != LK_OK && !kind && H5Fis_hdf5(path) == 0)
+        lk_fail(status, "%s; tables, .npy files and text need lockstep import first", lk_error());
     if (status != LK_OK)
         lk_source_close(source);
     return status;

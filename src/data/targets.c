@@ -73,8 +73,7 @@ lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *optio
 static bool guess_classes(lk_catalog *catalog, bool integers) {
     const lk_label_survey *labels = &catalog->labels;
     lk_label_kind kind = lk_labels_judge(labels);
-    bool coded = kind == LK_LABELS_SIGNS || kind == LK_LABELS_ONE_HOT;
-    bool classes = coded || (integers && kind != LK_LABELS_COUNTS);
+    bool classes = lk_labels_are_coded(labels) || (integers && kind != LK_LABELS_COUNTS);
     bool doubtful = integers ? kind == LK_LABELS_COUNTS || kind == LK_LABELS_UNCLEAR ||
                                    (kind == LK_LABELS_VALUES && labels->rows > 0)
                              : kind >= LK_LABELS_CLASSES && labels->highest > labels->lowest;

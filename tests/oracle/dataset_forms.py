@@ -58,6 +58,7 @@ def test_default_fills_and_valid_ranges():
         netcdf("t.nc", form, filling, u=U, byte=np.full(U.shape, 255, "u1"), **fields)
         result = read("t.nc", x="u,byte", y=",".join(fields))
         same(result.w, np.stack([plain != 479] * len(fields), 1))
+        assert "/byte holds 255" in result.warning
     refused("t.nc", "/f4, row 23, at [23, 3, 4]", "--fill-missing", x="f4", y="u")
 
 
@@ -129,13 +130,13 @@ def test_kinds_of_label():
         result = labelled(np.eye(3, dtype=dtype)[Y])
         same(result.y, Y)
         assert result.classes == 3
+        result = labelled((X > 0).astype(dtype))
+        same(result.y, X > 0)
+        assert (result.classes, result.y_dtype) == (2, "int32")
     result = labelled(np.where(Y, 1, -1)[:, None])
     same(result.y, Y > 0)
     assert result.schema["classes"] == ["-1", "1"] and not result.warning
     same(labelled(Y - 1.0, targets=CLASSES).y, Y)
-    result = labelled((X > 0).astype("u1"))
-    same(result.y, X > 0)
-    assert (result.classes, result.y_dtype) == (2, "int32")
     for labels, classes in [(25 + np.arange(60) * 5, 0), (Y * 1.0, 0), (Y * 10, 21)]:
         result = labelled(labels)
         assert result.classes == classes and "--task" in result.warning

@@ -112,6 +112,7 @@ def test_labels_mean_the_same_in_tables_and_arrays():
     for labels, expected, count, flags in [
         (np.eye(3)[classes], classes, 3, ()),
         (several, several, 2, ()),
+        (several * 1.0, several, 2, ()),
         (2 * several[:, :1] - 1, several[:, 0], 2, ()),
         (classes[:, None] - 1, classes, 3, ("--task", "classes")),
         (counts[:, None], counts[:, None], None, ()),

@@ -64,6 +64,14 @@ def test_the_model_remembers_how_gaps_were_filled():
     close(found["loss"], np.mean(expected**2))
 
 
+def test_gaps_among_scaled_inputs():
+    np.savez("t.npz", x=[[np.nan, 20], [30, 40], [50, np.nan]], y=[0.5, 1, 2])
+    run("lockstep import t.npz --scale 0.1 --fill-missing mean --mark-missing -o t.h5")
+    expected = train("--data t.h5")([[4, 2, 1, 0], [3, 4, 0, 0], [5, 3, 0, 1]])
+    close(predict("--data t.h5")["prediction"], expected)
+    close(predict("--data t.npz --x x --scale 0.1")["prediction"], expected)
+
+
 def test_a_row_with_a_gap():
     rows = [f"{i / 7},{3 + i % 2},{i % 28 + 1}/01/2024,{i / 9}\n" for i in range(30)]
     write_text("t.csv", "a,gear,day,y\n" + "".join(rows))

@@ -101,7 +101,7 @@ static lk_status visit_labels(array_import *import, row_visitor *visit) {
 /* Where the values leave it open, integers are classes and floats are not. */
 static bool looks_like_classes(const lk_label_survey *labels, bool integers) {
     lk_label_kind kind = lk_labels_judge(labels);
-    if (kind == LK_LABELS_SIGNS || kind == LK_LABELS_ONE_HOT)
+    if (lk_labels_are_coded(labels))
         return true;
     return integers && kind >= LK_LABELS_UNCLEAR && labels->lowest >= 0 &&
            labels->highest < LK_LIKELY_CLASSES;

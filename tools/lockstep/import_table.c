@@ -1,6 +1,7 @@
 /* Imports tables: a survey of the columns gives the schema, and a second pass encodes the rows. */
 #include "tools/lockstep/table_survey.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -91,6 +92,8 @@ static void print_contents(const column_survey *column, bool is_classes) {
             fputs(is_classes ? ", taken for classes (see --task)"
                              : ", taken for regression (see --task)",
                   stdout);
+        if (column->has_tiny && fmax(-column->lowest, column->highest) < FLT_MIN)
+            fputs("; warning: they are 0 in float32, so train with --standardize", stdout);
         if (column->counts_rows)
             fputs("; warning: it counts the rows, so --drop it unless it means something", stdout);
         return;

@@ -54,16 +54,19 @@ static lk_status inspect_array(inspection *in, hid_t dataset, const char *name) 
     LK_H5_SCOPED creation = H5Dget_create_plist(dataset);
     lk_shape shape;
     h5_contents contents = {0};
+    lk_hole hole = {0};
     lk_status status = lk_h5_shape(dataset, &shape);
     lk_text shape_text = status == LK_OK ? lk_shape_text(shape) : (lk_text){""};
     bool has_storage = H5Pget_layout(creation) == H5D_VIRTUAL || H5Dget_storage_size(dataset) > 0;
     if (status == LK_OK && has_storage)
-        status = lk_array_check_storage(dataset, (int64_t[LK_MAX_AXES]){0}, NULL);
+        status = lk_array_check_storage(dataset, (int64_t[LK_MAX_AXES]){0}, &hole);
     if (status == LK_OK && !in->quick)
         status = h5_scan(dataset, shape, &contents);
     printf("/%-*s %s %s%s", NAME_WIDTH, command_printable(name).text, h5_type_text(type).text,
            shape_text.text, h5_storage_text(dataset).text);
     print_contents(name, &contents);
+    if (hole.text[0])
+        printf("    %s\n", hole.text);
     in->arrays++;
     in->checksums += contents.has_checksum;
     if (status == LK_OK && strncmp(name, "model/", 6) == 0)
@@ -158,11 +161,15 @@ static lk_status verify_dataset(const inspection *in, hid_t file) {
     lk_status status = dataset ? LK_OK : lk_error_status();
     if (dataset) {
         const lk_dataset_info *info = lk_dataset_describe(dataset);
+        if (info->warning)
+            puts(info->warning);
         if (text)
             printf("a dataset of text, with a vocabulary of %" PRId64, info->classes);
         else
             printf("a dataset of %" PRId64 " training and %" PRId64 " test rows",
                    info->rows[LK_TRAIN], info->rows[LK_TEST]);
+        if (!text && info->validation_rows)
+            printf(", and %" PRId64 " for validation", info->validation_rows);
         if (!text && info->classes)
             printf(" in %" PRId64 " classes", info->classes);
         printf("; it is fit for %s%s\n",

@@ -256,8 +256,12 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     options->path = job->data;
     options->targets = job->with_targets ? LK_TARGETS_AUTO : LK_TARGETS_NONE;
     options->no_shuffle = true;
-    options->schema = job->schema ? json_dumps(job->schema, JSON_COMPACT) : NULL;
-    options->keep_missing = job->skip_incomplete;
+    json_auto_t *schema = json_copy(job->schema);
+    /* What fills gaps is scaled already, so after --scale the model itself must fill them. */
+    bool fills_later =
+        job->scale != 0 && !job->fill_missing && json_object_del(schema, "fill") == 0;
+    options->schema = schema ? json_dumps(schema, JSON_COMPACT) : NULL;
+    options->keep_missing = job->skip_incomplete || fills_later;
     options->memory_budget = lk_max64(MEMORY_BUDGET, 8 * predict_row_values(model) * 8);
     for (int i = 0; i < model->input_count; i++)
         options->double_inputs |= model->inputs[i]->mean || model->inputs[i]->dtype != LK_F32;
