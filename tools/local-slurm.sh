@@ -126,7 +126,8 @@ CONF
     wait_for 60 test -S "$dir/run/munge.sock"
     launch slurmctld slurmctld -D -c -f "$SLURM_CONF"
     for ((i = 1; i <= nodes; i++)); do
-        launch "node-n$i" slurmd -D -c -N "n$i" -f "$SLURM_CONF"
+        # Open MPI 5 looks for its node's other ranks under this name.
+        PMIX_HOSTNAME=n$i launch "node-n$i" slurmd -D -c -N "n$i" -f "$SLURM_CONF"
     done
     wait_for 120 all_idle "$nodes"
     trap - EXIT
