@@ -66,12 +66,15 @@ bool is_tested_case(attention_case c) {
     return lk_device_supports(device, c.dtype) && (!slow || getenv("LOCKSTEP_TEST_FLOAT64"));
 }
 
+/* The terms of dq and dk are of about scale * sqrt(value_size), and they may cancel. */
 double case_tolerance(attention_case c) {
     bool tf32 = c.tf32 && strcmp(lk_device_kind(lk_current_device()), "cuda") == 0;
-    return c.dtype == LK_F64           ? 1e-12
-           : c.dtype == LK_BF16        ? 5e-2
-           : c.dtype == LK_F16 || tf32 ? 1e-2
-                                       : 2e-5;
+    double rounding = c.dtype == LK_F64           ? 1e-12
+                      : c.dtype == LK_BF16        ? 4e-2
+                      : c.dtype == LK_F16 || tf32 ? 1e-2
+                                                  : 2e-5;
+    double scale = c.scale != 0 ? fabs(c.scale) : 1 / sqrt((double)c.size);
+    return rounding * fmax(1, scale * sqrt((double)c.value_size));
 }
 
 static lk_tensor *new_heads(attention_case c, int64_t positions, int64_t heads, int64_t size) {

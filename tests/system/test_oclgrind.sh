@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Every unit test named tiny_* runs on Oclgrind's simulated GPU, with no race or overrun reported.
+# An argument replaces "tiny".
 # shellcheck source=tests/support/lib.sh
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 [[ -e $LOCKSTEP_MODULE_PATH/liblockstep_opencl.so ]] || skip "the OpenCL module was not built"
@@ -26,7 +27,7 @@ while read -r program name; do
         cat last.log reports.log || true
         failed+=("$name")
     fi
-done < <(cd "$LOCKSTEP_SOURCE/tests/unit" && grep -oE '^START_TEST\(tiny_\w+' test_*.c |
+done < <(cd "$LOCKSTEP_SOURCE/tests/unit" && grep -oE "^START_TEST\(${1:-tiny}_\w+" test_*.c |
     sed 's/\.c:START_TEST(/ /')
 ((clean > 0 && ${#failed[@]} == 0)) || fail "$clean tests are clean, and these are not: ${failed[*]}"
 

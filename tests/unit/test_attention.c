@@ -1,7 +1,10 @@
 /* Attention, on every device and tier, against plain loops in double. */
 #include "kernels/math/philox.h"
+#include "src/core/launch.h"
 #include "tests/support/attention_cases.h"
 #include "tests/support/unit.h"
+
+#include <stdio.h>
 
 #define EACH_DEVICE(index)                                                                         \
     for (int index = 0; test_device(index) && lk_use_device(test_device(index)) == LK_OK; (index)++)
@@ -9,7 +12,7 @@
 #define ASSERT_ALL(tensor, expected, tolerance)                                                    \
     assert_values(__FILE__, __LINE__, tensor, tolerance, lk_count(tensor), expected)
 
-enum { MOST_KEYS = 300, RANDOM_CASES_ON_CPU = 200, RANDOM_CASES_ON_GPU = 20 };
+enum { MOST_KEYS = 300, MOST_NAMES = 200, RANDOM_CASES_ON_CPU = 200, RANDOM_CASES_ON_GPU = 20 };
 
 /* Row-major, and freed with the test's pool. NULL for LK_NONE. */
 static double *values_of(lk_tensor *tensor) {
@@ -434,11 +437,51 @@ START_TEST(bad_arguments_are_named) {
     ASSERT_ERROR(!lk_attend(q, endless, endless, NULL), "past the limit of 1073741824");
 }
 
-/* Small enough for a simulator that looks for races. It runs both tiers that OpenCL has. */
+static void note_launch(void *names, const char *name, const lk_call *call, double start,
+                        double end) {
+    (void)call, (void)start, (void)end;
+    size_t used = strlen(names);
+    snprintf((char *)names + used, MOST_NAMES - used, "%s;", name);
+}
+
+/* Adds the kernels that run on top of lk_neg of a new variable, and in the whole backward pass. */
+static void note_launches(void *names, bool attends) {
+    lk_tensor *qkv = lk_neg(lk_set_requires_grad(lk_zeros(LK_SHAPE(2, 4, 48), LK_BF16), true));
+    lk_tensor *dout = lk_zeros(LK_SHAPE(2, 4, attends ? 16 : 48), LK_BF16);
+    *lk_hooks() = (lk_launch_hooks){.timed = note_launch, .timed_context = names};
+    ASSERT_OK(lk_backward_from(attends ? lk_attention(qkv, 2, true, 0) : qkv, dout, 0));
+    *lk_hooks() = (lk_launch_hooks){0};
+}
+
+/* The three parts of qkv and of its gradient are views, so nothing is copied. */
+START_TEST(packed_attention_is_one_kernel_each_way) {
+    EACH_DEVICE(device) {
+        char found[MOST_NAMES] = "", expected[MOST_NAMES] = "attention;attention_grad;";
+        note_launches(found, true);
+        note_launches(expected, false);
+        ck_assert_str_eq(found, expected);
+    }
+}
+
+/* Small enough for a simulator that looks for races. */
 START_TEST(tiny_attention) {
+    EACH_DEVICE(device) {
+        check_case((attention_case){1, 3, 6, 1, 1, 3, 5, true, true, true, true, LEARNT_MASK,
+                                    .dropout = 0.25, .dtype = LK_F32});
+    }
+}
+
+/* These two take the simulator about a minute each; this one for the sake of its proof. */
+START_TEST(smallish_attention_by_products) {
     EACH_DEVICE(device) {
         check_case((attention_case){1, 3, 6, 1, 1, 3, 65, true, true, true, true, LEARNT_MASK,
                                     .dropout = 0.25, .dtype = LK_F32});
+    }
+}
+
+START_TEST(smallish_attention_of_several_tiles) {
+    EACH_DEVICE(device) {
+        check_case((attention_case){1, 65, 65, 1, 1, 2, 2, .causal = true, .dtype = LK_BF16});
     }
 }
 
@@ -448,4 +491,6 @@ TEST_MAIN(every_tier_matches_the_definition, slabs_change_nothing, fused_slabs_c
           a_replayed_step_with_a_cache_gives_the_whole_pass, dropout_follows_the_global_row,
           the_number_of_threads_changes_no_bit, gradients_match_finite_differences,
           mixed_precision_narrows_the_operands, no_keys_give_zeros_and_no_queries_nothing,
-          positions_out_of_range_are_named, bad_arguments_are_named, tiny_attention)
+          positions_out_of_range_are_named, bad_arguments_are_named,
+          packed_attention_is_one_kernel_each_way, tiny_attention, smallish_attention_by_products,
+          smallish_attention_of_several_tiles)
