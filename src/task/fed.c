@@ -7,6 +7,7 @@
 #include "src/task/upload.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -269,10 +270,10 @@ static lk_status check_finite(const lk_fed_field *field, int64_t first_row) {
         float culprit = isfinite(weight[i]) ? value[i] : weight[i];
         if (isfinite(weight[i]) && (isfinite(culprit) || weight[i] == 0))
             continue;
-        return lk_fail(LK_FAILED, "the fed %s%s holds %s in row %lld of the batch",
+        return lk_fail(LK_FAILED, "the fed %s%s holds %s in row %" PRId64 " of the batch",
                        isfinite(weight[i]) ? "" : "mask of ", field->name,
                        isnan(culprit) ? "NaN" : "infinity, or a number too large for float32",
-                       (long long)(first_row + i / (count / shape.size[0])));
+                       first_row + i / (count / shape.size[0]));
     }
     return LK_OK;
 }
