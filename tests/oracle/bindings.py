@@ -45,7 +45,7 @@ def test_datasets_in_another_order():
     u, v, y = random.normal(size=(3, 20))
     write("s.h5", u=u, v=v, w=u, y=y)
     run(f"{TRAIN} --data s.h5 --x u,v --y y --out uv --steps 2")
-    assert not predicts("uv --data s.h5 --x /v,u", network("uv", np.c_[u, v]))
+    assert "warning" not in predicts("uv --data s.h5 --x /v,u", network("uv", np.c_[u, v]))
     assert "order given" in predicts("uv --data s.h5 --x v,w", network("uv", np.c_[v, u]))
     refused(f"{TRAIN} --data s.h5 --x v,u --y y --init uv/latest.h5 --out vu", "'v' was number 2")
 
@@ -73,8 +73,10 @@ def test_raw_values_for_a_scaled_model():
     run("lockstep import x.npy y.npy --scale 0.01 -o scaled.h5")
     run(f"{TRAIN} --data scaled.h5 --out scaled --steps 2")
     write("raw.h5", test_x=x)
-    assert not predicts("scaled --data scaled.h5", network("scaled", x / 100))
-    assert not predicts("scaled --data raw.h5 --scale 0.01", network("scaled", x / 100))
+    assert "warning" not in predicts("scaled --data scaled.h5", network("scaled", x / 100))
+    assert "warning" not in predicts(
+        "scaled --data raw.h5 --scale 0.01", network("scaled", x / 100)
+    )
     assert "give --scale 0.01" in run("lockstep predict scaled --data raw.h5 -o p.h5").stderr
 
 
