@@ -51,7 +51,7 @@ static inline int64_t lk_array_steps(const lk_array *array) {
 
 static inline lk_shape lk_array_stored_step(const lk_array *array) {
     lk_shape step = {0};
-    for (int axis = 0; axis < array->shape.ndim; axis++)
+    for (int axis = 0; axis < array->shape.ndim && axis < LK_MAX_AXES; axis++)
         if (axis != array->axis)
             step.size[step.ndim++] = array->shape.size[axis];
     return step;
