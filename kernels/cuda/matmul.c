@@ -108,8 +108,9 @@ static lk_fault describe(plan *p) {
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
         key->matrix[SECOND].transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, key->epilogue);
-    SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t,
-        key->matrix[RESULT].leading);
+    if (key->epilogue & CUBLASLT_EPILOGUE_GELU_AUX & CUBLASLT_EPILOGUE_DGELU) /* their common bit */
+        SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t,
+            key->matrix[RESULT].leading);
     for (int i = 0; i < MATRICES; i++) {
         BLAS_TRY(cublasLtMatrixLayoutCreate, &p->layout[i], (cudaDataType_t)key->matrix[i].type,
                  key->matrix[i].rows, key->matrix[i].columns, key->matrix[i].leading);

@@ -16,9 +16,6 @@ typedef struct lk_gpu lk_gpu;
             return fault_;                                                                         \
     } while (0)
 
-/* Instead of LK_EXPORT, on a kernel that a file in cuda/ or opencl/ may define again. */
-#define LK_GPU_OVERRIDABLE LK_EXPORT __attribute__((weak))
-
 #define LK_NO_VIEW ((lk_view){0})
 #define LK_GPU_VIEWS(...)                                                                          \
     (int)(sizeof((lk_view[]){__VA_ARGS__}) / sizeof(lk_view)), (lk_view[]) {                       \

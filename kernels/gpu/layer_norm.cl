@@ -92,7 +92,8 @@ KERNEL(layer_norm_grad, lk_layer_norm_args) {
     column_sums held[HELD];
     UNROLL for (int h = 0; h < HELD; h++) held[h].of_weight = held[h].of_bias = pack_of(0);
 
-    for (int64_t first = BLOCK_INDEX * teams; first < p.rows; first += p.parts * teams) {
+    int64_t first = BLOCK_INDEX * teams;
+    do {
         int64_t row = first + THREAD / p.team;
         bool exists = row < p.rows;
         line l = {row * p.width, exists ? p.width : 0, exists ? load(moments, 2 * row) : 0,
@@ -123,7 +124,7 @@ KERNEL(layer_norm_grad, lk_layer_norm_args) {
             store_pack(dx, at, left, total);
             store_pack(narrow, at, given(narrow) ? left : 0, total);
         }
-    }
+    } while ((first += p.parts * teams) < p.rows);
     UNROLL for (int h = 0; h < HELD; h++) {
         store_block_sum(shared, sums, for_weight, h * span, held[h].of_weight, p);
         store_block_sum(shared, sums, for_bias, h * span, held[h].of_bias, p);

@@ -2,7 +2,8 @@
 # The steps of GPT-2 124M and ResNet-20, traced at their real sizes, keep within their budgets.
 # shellcheck source=tests/support/lib.sh
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
-[[ $(nm -D "$LOCKSTEP_MODULE_PATH/liblockstep_cuda.so") == *cudnnBackendExecute* ]] || skip "cuDNN was not found"
+grep -q "^CUDNN_FRONTEND_INCLUDE_DIR:PATH=/" "$LOCKSTEP_BUILD/CMakeCache.txt" ||
+    skip "cuDNN or its frontend was not found"
 
 "${LOCKSTEP_PYTHON:-/usr/bin/python3}" "$LOCKSTEP_SOURCE/tools/bench/gpu_model.py" \
     --build "$LOCKSTEP_BUILD" --json | tee model.log

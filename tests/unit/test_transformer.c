@@ -76,6 +76,7 @@ static void check_layer_norm(int64_t rows, int64_t width, lk_dtype dtype, double
     double tolerance = tolerance_of(dtype) * (1 + offset / 10);
     ASSERT_ALL(y, out, tolerance);
     ASSERT_ALL(lk_grad(x), dx, tolerance);
+    tolerance *= 1 + (double)rows / 1000; /* these sum over the rows */
     ASSERT_ALL(lk_grad(weight), dw, tolerance);
     ASSERT_ALL(lk_grad(bias), db, tolerance);
 }
@@ -86,7 +87,8 @@ START_TEST(layer_norm_matches_its_definition) {
         check_layer_norm(301, 37, LK_F32, 0);
         check_layer_norm(5, 1600, LK_F32, 1000); /* the variance is not a difference of squares */
         check_layer_norm(70, 300, LK_BF16, 0);
-        check_layer_norm(3, 6203, LK_F32, 0); /* wider than a GPU's block holds in registers */
+        check_layer_norm(8300, 130, LK_F32, 0); /* more rows than a GPU's blocks take at once */
+        check_layer_norm(3, 6203, LK_F32, 0);   /* wider than a GPU's block holds in registers */
         check_layer_norm(7, 19, LK_F16, 0);
         check_layer_norm(40, 9, LK_F64, 0);
     }

@@ -43,7 +43,12 @@ ATTENTION_PRODUCT_FLOPS = ROWS * CONTEXT * CONTEXT * WIDTH
 # How many of a call's first arguments are read as well as written.
 UPDATED_IN_PLACE = {"layer_norm_grad": 1, "scatter_add": 1, "update": 4}
 # The library that each heavy call should reach.
-LIBRARIES = {"product": "cuBLASLt", "matmul": "cuBLASLt", "attention": "cuDNN", "convolution": "cuDNN"}
+LIBRARIES = {
+    "product": "cuBLASLt",
+    "matmul": "cuBLASLt",
+    "attention": "cuDNN",
+    "convolution": "cuDNN",
+}
 PACK = 8  # elements that a thread moves at once
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -78,7 +83,7 @@ def build_tracer(build: Path, folder: Path) -> Path:
     double = ["devices", "streams", "cublas"]
     own = ["trace"]
     if not cache["CUDNN_LIBRARY"].endswith("NOTFOUND"):
-        double += ["cudnn_descriptors", "cudnn_engines"]
+        double += ["cudnn_descriptors", "cudnn_engines", "cudnn_frontend"]
         own += ["cudnn"]
     for other in module.parent.glob("liblockstep_cpu_*.so"):
         (folder / other.name).symlink_to(other)
@@ -108,7 +113,9 @@ def write_data(build: Path, folder: Path) -> None:
         run([str(build / "bin/lockstep"), "import", source, "-o", name], folder)
 
 
-def trace(build: Path, module: Path, folder: Path, name: str, flags: list[str]) -> tuple[list[Launch], int]:
+def trace(
+    build: Path, module: Path, folder: Path, name: str, flags: list[str]
+) -> tuple[list[Launch], int]:
     """The launches of one replayed step, and the number of fallbacks that the run reported."""
     program, *given = STEPS[name][1].split()
     log = folder / f"{name}.jsonl"
