@@ -1,8 +1,8 @@
-/* The sum through shared memory, for ranks that are all on one node. The data goes by in chunks
- * that stay in cache, each cut into one slice per rank. For every chunk a rank posts the others'
+/* The level of a sum that goes through a node's shared memory. The data goes by in chunks that stay
+ * in cache, each with one slice of every rank's part. For every chunk a rank posts the others'
  * slices, reduces its own, and collects the others' results. Terms are added in rank order, so the
- * bits do not depend on how the data is cut into buckets. */
-#include "comm/host_sum.h"
+ * bits do not depend on how the data is cut into buckets or parts. */
+#include "comm/sum_level.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -20,10 +20,10 @@ typedef struct {
 } board;
 
 typedef struct {
-    lk_host_sum base;
+    lk_sum_level base;
     lk_comm *comm;
     board *boards;
-    size_t slice_bytes, chunk_bytes;                 /* at most */
+    size_t slice_bytes;                              /* at most */
     uint64_t posted, reduced, collected, first, end; /* chunk numbers */
     lk_terms terms;
 } node_sum;
@@ -35,12 +35,8 @@ typedef struct {
 } slice;
 
 static slice slice_of(const node_sum *sum, uint64_t chunk, int rank) {
-    size_t start = (chunk - sum->first) * sum->chunk_bytes;
-    int64_t length = lk_min64((int64_t)(sum->terms.bytes - start), (int64_t)sum->chunk_bytes);
-    int64_t each = lk_round_up(lk_divide_up(length, sum->comm->size), CACHE_LINE);
-    int64_t offset = lk_min64(rank * each, length);
-    return (slice){(size_t)rank * sum->slice_bytes, (size_t)lk_min64(each, length - offset),
-                   sum->terms.data + start + offset};
+    lk_part piece = lk_piece_of(sum->base.parts[rank], chunk - sum->first, sum->slice_bytes);
+    return (slice){(size_t)rank * sum->slice_bytes, piece.bytes, piece.data};
 }
 
 static char *place_of(const node_sum *sum, int rank, uint64_t chunk, slice part) {
@@ -50,7 +46,7 @@ static char *place_of(const node_sum *sum, int rank, uint64_t chunk, slice part)
 /* With two ranks the result replaces the other's own terms, so that each cache line crosses over
  * and back instead of two doing so. With more, the holder could post over it too early. */
 static char *result_of(const node_sum *sum, int rank, uint64_t chunk, slice part) {
-    return place_of(sum, sum->comm->size == 2 ? 1 - rank : rank, chunk, part);
+    return place_of(sum, sum->base.size == 2 ? 1 - rank : rank, chunk, part);
 }
 
 /* The size and type in one word, which all ranks must agree on. */
@@ -59,80 +55,95 @@ static uint64_t describe(const node_sum *sum) {
 }
 
 static void post(node_sum *sum) {
-    int me = sum->comm->rank;
+    int me = sum->base.me;
     uint64_t chunk = sum->posted++;
-    for (int rank = 0; rank < sum->comm->size; rank++) {
+    for (int rank = 0; rank < sum->base.size; rank++) {
         slice part = slice_of(sum, chunk, rank);
-        if (rank != me)
+        if (rank != me && sum->terms.verb != LK_SUM_GATHER)
             memcpy(place_of(sum, me, chunk, part), part.data, part.bytes);
     }
     sum->boards[me].whole[chunk % WINDOW] = describe(sum);
     atomic_store_explicit(&sum->boards[me].posted, sum->posted, memory_order_release);
 }
 
+static int global_rank(const lk_comm *comm, int local_rank) {
+    int rank = 0;
+    while (lk_comm_node(comm, rank) != lk_comm_node(comm, comm->rank) || local_rank-- > 0)
+        rank++;
+    return rank;
+}
+
 static lk_status check_alike(const node_sum *sum, uint64_t chunk) {
     const lk_comm *comm = sum->comm;
+    const char *host = lk_comm_host(comm, comm->rank);
     uint64_t first = sum->boards[0].whole[chunk % WINDOW];
-    for (int rank = 1; rank < comm->size; rank++) {
+    for (int rank = 1; rank < sum->base.size; rank++) {
         uint64_t other = sum->boards[rank].whole[chunk % WINDOW];
         if (other != first)
             return lk_fail(LK_FAILED,
-                           "the ranks have diverged in '%s': rank 0 on %s sums %llu bytes of "
+                           "the ranks have diverged in '%s': rank %d on %s sums %llu bytes of "
                            "float%d, but rank %d on %s sums %llu of float%d",
-                           sum->terms.what, lk_comm_host(comm, 0), first & ~1ULL,
-                           first & 1 ? 64 : 32, rank, lk_comm_host(comm, rank), other & ~1ULL,
+                           sum->terms.what, global_rank(comm, 0), host, first & ~1ULL,
+                           first & 1 ? 64 : 32, global_rank(comm, rank), host, other & ~1ULL,
                            other & 1 ? 64 : 32);
     }
     return LK_OK;
 }
 
-static lk_status reduce(node_sum *sum) {
-    int me = sum->comm->rank;
-    uint64_t chunk = sum->reduced++;
-    LK_TRY(check_alike(sum, chunk));
-    slice part = slice_of(sum, chunk, me);
-    char *result = result_of(sum, me, chunk, part);
+static void add_slices(const node_sum *sum, uint64_t chunk, slice part, char *result) {
+    int me = sum->base.me;
     const char *so_far = me == 0 ? part.data : place_of(sum, 0, chunk, part);
-    for (int rank = 1; rank < sum->comm->size; rank++, so_far = result)
+    for (int rank = 1; rank < sum->base.size; rank++, so_far = result)
         lk_add_floats(result, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part),
                       part.bytes, sum->terms.dtype);
     memcpy(part.data, result, part.bytes);
+}
+
+static lk_status reduce(node_sum *sum) {
+    int me = sum->base.me;
+    uint64_t chunk = sum->reduced++;
+    LK_TRY(check_alike(sum, chunk));
+    slice part = slice_of(sum, chunk, me);
+    if (sum->terms.verb == LK_SUM_GATHER)
+        memcpy(result_of(sum, me, chunk, part), part.data, part.bytes);
+    else
+        add_slices(sum, chunk, part, result_of(sum, me, chunk, part));
     atomic_store_explicit(&sum->boards[me].reduced, sum->reduced, memory_order_release);
     return LK_OK;
 }
 
 static void collect(node_sum *sum) {
     uint64_t chunk = sum->collected++;
-    for (int rank = 0; rank < sum->comm->size; rank++) {
+    for (int rank = 0; rank < sum->base.size; rank++) {
         slice part = slice_of(sum, chunk, rank);
-        if (rank != sum->comm->rank)
+        if (rank != sum->base.me && sum->terms.verb != LK_SUM_SCATTER)
             memcpy(part.data, result_of(sum, rank, chunk, part), part.bytes);
     }
 }
 
 static bool all_posted(const node_sum *sum, uint64_t chunk) {
-    for (int rank = 0; rank < sum->comm->size; rank++)
+    for (int rank = 0; rank < sum->base.size; rank++)
         if (atomic_load_explicit(&sum->boards[rank].posted, memory_order_acquire) <= chunk)
             return false;
     return true;
 }
 
 static bool all_reduced(const node_sum *sum, uint64_t chunk) {
-    for (int rank = 0; rank < sum->comm->size; rank++)
+    for (int rank = 0; rank < sum->base.size; rank++)
         if (atomic_load_explicit(&sum->boards[rank].reduced, memory_order_acquire) <= chunk)
             return false;
     return true;
 }
 
-static void begin(lk_host_sum *base, lk_terms terms) {
+static void begin(lk_sum_level *base, lk_terms terms) {
     node_sum *sum = (node_sum *)base;
     sum->terms = terms;
     sum->first = sum->end;
-    sum->end += (terms.bytes + sum->chunk_bytes - 1) / sum->chunk_bytes;
+    sum->end += lk_pieces_in(base, sum->slice_bytes);
 }
 
 /* What others wait for comes first. */
-static lk_status advance(lk_host_sum *base, uint64_t *steps, bool *done) {
+static lk_status advance(lk_sum_level *base, uint64_t *steps, bool *done) {
     node_sum *sum = (node_sum *)base;
     for (;; ++*steps) {
         if (sum->reduced < sum->posted && all_posted(sum, sum->reduced))
@@ -148,28 +159,29 @@ static lk_status advance(lk_host_sum *base, uint64_t *steps, bool *done) {
     return LK_OK;
 }
 
-static void free_sum(lk_host_sum *base) {
+static void free_sum(lk_sum_level *base) {
     node_sum *sum = (node_sum *)base;
     lk_comm_unshare_memory(sum->comm, sum->boards);
+    free(base->parts);
     free(sum);
 }
 
-lk_host_sum *lk_node_sum_new(lk_comm *comm) {
-    size_t size = (size_t)comm->size, slice_bytes = CHUNK_BYTES / CACHE_LINE / size * CACHE_LINE;
-    if (slice_bytes == 0)
-        return LK_FAIL_NULL(LK_UNSUPPORTED, "%zu ranks are too many for shared memory", size);
+lk_sum_level *lk_node_level_new(lk_comm *comm, int most) {
+    if (most > CHUNK_BYTES / CACHE_LINE)
+        return LK_FAIL_NULL(LK_UNSUPPORTED, "%d ranks are too many for shared memory", most);
+    size_t size = (size_t)comm->local_size;
     node_sum *sum = lk_allocate(1, sizeof *sum);
+    lk_part *parts = lk_allocate(size, sizeof *parts);
     void *boards;
-    if (lk_comm_agree(comm, sum ? LK_OK : LK_OUT_OF_MEMORY) != LK_OK ||
-        lk_comm_share_memory(comm, size * sizeof(board), &boards) != LK_OK) {
+    if (lk_comm_agree(comm, sum && parts ? LK_OK : LK_OUT_OF_MEMORY) != LK_OK ||
+        lk_comm_share_memory(comm, (size_t)most * sizeof(board), &boards) != LK_OK) {
         free(sum);
+        free(parts);
         return NULL;
     }
-    *sum = (node_sum){
-        .base = {"MPI and shared memory", begin, advance, free_sum, .over_network = false},
-        .comm = comm,
-        .boards = boards,
-        .slice_bytes = slice_bytes,
-        .chunk_bytes = slice_bytes * size};
+    *sum = (node_sum){.base = {comm->local_size, comm->local_rank, parts, begin, advance, free_sum},
+                      .comm = comm,
+                      .boards = boards,
+                      .slice_bytes = CHUNK_BYTES / CACHE_LINE / size * CACHE_LINE};
     return &sum->base;
 }

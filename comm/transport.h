@@ -31,7 +31,8 @@ lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *
                                 const char *device_kind);
 const char *lk_transport_name(const lk_transport *transport);
 
-/* Float32 or float64, in place. All ranks get the same bits. */
+/* Float32 or float64, in place. All ranks get the same bits. LK_BF16 stands for float32 values that
+ * may be rounded to bfloat16 where they cross a network or go between GPUs. */
 lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype);
 /* Moves bytes and computes nothing. */
 lk_status lk_transport_exchange(lk_transport *transport, const char *what,

@@ -156,7 +156,7 @@ static lk_status move_pieces(mpi_transport *self, const operation *op, bool *don
 }
 
 static lk_terms terms_of(const operation *op) {
-    return (lk_terms){op->what, op->parts->host, op->parts->span.bytes, op->dtype};
+    return (lk_terms){op->what, op->parts->host, op->parts->span.bytes, .dtype = op->dtype};
 }
 
 /* Sets `running` once the operation's data is in host memory. */

@@ -1,5 +1,6 @@
 /* Checks every collective against arithmetic, on any number of ranks.
  * Usage: collectives [DEVICE [TRANSPORT]] */
+#include "comm/host_sum.h"
 #include "lockstep/lockstep.h"
 #include "src/core/program.h"
 #include "src/parallel/parallel.h"
@@ -198,6 +199,41 @@ static void uneven_gather(lk_transport *transport) {
             REQUIRE(values[i] == value_of(owner, (int64_t)i));
 }
 
+static void finish(lk_host_sum *sum, lk_terms terms) {
+    sum->begin(sum, terms);
+    for (bool done = false; !done; usleep(50))
+        REQUIRE_OK(sum->advance(sum, &(uint64_t){0}, &done));
+}
+
+/* Seeded parts, some empty, and one of more than a piece: a scatter and a gather make a sum. */
+static void sums_by_parts(void) {
+    lk_host_sum *sum = lk_host_sum_new(comm, LK_LANE_QUEUED);
+    REQUIRE(sum);
+    unsigned seed = 2;
+    for (int round = 0; round < 4; round++) {
+        size_t bounds[65] = {0};
+        for (int owner = 0; owner < size; owner++) {
+            size_t count = rand_r(&seed) % 3 ? (size_t)rand_r(&seed) % 30000 : 0;
+            bounds[owner + 1] = bounds[owner] + 4 * (round == 0 && owner == 1 ? 1100000 : count);
+        }
+        int64_t count = (int64_t)bounds[size] / 4;
+        float *values = lk_allocate((size_t)count, sizeof *values);
+        for (int64_t i = 0; i < count; i++)
+            values[i] = (float)value_of(rank, i);
+        finish(sum,
+               (lk_terms){"parts", (char *)values, bounds[size], LK_F32, LK_SUM_SCATTER, bounds});
+        finish(sum,
+               (lk_terms){"parts", (char *)values, bounds[size], LK_U8, LK_SUM_GATHER, bounds});
+        double period[251];
+        for (int i = 0; i < 251; i++)
+            period[i] = sum_of(i);
+        for (int64_t i = 0; i < count; i++)
+            REQUIRE(values[i] == period[i % 251]);
+        free(values);
+    }
+    sum->free(sum);
+}
+
 static void tensor_broadcast(void) {
     lk_tensor *tensor = own_values(5000, LK_I16);
     REQUIRE_OK(lk_broadcast(comm, tensor, size - 1));
@@ -249,6 +285,8 @@ int main(int argc, char **argv) {
         uneven_gather(transport);
     }
     random_sums(transport);
+    if (size > 1 && lk_current_device() == lk_cpu())
+        sums_by_parts();
     tensor_broadcast();
     recorded_sum();
     if (rank == 0)
