@@ -112,6 +112,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               int *found) {
     DEMAND(handle && c == d && wanted > 0 &&
            ((double_layout *)a)->type == ((double_layout *)b)->type);
+    if (double_failure(__func__))
+        return double_failure(__func__);
     if (double_blas_trouble("invalid"))
         return CUBLAS_STATUS_INVALID_VALUE;
     *found = !double_blas_trouble("unfused") ||

@@ -25,6 +25,13 @@ long double_setting(const char *name, long otherwise) {
     return getenv(name) ? strtol(getenv(name), NULL, 10) : otherwise;
 }
 
+int double_failure(const char *call) {
+    const char *planted = getenv("CUDA_DOUBLE_FAIL");
+    size_t length = strlen(call);
+    bool fails = planted && strncmp(planted, call, length) == 0 && planted[length] == '=';
+    return fails ? (int)strtol(planted + length + 1, NULL, 10) : 0;
+}
+
 unsigned double_random(unsigned below) {
     static unsigned state;
     if (state == 0)
@@ -56,7 +63,7 @@ static int visible_gpus(int numbers[MOST_GPUS]) {
 
 cudaError_t cudaGetDeviceCount(int *count) {
     *count = visible_gpus((int[MOST_GPUS]){0});
-    return *count ? cudaSuccess : cudaErrorNoDevice;
+    return *count ? double_failure(__func__) : cudaErrorNoDevice;
 }
 
 __attribute__((visibility("default"))) int cuInit(unsigned flags) {
@@ -65,14 +72,14 @@ __attribute__((visibility("default"))) int cuInit(unsigned flags) {
 }
 
 cudaError_t cudaDriverGetVersion(int *version) {
-    *version = CUDART_VERSION;
+    *version = (int)double_setting("CUDA_DOUBLE_DRIVER", CUDART_VERSION);
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
     DEMAND(device >= 0 && device < visible_gpus((int[MOST_GPUS]){0}));
     current_device = device;
-    return cudaSuccess;
+    return double_failure(__func__);
 }
 
 int double_current_device(void) {

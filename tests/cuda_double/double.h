@@ -6,6 +6,8 @@
  * CUDA_DOUBLE_GPUS       GPUs of the host (2), of which CUDA_VISIBLE_DEVICES picks
  * CUDA_DOUBLE_MEMORY     MiB that each has (1024)
  * CUDA_DOUBLE_POISON     the byte that new memory starts with (255)
+ * CUDA_DOUBLE_FAIL       CALL=N: that call, if it asks double_failure, returns error number N
+ * CUDA_DOUBLE_DRIVER     the driver's version, such as 12020
  * CUDA_DOUBLE_SKIP_WAIT  two digits: the second stream ignores the first one's events. Streams are
  *                        numbered as they are created
  * CUDA_DOUBLE_BLAS       what cuBLASLt does: "invalid" declines all, "unfused" every epilogue, and
@@ -37,6 +39,7 @@
 _Noreturn void double_violation(const char *call, const char *rule);
 
 long double_setting(const char *name, long otherwise);
+int double_failure(const char *call); /* 0, or the planted error */
 unsigned double_random(unsigned below);
 void *double_allocate(size_t bytes); /* zeroed */
 

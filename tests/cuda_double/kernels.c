@@ -139,7 +139,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code,
                                 unsigned count) {
     DEMAND(!jit_options && !jit_values && !jit_count && !options && !values && !count);
     *library = (cudaLibrary_t)code;
-    return cudaSuccess;
+    return double_failure(__func__);
 }
 // NOLINTEND(readability-non-const-parameter)
 

@@ -167,6 +167,17 @@ START_TEST(large_products_with_odd_rows) {
 }
 END_TEST
 
+/* The module keeps the plans of 4096 shapes, and then starts afresh. */
+START_TEST(more_shapes_than_cublas_keeps_plans_for) {
+    NEEDS_CUDA();
+    lk_tensor *ones = lk_full_on(test_device_of("cuda"), LK_SHAPE(4200), LK_F32, 1), *dot = NULL;
+    for (int64_t k = 1; k <= 4200; k++)
+        dot = lk_matmul(lk_strided(ones, LK_SHAPE(1, k), NULL, 0),
+                        lk_strided(ones, LK_SHAPE(k, 1), NULL, 0));
+    ASSERT_VALUES(dot, 0, 4200);
+}
+END_TEST
+
 /* Sizes around a pack, a segment's padding and a block; the last parameter gets no gradient. */
 static lk_model *stepped(lk_device *device, lk_optimizer_options options, int steps, int longest) {
     const int64_t sizes[] = {1, 64, longest, 7};
@@ -335,7 +346,8 @@ END_TEST
 
 TEST_MAIN(tiny_reductions_in_two_passes, reductions_in_many_passes, long_sums_are_accurate,
           tiny_scatter_of_long_columns, scatter_adds_in_order, tiny_product_of_several_tiles,
-          products_in_every_order, large_products_with_odd_rows, tiny_optimizer_step,
+          products_in_every_order, large_products_with_odd_rows,
+          more_shapes_than_cublas_keeps_plans_for, tiny_optimizer_step,
           every_optimizer_follows_the_cpu, tiny_bad_indices_are_reported_at_the_next_wait,
           events_order_the_streams, listing_and_running_out_of_memory,
           a_tensor_moves_between_two_gpus, places_past_two_to_the_31)
