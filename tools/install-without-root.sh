@@ -2,7 +2,7 @@
 # Builds and installs Lockstep on any x86-64 Linux, with conda-forge's compilers and libraries.
 # It needs micromamba, mamba or conda, and about 3 GB in FOLDER. Run it again to rebuild.
 # Usage: install-without-root.sh FOLDER [--mpi openmpi|mpich|site] [CMAKE_FLAG...]
-# "site" takes the MPI whose mpicc is on the PATH.
+# "site" takes the MPI whose mpicc is on the PATH, and with it the compilers that are there.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/.." && pwd)
 refuse() { echo "install-without-root: $*" >&2 && exit 2; }
@@ -20,8 +20,10 @@ fi
 conda=$(type -P "${MAMBA_EXE:-micromamba}" mamba "${CONDA_EXE:-conda}" | head -n 1) || true
 [[ -n $conda ]] || refuse "this needs micromamba, mamba or conda; see docs/install.md"
 
+choice="s/^openmpi\$/$mpi/"
+[[ $mpi != site ]] || choice='/^openmpi$/d; /-compiler$/d'
 mapfile -t packages < <(sed -n -e '1,/^dependencies:/d' -e 's/ *#.*//' -e 's/^  - //p' \
-    "$source/tools/packages/conda.yml" | sed "s/^openmpi\$/$mpi/" | grep -vx site)
+    "$source/tools/packages/conda.yml" | sed "$choice")
 made=$folder/.lockstep-packages
 if [[ ! -e $made && -d $folder && -n $(ls -A "$folder") ]]; then
     refuse "$folder is not empty, and was not made by this script"
@@ -37,7 +39,8 @@ fi
 inside=("$conda" run -p "$folder/env")
 [[ ${conda##*/} != conda ]] || inside+=(--no-capture-output)
 "${inside[@]}" cmake -S "$source" -B "$folder/build" -G Ninja -DLOCKSTEP_TESTS=OFF \
-    -DCMAKE_INSTALL_PREFIX="$folder/env" -DCMAKE_INSTALL_LIBDIR=lib "$@"
+    -DCMAKE_PREFIX_PATH="$folder/env" -DCMAKE_INSTALL_PREFIX="$folder/env" \
+    -DCMAKE_INSTALL_LIBDIR=lib "$@"
 "${inside[@]}" cmake --build "$folder/build" -j "$(nproc)" --target install
 
 echo "Lockstep is installed. To use it:"
