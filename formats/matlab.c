@@ -10,7 +10,7 @@
 /* matio reports damage to a log, and may go on with zeros. */
 static char complaint[256];
 
-static void note_complaint(int level, char *message) {
+static void note_complaint(int level, const char *message) {
     if (level <= MATIO_LOG_LEVEL_WARNING && !complaint[0])
         snprintf(complaint, sizeof complaint, "%s", message);
 }
@@ -74,7 +74,7 @@ static bool ends_early(const char *path) {
 }
 
 static lk_fault open_file(const char *path, lk_format_host *host, void **file) {
-    Mat_LogInitFunc("lockstep", note_complaint);
+    Mat_LogInitFunc("lockstep", (void *)note_complaint); /* older versions have no const there */
     complaint[0] = '\0';
     if (ends_early(path) || !(*file = Mat_Open(path, MAT_ACC_RDONLY)))
         return damage();

@@ -40,7 +40,7 @@ inside=("$conda" run -p "$folder/env")
 [[ ${conda##*/} != conda ]] || inside+=(--no-capture-output)
 "${inside[@]}" cmake -S "$source" -B "$folder/build" -G Ninja -DLOCKSTEP_TESTS=OFF \
     -DCMAKE_PREFIX_PATH="$folder/env" -DCMAKE_INSTALL_PREFIX="$folder/env" \
-    -DCMAKE_INSTALL_LIBDIR=lib "$@"
+    -DCMAKE_INSTALL_LIBDIR=lib -DIconv_IS_BUILT_IN=OFF "$@"
 "${inside[@]}" cmake --build "$folder/build" -j "$(nproc)" --target install
 
 echo "Lockstep is installed. To use it:"

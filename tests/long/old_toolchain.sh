@@ -11,7 +11,7 @@ shift
 create=(micromamba create -qy --override-channels -c conda-forge)
 [[ -d $folder/env ]] || "${create[@]}" -p "$folder/env" gcc_linux-64=8 gfortran_linux-64=8 \
     sysroot_linux-64=2.28 hdf5=1.10.5 openmpi 'onednn=*=*omp*' zlib jansson pcre2 xxhash \
-    libutf8proc dlpack pkg-config
+    libutf8proc dlpack pkg-config libnetcdf libmatio liblzf libzip expat freexl libexif
 # That gcc's package insists on newer ones.
 [[ -d $folder/binutils ]] || "${create[@]}" -p "$folder/binutils" --no-deps 'binutils_impl_linux-64<2.33'
 mkdir -p "$folder/tools"

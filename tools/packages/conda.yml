@@ -15,6 +15,7 @@ dependencies:
   - jansson
   - pcre2
   - xxhash
+  - libiconv
   - libutf8proc
   - dlpack
   # For file formats.
