@@ -49,12 +49,16 @@ static inline int64_t lk_array_steps(const lk_array *array) {
     return array->axis == LK_NO_AXIS ? 1 : array->shape.size[array->axis];
 }
 
-static inline lk_shape lk_array_stored_step(const lk_array *array) {
+static inline lk_shape lk_step_of(lk_shape shape, int sample_axis) {
     lk_shape step = {0};
-    for (int axis = 0; axis < array->shape.ndim && axis < LK_MAX_AXES; axis++)
-        if (axis != array->axis)
-            step.size[step.ndim++] = array->shape.size[axis];
+    for (int axis = 0; axis < shape.ndim && axis < LK_MAX_AXES; axis++)
+        if (axis != sample_axis)
+            step.size[step.ndim++] = shape.size[axis];
     return step;
+}
+
+static inline lk_shape lk_array_stored_step(const lk_array *array) {
+    return lk_step_of(array->shape, array->axis);
 }
 
 static inline void lk_array_set_step(lk_array *array, lk_shape step) {

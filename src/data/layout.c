@@ -72,19 +72,20 @@ static lk_shape static_step(lk_shape shape) {
 /* Whether `own` lacks the rows of `series`, and otherwise has only axes of it. */
 static bool is_static_beside(const lk_axes *own, const lk_axes *series, int counted) {
     int64_t steps = size_along(series->shape, counted);
-    lk_array rows = {series->shape, .axis = axis_of(series->shape, counted)};
+    int row_axis = axis_of(series->shape, counted);
     if (steps < 1 || (steps == 1 && own->shape.ndim >= series->shape.ndim))
         return false;
     bool by_name = own->named && series->named;
     for (int axis = 0; by_name && axis < own->shape.ndim; axis++) {
         int shared = lk_axes_find(series, &own->axis[axis]);
-        if (shared == rows.axis && (own->shape.size[axis] > 1 || steps == 1))
+        if (shared == row_axis && (own->shape.size[axis] > 1 || steps == 1))
             return false;
         by_name = shared >= 0 || own->shape.size[axis] == 1;
     }
     lk_shape step = static_step(own->shape);
-    return by_name || (!has_steps(own->shape, counted, steps) &&
-                       lk_common_ending(step, lk_array_stored_step(&rows)).ndim == step.ndim);
+    return by_name ||
+           (!has_steps(own->shape, counted, steps) &&
+            lk_common_ending(step, lk_step_of(series->shape, row_axis)).ndim == step.ndim);
 }
 
 static void find_static_columns(lk_catalog *catalog, const lk_axes *axes) {

@@ -36,6 +36,12 @@ def test_as_programs_write_them():
         saved(header=notes + "a b y", footer="the end"),
         saved(header=notes + "a,b,y", delimiter=",", footer="the end, at last"),
         saved(header="a b y", delimiter="\t"),
+        saved(header="a b y", delimiter=", "),
+        saved(header="a, b, y"),
+        saved(header="a,b,y"),
+        saved(header="a b y\nm kg s"),
+        saved(header="a b y\n--- --- ---", comments=""),
+        saved(header="a b y", comments="", fmt="%.4f").replace(".", ","),
         saved(header="columns: a b y", fmt="%g %g %g # a remark"),
         saved(header="a b y", comments="#", fmt="%g\t \t%g\t%g"),
         saved(header="a b y", comments="% "),
@@ -58,6 +64,9 @@ def test_as_programs_write_them():
     found = table("# t (s)  T [K]\n0.1000-100 1.5D0\n")
     same(found["train/x"], [[1e-101, 1.5]])
     assert [column["name"] for column in found["schema"]["inputs"]] == ["t (s)", "T [K]"]
+    same(table("# a y\n1 200\n2 300\n", *LABEL)["train/x"], [[1], [2]])
+    same(table(saved(), "--label", 3)["train/x"], np.float32(ROWS[:, :2]))
+    refused("--no-header", write("t.csv", "0,1,2\n5,6,7\n"), "--label", 2)
     same(table("# no names\n1 2 3\n", "--no-header")["train/x"], [[1, 2, 3]])
     same(table("a,b\n#f00,1\n#0f0,2\n#f00,3\n")["train/x"], [[0, 1, 1], [1, 0, 2], [0, 1, 3]])
     same(table("town\nNew York\nSan Jose\nNew York\n")["train/x"], [[1, 0], [0, 1], [1, 0]])

@@ -176,6 +176,14 @@ static lk_status read_any_record(record_reader *reader, record *row) {
     return LK_OK;
 }
 
+/* Like "---- ----" below the names. */
+static bool is_rule(const record *row) {
+    for (size_t i = 0; i < row->length; i++)
+        if (!strchr("-=_+: ", row->text[i]))
+            return false;
+    return memmem(row->text, row->length, "---", 3) || memmem(row->text, row->length, "===", 3);
+}
+
 lk_status record_read(record_reader *reader, record *out) {
     for (;;) {
         LK_TRY(read_any_record(reader, out));
@@ -184,6 +192,7 @@ lk_status record_read(record_reader *reader, record *out) {
         out->is_comment |= !out->begins_quoted && first[0] == '#' &&
                            (first[1] == ' ' || first[1] == '#') && first[strspn(first, "#")];
         out->is_comment |= out->cells == 1 && strncmp(first, "```", 3) == 0; /* pasted Markdown */
+        out->is_comment |= out->filled > 0 && is_rule(out);
         if (out->filled > 0 && !ignored)
             return LK_OK;
         out->cells = 0;
@@ -194,6 +203,18 @@ lk_status record_read(record_reader *reader, record *out) {
 
 const char *record_cell(const record *row, size_t index) {
     return index < row->cells ? row->text + row->starts[index] : "";
+}
+
+void record_split_words(const record *comment, record *words) {
+    static const char separators[] = "# \t,;";
+    words->line = comment->line;
+    words->cells = words->filled = words->length = 0;
+    for (size_t i = 0; i < comment->cells; i++) {
+        const char *next = record_cell(comment, i);
+        for (size_t length; (length = strcspn(next += strspn(next, separators), separators));
+             next += length)
+            add_cell((void *)next, length, &(parse_state){.row = words});
+    }
 }
 
 void record_free(record *row) {

@@ -38,6 +38,8 @@ void record_reader_close(record_reader *reader);
 lk_status record_read(record_reader *reader, record *out);
 /* Trimmed; empty past the last cell. */
 const char *record_cell(const record *row, size_t index);
+/* The words of a comment as cells, whether blanks or commas stand between them. */
+void record_split_words(const record *comment, record *words);
 void record_free(record *row);
 
 #endif

@@ -109,7 +109,12 @@ static lk_status read_header(table_file *table) {
     if (table->ahead.cells == 0 || (facts->header_line && table->ahead.line > facts->header_line))
         return lk_fail(LK_BAD_INPUT, "%s has no header on line %" PRId64, facts->path,
                        facts->header_line);
-    name_columns(table, &table->ahead);
+    /* A comment may have other marks between its names than the rows have between cells. */
+    if (table->ahead.is_comment)
+        record_split_words(&table->ahead, &table->row);
+    bool by_words = table->ahead.is_comment && table->row.cells == facts->usual_cells &&
+                    (facts->delimiter == TABLE_BLANKS || table->ahead.cells != facts->usual_cells);
+    name_columns(table, by_words ? &table->row : &table->ahead);
     if (facts->header_line)
         LK_TRY(read_ahead(table));
     if (table->ahead.cells == 0)
@@ -197,7 +202,9 @@ static lk_status check_width(const table_file *table) {
                    table->facts.path, row->line, command_printable(row->text).text, used,
                    used == 1 ? "" : "s", table->named_width,
                    used > table->named_width ? "a cell that holds the delimiter needs quotes"
-                                             : "if it holds no data, give --ignore-lines");
+                   : table->facts.delimiter == TABLE_BLANKS
+                       ? "if two blanks stand for an empty cell, give --delimiter ' '"
+                       : "if it holds no data, give --ignore-lines");
 }
 
 lk_status table_next(table_file *table, bool *found) {

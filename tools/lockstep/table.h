@@ -23,7 +23,7 @@ typedef struct {
 
     /* What is known from elsewhere, for a file that leaves it open. */
     const char *usual_date_order;
-    const char *known_column; /* picks a workbook's sheet */
+    const char *known_column; /* helps to find the sheet and the header */
 } table_format;
 
 /* The delimiter that stands for any run of spaces and tabs. */
@@ -49,7 +49,7 @@ typedef struct {
 /* Owned by the table, and kept up to date. */
 typedef struct {
     const char *path;
-    size_t columns;
+    size_t columns, usual_cells;
     char **names; /* empty for a column without one */
     char delimiter;
     char decimal;                     /* 0 until a number has shown it */

@@ -14,6 +14,8 @@ typedef struct {
     int64_t line;
     size_t cells, filled, numbers, words;
     bool is_comment, begins_with_hash, begins_empty, begins_quoted, ends_empty;
+    bool has_known_column;
+    size_t names;          /* of a comment: its words, if none is a number */
     bool begins_with_name; /* a word or a whole number */
     int64_t first_number;
     uint64_t first_hash;
@@ -24,7 +26,24 @@ typedef struct {
     row_summary rows[SAMPLE_ROWS];
 } sample;
 
-static row_summary summarize(const record *row) {
+static bool has_cell(const record *row, const char *text) {
+    for (size_t i = 0; text && i < row->cells; i++)
+        if (strcasecmp(record_cell(row, i), text) == 0)
+            return true;
+    return false;
+}
+
+static void summarize_comment(const record *row, const table_format *format, row_summary *summary) {
+    record words = {0};
+    record_split_words(row, &words);
+    summary->names = words.cells;
+    for (size_t i = 0; i < words.cells; i++)
+        summary->names *= !cell_is_number(record_cell(&words, i));
+    summary->has_known_column |= has_cell(&words, format->known_column);
+    record_free(&words);
+}
+
+static row_summary summarize(const record *row, const table_format *format) {
     const char *first = row->text;
     row_summary summary = {row->line,
                            row->cells,
@@ -45,6 +64,9 @@ static row_summary summarize(const record *row) {
         else
             summary.words += !cell_is_missing(text);
     }
+    summary.has_known_column = has_cell(row, format->known_column);
+    if (row->is_comment)
+        summarize_comment(row, format, &summary);
     return summary;
 }
 
@@ -68,7 +90,7 @@ static lk_status take_sample(const char *path, const table_format *format, char 
             row_summary *oldest = out->rows + out->count-- - KEPT_COMMENTS;
             memmove(oldest, oldest + 1, (KEPT_COMMENTS - 1) * sizeof *oldest);
         }
-        out->rows[out->count++] = summarize(&row);
+        out->rows[out->count++] = summarize(&row, format);
         bytes += row.length;
     }
     record_free(&row);
@@ -115,13 +137,26 @@ static bool has_header_of(const sample *first, size_t width) {
     return false;
 }
 
+/* The last comment or row of names that has the known column and `width` names; or NULL. */
+static const row_summary *known_header(const sample *first, size_t width) {
+    const row_summary *found = NULL;
+    for (const row_summary *row = first->rows; row < first->rows + first->count; row++) {
+        if (row->has_known_column &&
+            (row->names == width || (row->cells == width && row->numbers == 0)))
+            found = row;
+        if (!row->is_comment && row->cells == width)
+            break;
+    }
+    return found;
+}
+
 /* Whether runs of blanks cut the rows better than `delimiter`, which cuts `best` of them alike.
  * Cells such as "12 kg" and "31 Jan 2024" hold blanks too. */
 static bool has_blanks_between_cells(const char *path, const table_format *format, char delimiter,
                                      size_t best) {
     sample other, first;
     size_t rows;
-    if (best > 0 && delimiter != '\t')
+    if (best > 0 && delimiter != '\t' && !(delimiter == ',' && format->known_column))
         return false;
     take_sample(path, format, delimiter, &other); /* which quotes before blanks may stop */
     lk_status status = take_sample(path, format, TABLE_BLANKS, &first);
@@ -130,6 +165,11 @@ static bool has_blanks_between_cells(const char *path, const table_format *forma
         return false;
     size_t width = usual_width(&first, &rows), other_width = usual_width(&other, &(size_t){0});
     size_t all = count_rows(&first, NULL);
+    if (width > 1 && 2 * rows >= all && known_header(&first, width) &&
+        (best == 0 || !(known_header(&other, other_width) || has_header_of(&other, other_width))))
+        return true;
+    if (best > 0 && delimiter == ',')
+        return false;
     if (best > 0) /* tabs, below names between spaces, or several to line the columns up */
         return width > 1 && has_header_of(&first, width) && rows >= best &&
                !has_header_of(&other, other_width);
@@ -253,6 +293,7 @@ lk_status table_find_header(const table_format *format, table_facts *facts) {
     const row_summary *header = first.rows, *end = first.rows + first.count;
     while (header < end && header->is_comment && !format->header_line)
         header++;
+    const row_summary *first_data = header; /* unless it is the header, or a title */
     /* A title has one cell, and a header below it more. */
     bool is_title = header + 1 < end && header->cells == 1 && header[1].numbers == 0;
     facts->has_row_names =
@@ -262,13 +303,23 @@ lk_status table_find_header(const table_format *format, table_facts *facts) {
     if (header == end)
         return lk_fail(LK_BAD_INPUT, "%s is empty%s", facts->path,
                        first.count ? " but for comments" : "");
-    header =
-        facts->has_row_names ? header : likely_header(&first, facts->delimiter == TABLE_BLANKS);
+    const row_summary *typical = typical_row(&first), *known = known_header(&first, typical->cells);
+    if (!facts->has_row_names)
+        header = likely_header(&first, facts->delimiter == TABLE_BLANKS);
+    if (known && known->is_comment &&
+        (!header || (header->is_comment && !header->has_known_column)))
+        header = known;
+    facts->usual_cells = typical->cells;
+    /* A column that is known by its number, and that no line above the data names. */
+    const char *column = format->known_column;
+    if (!header && column && *column && !column[strspn(column, "0123456789")] &&
+        !first_data->has_known_column && first_data->cells == typical->cells)
+        return LK_OK;
     if (!header)
         return lk_fail(LK_BAD_INPUT,
                        "%s, line %" PRId64 ": the data begins, and no line above it names its %zu "
                        "columns; give --no-header, or --header-line N",
-                       facts->path, typical_row(&first)->line, typical_row(&first)->cells);
+                       facts->path, typical->line, typical->cells);
     facts->header_line = header->line;
     return LK_OK;
 }

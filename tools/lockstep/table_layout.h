@@ -5,7 +5,7 @@
 #include "tools/lockstep/table.h"
 
 lk_status table_find_delimiter(const char *path, const table_format *format, char *delimiter);
-/* Sets header_line, which is 0 for a table without one, and has_row_names. */
+/* Sets header_line, which is 0 for a table without one, has_row_names and usual_cells. */
 lk_status table_find_header(const table_format *format, table_facts *facts);
 
 #endif
