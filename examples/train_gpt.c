@@ -81,10 +81,11 @@ static lk_tensor *features(const gpt *net, lk_tensor *tokens) {
                           lk_slice(net->positions, 0, 0, lk_size(tokens, 1)));
     x = lk_dropout(x, net->dropout);
     for (const block *b = net->blocks; b < net->blocks + net->sizes.layers; b++) {
+        lk_block_begin(); /* with --recompute, only a block's result is kept for backward */
         x = add_branch(net, x, b->attention, lk_forward(b->attention_norm, x));
         lk_tensor *hidden =
             lk_forward_fused(b->expand, lk_forward(b->mlp_norm, x), LK_NONE, LK_GELU);
-        x = add_branch(net, x, b->contract, hidden);
+        x = lk_block_end(add_branch(net, x, b->contract, hidden));
     }
     return lk_forward(net->final_norm, x);
 }

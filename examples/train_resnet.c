@@ -86,8 +86,10 @@ static lk_tensor *run_unit(unit u, lk_tensor *x, lk_tensor *residual, lk_activat
 }
 
 static lk_tensor *run_block(block b, lk_tensor *x) {
+    lk_block_begin(); /* with --recompute, only a block's result is kept for backward */
     lk_tensor *residual = b.shortcut.norm ? run_unit(b.shortcut, x, LK_NONE, LK_IDENTITY) : x;
-    return run_unit(b.second, run_unit(b.first, x, LK_NONE, LK_RELU), residual, LK_RELU);
+    x = run_unit(b.second, run_unit(b.first, x, LK_NONE, LK_RELU), residual, LK_RELU);
+    return lk_block_end(x);
 }
 
 /* From this rank's images to their logits. Batch norm sees the images of all ranks. */

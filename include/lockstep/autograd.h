@@ -41,5 +41,14 @@ void lk_eval_begin(void);
 void lk_eval_end(void);
 bool lk_is_eval(void);
 
+/* Mark a block of a model, such as one layer of a transformer: lk_block_begin(); ...;
+ * x = lk_block_end(x). Under --recompute, what is computed between the two is dropped, but for
+ * `result`. It comes back with the same bits when backward, or anything else, first needs it.
+ * A block within another has no effect. */
+void lk_block_begin(void);
+lk_tensor *lk_block_end(lk_tensor *result);
+/* --recompute for this thread's own loops and graphs. Returns the old setting, at first false. */
+bool lk_set_recompute(bool on);
+
 LK_END_API
 #endif

@@ -1,12 +1,13 @@
 /* Batch norm. [values, channels] is read as "lines" of several values each, beside per-channel
  * numbers repeated to a line's length, so the vector loops are long for any number of channels. */
 #include "kernels/calls/vision.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/order.h"
 
 #include <string.h>
 #include <tgmath.h>
 
 enum { LINE = 256, VECTOR = 16, LINES_PER_SUM = 32, SAMPLES = 16 };
+enum { LEAST_PART_ELEMENTS = 1 << 15, MOST_PARTS = 64 };
 /* The repeated per-channel numbers. The last two are for the gradient alone. */
 enum { MEAN, SCALE, BIAS, SLOPE, OFFSET, TABLES };
 /* A part's own lines: 16-bit floats widened, and sums since they were last added to the totals. */
@@ -46,14 +47,15 @@ static int64_t line_length(int64_t channels) {
 static lk_fault prepare(norm_job *job, const lk_call *call, size_t real_size, size_t wide_size) {
     const lk_view *in = &call->arg[call->outputs];
     const lk_batch_norm_params *params = call->params;
-    *job = (norm_job){.out = call->arg,
-                      .in = in,
-                      .epsilon = params->epsilon,
-                      .relu = params->relu,
-                      .channels = in->shape[1],
-                      .elements = lk_view_count(in),
-                      .parts = lk_cpu_threads(),
-                      .line = line_length(in->shape[1])};
+    *job = (norm_job){
+        .out = call->arg,
+        .in = in,
+        .epsilon = params->epsilon,
+        .relu = params->relu,
+        .channels = in->shape[1],
+        .elements = lk_view_count(in),
+        .parts = lk_cpu_parts(lk_least(lk_view_count(in) / LEAST_PART_ELEMENTS, MOST_PARTS)),
+        .line = line_length(in->shape[1])};
     job->pitch = (job->line / VECTOR + 1) * VECTOR;
     size_t row = (size_t)job->pitch * real_size, parts = (size_t)job->parts;
     size_t totals = parts * 2 * (size_t)job->pitch * wide_size;

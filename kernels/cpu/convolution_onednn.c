@@ -3,7 +3,9 @@
 #include "kernels/cpu/convolution.h"
 
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/order.h"
 
+#include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -232,7 +234,7 @@ static dnnl_status_t execute(const plan *p, dnnl_stream_t stream, void *const da
     return dnnl_stream_wait(stream);
 }
 
-lk_fault lk_onednn_convolve(const lk_convolution_task *task, bool *done) {
+static lk_fault convolve_whole(const lk_convolution_task *task, bool *done) {
     plan_cache *cache = own_cache();
     const plan *p = cache ? find_plan(cache, task) : NULL;
     if (!p)
@@ -250,4 +252,81 @@ lk_fault lk_onednn_convolve(const lk_convolution_task *task, bool *done) {
     dnnl_status_t status = execute(p, cache->stream, data);
     *done = true;
     return status == dnnl_success ? NULL : lk_faultf("oneDNN failed with status %d", (int)status);
+}
+
+/* oneDNN's order of adding follows its thread count. For a fixed order, the rows are cut into parts
+ * by their size alone, and each part gets one thread. */
+enum { LEAST_PART_PLACES = 256, MOST_PARTS = 32, MOST_PARTIAL_BYTES = 128 << 20 };
+
+typedef struct {
+    const lk_convolution_task *task;
+    int64_t parts, weights;
+    float *partials; /* [parts, weights], for the weight's gradient; otherwise NULL */
+    _Atomic bool declined, failed;
+} parted_job;
+
+static lk_view rows_of(const lk_view *images, int64_t all, int64_t first, int64_t count) {
+    lk_view part = *images;
+    part.offset += (size_t)(lk_view_count(images) / all * first) * lk_element_size(part.dtype);
+    part.shape[0] = count;
+    return part;
+}
+
+static void convolve_parts(void *context, int64_t begin, int64_t end) {
+    parted_job *job = context;
+    const lk_convolution_task *whole = job->task;
+    int threads = omp_get_max_threads();
+    omp_set_num_threads(1);
+    for (int64_t part = begin; part < end; part++) {
+        int64_t first = whole->rows * part / job->parts;
+        lk_convolution_task task = *whole;
+        task.rows = whole->rows * (part + 1) / job->parts - first;
+        lk_view x = rows_of(whole->x, whole->rows, first, task.rows), weight = *whole->weight;
+        lk_view y = rows_of(whole->y, whole->rows, first, task.rows);
+        if (job->partials) {
+            weight.buffer = memset(job->partials + part * job->weights, 0,
+                                   (size_t)job->weights * sizeof(float));
+            weight.offset = 0;
+        }
+        task.x = &x, task.y = &y, task.weight = &weight;
+        bool done = false;
+        if (convolve_whole(&task, &done))
+            job->failed = true;
+        else if (!done)
+            job->declined = true;
+    }
+    omp_set_num_threads(threads);
+}
+
+static void add_partials(void *context, int64_t begin, int64_t end) {
+    const parted_job *job = context;
+    float *total = lk_address(job->task->weight);
+    for (int64_t part = 0; part < job->parts; part++)
+        for (int64_t i = begin; i < end; i++)
+            total[i] += job->partials[part * job->weights + i];
+}
+
+lk_fault lk_onednn_convolve(const lk_convolution_task *task, bool *done) {
+    if (!lk_cpu_order_is_fixed() || task->rows == 0)
+        return convolve_whole(task, done);
+    parted_job job = {.task = task, .weights = lk_view_count(task->weight)};
+    int64_t places = task->rows * lk_volume(task->params->window.out);
+    int64_t most = lk_least(lk_least(places / LEAST_PART_PLACES, task->rows), MOST_PARTS);
+    bool sums = task->pass == LK_CONVOLVE_WEIGHT_GRAD;
+    if (sums)
+        most = task->weight->dtype != LK_F32
+                   ? 1
+                   : lk_least(most, MOST_PARTIAL_BYTES / (int)sizeof(float) / job.weights);
+    job.parts = lk_cpu_parts(most);
+    size_t partial_bytes = (size_t)(job.parts * job.weights) * sizeof(float);
+    if (sums && job.parts > 1 &&
+        !(job.partials = lk_cpu_scratch(LK_SCRATCH_PRODUCT, partial_bytes)))
+        return LK_NO_SCRATCH;
+    lk_cpu_parallel(job.parts, places / job.parts * job.weights, convolve_parts, &job);
+    if (job.failed)
+        return "oneDNN failed in a convolution, or had too little memory for it";
+    *done = !job.declined;
+    if (*done && job.partials)
+        lk_cpu_parallel(job.weights, job.parts, add_partials, &job);
+    return NULL;
 }

@@ -5,6 +5,7 @@
  * A thread takes a batch of tiles at a time: it transforms them into 16 "points", multiplies one
  * pair of matrices per point, and transforms back, all within its cache. */
 #include "kernels/cpu/convolution.h"
+#include "kernels/cpu/order.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -303,6 +304,17 @@ static void add_filter_gradients(void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* Only the weight's gradient is a sum over the parts. */
+static int64_t parts_of(const lk_convolution_task *task) {
+    enum { MOST_FIXED_PARTS = 32 };
+    if (task->pass != LK_CONVOLVE_WEIGHT_GRAD)
+        return lk_cpu_threads();
+    int64_t batches = task->rows * lk_volume(task->params->window.out) / 4 / BATCH;
+    int64_t bytes = task->inputs * task->outputs * POINTS * (int64_t)sizeof(float);
+    return lk_cpu_parts(
+        lk_least(lk_least(batches / 2, MOST_FILTER_BYTES / bytes), MOST_FIXED_PARTS));
+}
+
 bool lk_winograd_suits(const lk_convolution_task *task) {
     const lk_window *w = &task->params->window;
     bool suits = task->x->dtype == LK_F32 && task->params->groups == 1 && w->in[0] == 1 &&
@@ -313,9 +325,11 @@ bool lk_winograd_suits(const lk_convolution_task *task) {
 #ifndef __AVX2__
     suits = false; /* the products are shaped for wide registers */
 #endif
-    int64_t threads = lk_cpu_threads(),
-            copies = task->pass == LK_CONVOLVE_WEIGHT_GRAD ? threads : 1;
-    return suits && task->rows * lk_volume(w->out) >= 4 * BATCH * threads &&
+    if (!suits || task->inputs * task->outputs == 0)
+        return false;
+    int64_t threads = lk_cpu_order_is_fixed() ? 1 : lk_cpu_threads();
+    int64_t copies = task->pass == LK_CONVOLVE_WEIGHT_GRAD ? parts_of(task) : 1;
+    return task->rows * lk_volume(w->out) >= 4 * BATCH * threads &&
            task->inputs * task->outputs * copies * POINTS <= MOST_FILTER_BYTES / (int)sizeof(float);
 }
 
@@ -330,7 +344,7 @@ lk_fault lk_winograd_convolve(const lk_convolution_task *task) {
              .to = reversed ? x : y,
              .top = reversed ? 2 - w->padding[1] : w->padding[1],
              .left = reversed ? 2 - w->padding[2] : w->padding[2],
-             .parts = lk_cpu_threads()};
+             .parts = parts_of(task)};
     j.down = (j.to.height + 1) / 2;
     j.across = (j.to.width + 1) / 2;
     j.tiles = task->rows * j.down * j.across;

@@ -4,6 +4,7 @@
 #include "kernels/cpu/product.h"
 
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/order.h"
 
 #include <pthread.h>
 
@@ -141,9 +142,10 @@ bool lk_product_bf16(const lk_product *p, lk_fault *fault) {
     pthread_once(&once, inspect_cpu);
     bool large = (double)p->m * (double)p->n * (double)p->k >= LEAST_WORK && p->m > 1 && p->n > 1 &&
                  p->k > 1;
-    if (engine && lk_tiles_take_bf16(p) && !(large && has_amx)) {
+    bool may_use_onednn = large && !lk_cpu_order_is_fixed(); /* its sums follow the threads */
+    if (engine && lk_tiles_take_bf16(p) && !(may_use_onednn && has_amx)) {
         *fault = lk_product_in_tiles(p);
         return true;
     }
-    return engine && large && multiply_with_onednn(p, fault);
+    return engine && may_use_onednn && multiply_with_onednn(p, fault);
 }

@@ -1,4 +1,5 @@
 /* Values in and out of tensors, and between devices. These calls are never recorded. */
+#include "src/core/block.h"
 #include "src/core/generate.h"
 #include "src/core/launch.h"
 #include "src/core/program.h"
@@ -9,6 +10,7 @@
 static lk_status check_accessible(const lk_tensor *tensor) {
     lk_program_note_host_access();
     LK_TRY(lk_check_values(tensor));
+    lk_block_keep(tensor->storage);
     if (tensor->storage->kind != LK_STORAGE_PLANNED || lk_replaying_host_call())
         return LK_OK;
     return lk_fail(LK_BAD_INPUT,

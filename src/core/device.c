@@ -244,6 +244,17 @@ lk_device *lk_current_device(void) {
     return current_device ? current_device : lk_cpu();
 }
 
+lk_status lk_fix_order(bool fixed) {
+    lk_device *cpu = lk_cpu();
+    if (!cpu)
+        return lk_error_status();
+    void (*fix_order)(bool) = (void (*)(bool))dlsym(cpu->module, "lk_cpu_fix_order");
+    if (!fix_order)
+        return lk_fail(LK_FAILED, "%s", dlerror());
+    fix_order(fixed);
+    return LK_OK;
+}
+
 lk_status lk_set_threads(int threads) {
     if (threads < 1 || threads > 4096)
         return lk_fail(LK_BAD_INPUT, "the thread count must be from 1 to 4096, not %d", threads);

@@ -9,6 +9,9 @@
 double lk_host_memory(int processes);
 /* Fails unless the process can have that many threads at once. */
 lk_status lk_host_try_threads(int threads);
+/* From a call with true until one with false, the CPU's kernels give the same bits on any number of
+ * threads. The calls nest, and hold for the whole process. */
+lk_status lk_fix_order(bool fixed);
 
 /* Such as "1.5 GB", in powers of 1000. */
 lk_text lk_amount_text(double amount, const char *unit);

@@ -1,6 +1,7 @@
 #include "src/core/launch.h"
 
 #include "src/core/arithmetic.h"
+#include "src/core/block.h"
 #include "src/core/program.h"
 
 #include <math.h>
@@ -61,7 +62,7 @@ static lk_status check_arguments(const char *name, int count, lk_tensor *const *
             return lk_fail(LK_BAD_INPUT, "%s: one tensor is on %s and another on %s", name,
                            (*device)->name, tensor->device->name);
         if (tensor->storage->kind == LK_STORAGE_PLANNED && !lk_replaying_host_call() &&
-            (!lk_recording() || tensor->storage->buffer))
+            (!(lk_recording() || lk_block_postpones()) || tensor->storage->buffer))
             return lk_fail(LK_BAD_INPUT,
                            "%s: a tensor of shape %s belongs to a static graph that does not keep "
                            "its values (see lk_keep)",
@@ -82,6 +83,10 @@ static lk_status dispatch(lk_device *device, const char *name, lk_call call, siz
     if (!kernel)
         return lk_error_status();
     call.state = device->state;
+    if (lk_block_is_open())
+        LK_TRY(lk_block_note_call(device, name, kernel, &call, params_size, tensors));
+    if (lk_block_postpones())
+        return LK_OK;
     if (lk_hooks()->flops)
         *lk_hooks()->flops += lk_kernel_flops(name, &call);
     if (lk_recording())
@@ -113,6 +118,9 @@ lk_status lk_collective_call(lk_collective collective, const char *name, lk_host
                              void *context, int64_t word, int count, lk_tensor *const *tensors) {
     lk_device *device;
     LK_TRY(check_arguments(name, count, tensors, &device));
+    lk_call all_written = {.outputs = count, .count = count};
+    if (lk_block_is_open())
+        LK_TRY(lk_block_note_call(device, name, NULL, &all_written, 0, tensors));
     if (lk_recording())
         return lk_program_add_host(collective, device, function, context, word, count, tensors);
     return lk_run_host(function, context, word, tensors);

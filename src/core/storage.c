@@ -1,6 +1,6 @@
 #include "src/core/storage.h"
 
-#include "src/core/error.h"
+#include "src/core/block.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -162,8 +162,10 @@ static void destroy_if_unused(lk_storage *storage) {
 void lk_storage_release(lk_storage *storage) {
     if (!storage)
         return;
-    storage->references--;
-    destroy_if_unused(storage);
+    if (--storage->references == 0 && storage->block) /* which has pinned it */
+        lk_block_note_unused(storage);
+    else
+        destroy_if_unused(storage);
 }
 
 void lk_storage_unpin(lk_storage *storage) {

@@ -26,6 +26,7 @@ typedef struct lk_storage {
     struct lk_storage *next;
 
     struct lk_deferred *deferred; /* see lk_generate */
+    struct lk_block *block;       /* see block.h */
 
     /* See writes.h. */
     bool watched; /* a node has used it */

@@ -1,6 +1,7 @@
 /* Layouts and views. */
 #include "src/core/tensor.h"
 
+#include "src/core/block.h"
 #include "src/core/generate.h"
 #include "src/core/launch.h"
 #include "src/core/program.h"
@@ -27,7 +28,8 @@ static lk_tensor *new_tensor(lk_device *device, lk_shape shape, lk_dtype dtype, 
 }
 
 lk_tensor *lk_new(lk_device *device, lk_shape shape, lk_dtype dtype) {
-    return new_tensor(device, shape, dtype, lk_recording() != NULL);
+    lk_tensor *tensor = new_tensor(device, shape, dtype, lk_recording() || lk_block_postpones());
+    return tensor && lk_block_note_birth(tensor->storage) == LK_OK ? tensor : NULL;
 }
 
 lk_tensor *lk_new_planned(lk_device *device, lk_shape shape, lk_dtype dtype) {
@@ -84,6 +86,8 @@ lk_status lk_check_values(const lk_tensor *tensor) {
     LK_TRY(lk_check_handle(tensor));
     if (tensor->storage->deferred)
         return lk_realize(tensor, true);
+    if (tensor->storage->block)
+        LK_TRY(lk_block_restore(tensor));
     return tensor->storage->stale
                ? lk_fail_overwritten(tensor->name, tensor->shape, tensor->storage->stale)
                : LK_OK;

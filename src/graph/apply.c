@@ -3,6 +3,7 @@
 
 #include "src/core/program.h"
 #include "src/core/writes.h"
+#include "src/graph/recompute.h"
 #include "src/graph/rows.h"
 
 #include <stdlib.h>
@@ -29,6 +30,10 @@ void lk_eval_end(void) {
 
 bool lk_is_eval(void) {
     return eval_depth > 0;
+}
+
+bool lk_keeps_history(void) {
+    return !lk_in_scope() && !no_grad_depth && !eval_depth;
 }
 
 bool lk_will_backward(void) {
@@ -141,7 +146,7 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
     lk_tensor *result = NULL;
     bool outermost = !lk_in_scope(), differentiable = false;
     if (check_inputs(op, count, inputs) == LK_OK) {
-        for (int i = 0; outermost && !no_grad_depth && !eval_depth && i < count; i++)
+        for (int i = 0; lk_keeps_history() && i < count; i++)
             differentiable |= op->backward && inputs[i]->requires_grad;
         result = run_forward(&draft, differentiable);
     }

@@ -1,5 +1,6 @@
 /* Where gradients are added up. A variable's always accumulates in its own `grad`, so one
  * recording serves every micro-batch. A computed tensor's first gradient is adopted, not copied. */
+#include "src/core/block.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
 #include "src/graph/walk.h"
@@ -27,6 +28,7 @@ bool lk_requires_grad(const lk_tensor *tensor) {
 lk_tensor *lk_keep(lk_tensor *tensor) {
     if (lk_check_values(tensor) != LK_OK || lk_storage_make_real(tensor->storage) != LK_OK)
         return NULL;
+    lk_block_keep(tensor->storage);
     tensor->keep = true;
     return tensor;
 }

@@ -2,8 +2,10 @@
  * and its gradients go straight into the optimizer's buffer. */
 #include "src/ops/linear.h"
 
+#include "src/core/block.h"
 #include "src/graph/walk.h"
 #include "src/ops/linear_parts.h"
+#include "src/ops/logits.h"
 
 /* The fused kernels' view of a row-major [..., columns] tensor. */
 static lk_tensor *as_rows(lk_tensor *tensor) {
@@ -183,8 +185,15 @@ bool lk_is_linear(const lk_node *node) {
 
 lk_tensor *lk_linear_residual(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, lk_tensor *residual,
                               lk_activation activation) {
-    return LK_APPLY(&linear_op, &(lk_attributes){.integer = {activation}}, x, weight, bias,
-                    residual);
+    bool postpones =
+        residual == LK_NONE && activation == LK_IDENTITY && lk_postpones_logits(x, weight);
+    /* Large weights get their first values here, which must not be postponed. */
+    if (postpones && (lk_check_values(x) || lk_check_values(weight) ||
+                      (bias != LK_NONE && lk_check_values(bias)) || lk_block_open(true)))
+        return NULL;
+    lk_tensor *y =
+        LK_APPLY(&linear_op, &(lk_attributes){.integer = {activation}}, x, weight, bias, residual);
+    return postpones && lk_block_close() != LK_OK ? NULL : y;
 }
 
 lk_tensor *lk_linear(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, lk_activation activation) {

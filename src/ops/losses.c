@@ -1,6 +1,7 @@
 /* Losses: element-wise terms and their weighted mean, and the fused softmax cross-entropy. */
 #include "lockstep/losses.h"
 #include "src/ops/elementwise.h"
+#include "src/ops/logits.h"
 
 #include <math.h>
 
@@ -61,8 +62,8 @@ lk_tensor *lk_mean_loss(lk_tensor *terms, lk_tensor *weights) {
 
 enum { LOGITS, LABELS, WEIGHTS };
 
-static lk_status check_cross_entropy(const lk_node *node) {
-    const lk_tensor *logits = node->input[LOGITS], *labels = node->input[LABELS];
+static lk_status check_cross_entropy(const lk_tensor *logits, const lk_tensor *labels,
+                                     const lk_tensor *weights) {
     if (!lk_dtype_is_float(logits->dtype))
         return lk_fail(LK_BAD_INPUT, "lk_cross_entropy: the logits are %s, not floats",
                        lk_dtype_name(logits->dtype));
@@ -71,7 +72,7 @@ static lk_status check_cross_entropy(const lk_node *node) {
         return lk_fail(LK_BAD_INPUT,
                        "lk_cross_entropy: logits %s ([..., classes]) do not fit labels %s ([...])",
                        lk_shape_text(logits->shape).text, lk_shape_text(labels->shape).text);
-    return check_weights("lk_cross_entropy", node->input[WEIGHTS], labels->shape);
+    return check_weights("lk_cross_entropy", weights, labels->shape);
 }
 
 /* Padded rows stay as they lie; any other layout is copied. */
@@ -81,35 +82,50 @@ static lk_tensor *as_rows(lk_tensor *logits, int64_t rows) {
     return pitch ? lk_pitched(logits, matrix, pitch) : lk_packed_as(logits, matrix);
 }
 
-static lk_tensor *cross_entropy_forward(lk_node *node) {
-    if (check_cross_entropy(node) != LK_OK)
-        return NULL;
-    lk_tensor *logits = node->input[LOGITS], *weights = node->input[WEIGHTS];
-    lk_tensor *labels = lk_as_indices(node, "labels", node->input[LABELS]);
-    if (labels && weights != LK_NONE)
-        labels = lk_where(weights, labels,
-                          lk_full_on(labels->device, LK_SCALAR, labels->dtype, LK_MASKED_LABEL));
+static lk_tensor *masked_labels(lk_tensor *labels, lk_tensor *weights) {
+    if (!labels || weights == LK_NONE)
+        return labels;
+    return lk_where(weights, labels,
+                    lk_full_on(labels->device, LK_SCALAR, labels->dtype, LK_MASKED_LABEL));
+}
+
+/* What each label weighs. */
+static lk_tensor *counted(lk_tensor *labels, lk_tensor *weights, lk_dtype dtype) {
+    return weighted(lk_mapped(LK_FORMULA_other_than, dtype, labels, LK_NONE, LK_MASKED_LABEL),
+                    weights, dtype);
+}
+
+/* A term for each of the labels, which are indices. */
+static lk_tensor *surprises(lk_node *node, lk_tensor *labels) {
     if (!labels)
         return NULL;
+    lk_tensor *logits = node->input[LOGITS];
     lk_dtype dtype = lk_compute_dtype(logits->dtype);
     lk_shape rows = LK_SHAPE(lk_count(labels));
     lk_tensor *terms = lk_new(logits->device, labels->shape, dtype);
-    if (LK_LAUNCH(
-            cross_entropy, LK_NO_PARAMS, 2, lk_packed_as(terms, rows),
-            lk_save(node, SAVED_MOMENTS, lk_new(logits->device, LK_SHAPE(rows.size[0], 2), dtype)),
-            as_rows(logits, rows.size[0]),
-            lk_save(node, SAVED_LABELS, lk_packed_as(labels, rows))) != LK_OK)
-        return NULL;
-    lk_tensor *counted = lk_mapped(LK_FORMULA_other_than, dtype, labels, LK_NONE, LK_MASKED_LABEL);
-    return mean_of(node, weighted(terms, weights, dtype),
-                   lk_sum(weighted(counted, weights, dtype)));
+    lk_status status = LK_LAUNCH(
+        cross_entropy, LK_NO_PARAMS, 2, lk_packed_as(terms, rows),
+        lk_save(node, SAVED_MOMENTS, lk_new(logits->device, LK_SHAPE(rows.size[0], 2), dtype)),
+        as_rows(logits, rows.size[0]), lk_save(node, SAVED_LABELS, lk_packed_as(labels, rows)));
+    return status == LK_OK ? terms : NULL;
 }
 
-/* The logits are a language model's largest tensor, so their gradient takes their place. */
-static lk_status cross_entropy_backward(lk_node *node, lk_tensor *grad) {
+static lk_tensor *cross_entropy_forward(lk_node *node) {
+    lk_tensor *weights = node->input[WEIGHTS];
+    if (check_cross_entropy(node->input[LOGITS], node->input[LABELS], weights) != LK_OK)
+        return NULL;
+    lk_tensor *labels = masked_labels(lk_as_indices(node, "labels", node->input[LABELS]), weights);
+    lk_tensor *terms = surprises(node, labels);
+    if (!terms)
+        return NULL;
+    lk_tensor *count = lk_sum(counted(labels, weights, terms->dtype));
+    return mean_of(node, weighted(terms, weights, terms->dtype), count);
+}
+
+/* `scale` is the gradient of each term. The logits are a language model's largest tensor, so their
+ * gradient takes their place. */
+static lk_status surprises_backward(lk_node *node, lk_tensor *scale) {
     lk_tensor *input = node->input[LOGITS], *labels = node->saved[SAVED_LABELS];
-    if (!input->requires_grad)
-        return LK_OK;
     bool in_place = !lk_row_pitch(input) /* then as_rows copies */ || lk_may_overwrite(input);
     lk_tensor *logits = as_rows(input, lk_count(labels)), *dlogits = logits;
     if (!logits)
@@ -118,14 +134,20 @@ static lk_status cross_entropy_backward(lk_node *node, lk_tensor *grad) {
     if (!in_place)
         dlogits = lk_pitched(lk_new(input->device, LK_SHAPE(lk_count(labels), pitch), input->dtype),
                              logits->shape, pitch);
-    lk_tensor *weights = node->input[WEIGHTS];
-    lk_tensor *scale =
-        weights == LK_NONE
-            ? spread(node, grad, weights, labels->shape)
-            : lk_packed_as(spread(node, grad, weights, node->input[LABELS]->shape), labels->shape);
     LK_TRY(LK_LAUNCH(cross_entropy_grad, LK_NO_PARAMS, 3, dlogits, LK_NONE,
                      node->saved[SAVED_MOMENTS], logits, labels, scale));
     return lk_add_grad(input, lk_pitched(dlogits, input->shape, pitch));
+}
+
+static lk_status cross_entropy_backward(lk_node *node, lk_tensor *grad) {
+    lk_tensor *weights = node->input[WEIGHTS];
+    lk_shape rows = node->saved[SAVED_LABELS]->shape;
+    if (!lk_wants_grad(node, LOGITS))
+        return LK_OK;
+    if (weights == LK_NONE)
+        return surprises_backward(node, spread(node, grad, weights, rows));
+    return surprises_backward(
+        node, lk_packed_as(spread(node, grad, weights, node->input[LABELS]->shape), rows));
 }
 
 LK_OP(cross_entropy_op) = {.name = "cross_entropy",
@@ -134,7 +156,40 @@ LK_OP(cross_entropy_op) = {.name = "cross_entropy",
                            .inputs = 3,
                            .optional_inputs = 1 << WEIGHTS};
 
+static lk_tensor *surprises_forward(lk_node *node) {
+    if (check_cross_entropy(node->input[LOGITS], node->input[LABELS], LK_NONE) != LK_OK)
+        return NULL;
+    return surprises(node, lk_as_indices(node, "labels", node->input[LABELS]));
+}
+
+/* For logits [rows, classes]. */
+LK_OP(surprises_op) = {.name = "cross_entropy_terms",
+                       .forward = surprises_forward,
+                       .backward = surprises_backward,
+                       .inputs = 2};
+
+static lk_tensor *surprises_of(lk_tensor *logits, lk_tensor *labels) {
+    return LK_APPLY(&surprises_op, NULL, logits, labels);
+}
+
+static lk_tensor *cross_entropy_in_chunks(lk_tensor *logits, lk_tensor *labels,
+                                          lk_tensor *weights) {
+    lk_pool steps = {0};
+    if (check_cross_entropy(logits, labels, weights) || lk_pool_enter(&steps))
+        return NULL;
+    labels = masked_labels(lk_cast(labels, LK_I64), weights);
+    lk_tensor *terms = lk_over_logit_chunks(logits, labels, surprises_of);
+    lk_tensor *shares = terms ? counted(labels, weights, terms->dtype) : NULL;
+    terms = lk_reshape(terms, lk_shape_of(labels));
+    lk_pool_leave();
+    lk_tensor *loss = lk_mean_loss(terms, shares);
+    lk_pool_clear(&steps);
+    return loss;
+}
+
 lk_tensor *lk_cross_entropy(lk_tensor *logits, lk_tensor *labels, lk_tensor *weights) {
+    if (lk_logits_come_in_chunks(logits) && labels && !lk_dtype_is_float(labels->dtype))
+        return cross_entropy_in_chunks(logits, labels, weights);
     return LK_APPLY(&cross_entropy_op, NULL, logits, labels, weights);
 }
 

@@ -41,7 +41,7 @@ static lk_tensor *compose(steps *s, lk_tensor *logits, lk_tensor *labels, lk_ten
 
 lk_tensor *lk_weighted_cross_entropy(lk_tensor *logits, lk_tensor *labels, lk_tensor *weights,
                                      lk_tensor *class_weights, double smoothing) {
-    if (lk_check_values(logits) || lk_check_values(labels) || !weights || !class_weights)
+    if (lk_check_handle(logits) || lk_check_values(labels) || !weights || !class_weights)
         return lk_null_argument(), NULL;
     if (class_weights == LK_NONE && smoothing == 0)
         return lk_cross_entropy(logits, labels, weights);

@@ -1,5 +1,7 @@
 #include "src/task/batch.h"
 
+#include "src/graph/recompute.h"
+
 #include "lockstep/ops.h"
 #include "src/core/program.h"
 #include "src/task/hash.h"
@@ -65,7 +67,7 @@ lk_tensor *lk_batch_mask(lk_batch *batch, const char *name) {
 }
 
 static lk_status check_output(const lk_batch *batch, const char *name, const lk_tensor *output) {
-    LK_TRY(lk_check_values(output));
+    LK_TRY(lk_check_handle(output));
     LK_TRY(lk_check_name("an output", name));
     for (int i = 0; i < batch->outputs; i++)
         if (strcmp(batch->output[i].name, name) == 0)
@@ -170,6 +172,7 @@ lk_status lk_batch_run(lk_batch *batch, const lk_task *task) {
     else
         lk_run_short_form(task, batch);
     lk_trace_batch(was_tracing);
+    lk_batch_note(batch, lk_end_stray_blocks());
     return batch->status == LK_OK ? LK_OK : lk_fail(batch->status, "%s", batch->message);
 }
 

@@ -2,6 +2,8 @@
 #include "lockstep/autograd.h"
 #include "lockstep/random.h"
 #include "src/core/generate.h"
+#include "src/core/host.h"
+#include "src/graph/recompute.h"
 #include "src/optim/optimizer.h"
 #include "src/parallel/parallel.h"
 #include "src/task/hash.h"
@@ -13,6 +15,10 @@
 lk_runner *lk_runner_new(const lk_runner_options *options) {
     lk_transport *transport = lk_transport_for(options->comm, options->device);
     lk_runner *runner = transport ? lk_allocate(1, sizeof *runner) : NULL;
+    if (runner && options->exact && lk_fix_order(true) != LK_OK) {
+        free(runner);
+        return NULL;
+    }
     if (runner) {
         runner->options = *options;
         runner->upload = (lk_upload){options->device, transport, .turn = 0};
@@ -25,6 +31,8 @@ lk_runner *lk_runner_new(const lk_runner_options *options) {
 void lk_runner_free(lk_runner *runner) {
     if (!runner)
         return;
+    if (runner->options.exact)
+        lk_fix_order(false);
     lk_upload_free(&runner->upload);
     lk_passes_clear(runner);
     lk_arena_free(&runner->arena);
@@ -59,13 +67,18 @@ typedef struct {
     lk_device *device;
     lk_precision precision;
     lk_comm *statistics_comm;
+    lk_activation_policy activations;
 } outer_settings;
 
 static lk_status enter(const lk_runner *runner, lk_pass *pass, outer_settings *outer) {
     const lk_runner_options *o = &runner->options;
     LK_TRY(lk_pool_enter(pass->program ? &pass->pool : &pass->temporaries));
+    lk_activation_policy activations = o->recompute ? LK_RECOMPUTE
+                                       : o->exact   ? LK_KEEP_IN_CHUNKS
+                                                    : LK_KEEP_ACTIVATIONS;
     *outer = (outer_settings){lk_current_device(), lk_set_precision(o->precision),
-                              lk_share_statistics(o->statistics_comm)};
+                              lk_share_statistics(o->statistics_comm),
+                              lk_use_activation_policy(activations)};
     lk_use_device(o->device);
     if (!pass->training)
         lk_eval_begin();
@@ -75,6 +88,7 @@ static lk_status enter(const lk_runner *runner, lk_pass *pass, outer_settings *o
 static void leave(const lk_pass *pass, const outer_settings *outer) {
     if (!pass->training)
         lk_eval_end();
+    lk_use_activation_policy(outer->activations);
     lk_share_statistics(outer->statistics_comm);
     lk_set_precision(outer->precision);
     lk_use_device(outer->device);
@@ -129,7 +143,12 @@ static lk_status call_task(lk_runner *runner, lk_pass *pass) {
     batch.loss_options = runner->options.loss_options;
     batch.layout = layout;
     batch.only_outputs = false;
+    uint64_t blocks_before = lk_blocks_begun();
     LK_TRY(lk_batch_run(&batch, &runner->options.task));
+    if (runner->options.recompute && pass->training && pass->rows > 0 &&
+        lk_blocks_begun() == blocks_before)
+        return lk_fail(LK_BAD_INPUT, "--recompute would save nothing, since this model marks no "
+                                     "block; see lk_block_begin");
     LK_TRY(lk_layout_finish(layout, pass->rows, pass->fixed_shapes,
                             !pass->training && runner->opaque_evaluation));
     if (pass->training)

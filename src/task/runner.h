@@ -21,7 +21,7 @@ typedef struct {
     lk_precision precision;
     uint64_t seed;
     int64_t micro_batch; /* most rows of a part; 0: no limit */
-    bool exact;
+    bool exact, recompute;
     bool has_statistics;          /* forward passes leave observations among the gradients */
     lk_comm *statistics_comm;     /* if set, training passes are collective */
     lk_loss_options loss_options; /* the runner frees its class weights */

@@ -2,6 +2,7 @@
  * finished on the host. */
 #include "lockstep/losses.h"
 #include "src/ops/common.h"
+#include "src/ops/logits.h"
 #include "src/task/batch.h"
 
 #include <math.h>
@@ -75,9 +76,16 @@ static double finish_r2(const double *totals, int64_t count) {
     return isgreater(spread, 0) ? 1 - totals[SQUARED_ERROR] / spread : NAN;
 }
 
+static lk_tensor *best_class(lk_tensor *logits, lk_tensor *labels) {
+    (void)labels;
+    return lk_cast(lk_argmax(logits, -1), LK_I32);
+}
+
 static lk_tensor *chosen_class(const scored *s) {
+    if (lk_logits_come_in_chunks(s->prediction))
+        return lk_over_logit_chunks(s->prediction, s->target, best_class);
     if (s->columns > 1)
-        return lk_cast(lk_argmax(s->prediction, -1), LK_I32);
+        return best_class(s->prediction, s->target);
     lk_tensor *logit = lk_reshape(s->prediction, LK_SHAPE(s->length));
     return lk_cast(lk_greater(logit, constant(s, LK_F32, 0)), LK_I32);
 }
@@ -193,7 +201,7 @@ bool lk_scores_labels(const lk_tensor *prediction, const lk_tensor *labels) {
 
 static lk_tensor *tally(lk_score score, lk_tensor *prediction, lk_tensor *target,
                         lk_tensor *weights) {
-    if (lk_check_values(prediction) || lk_check_values(target) || !weights)
+    if (lk_check_handle(prediction) || lk_check_values(target) || !weights)
         return lk_null_argument(), NULL;
     if ((unsigned)score >= LK_LENGTH(scores))
         return LK_FAIL_NULL(LK_BAD_INPUT, "%d is no lk_score", score);
@@ -212,8 +220,11 @@ static lk_tensor *tally(lk_score score, lk_tensor *prediction, lk_tensor *target
                                  : lk_packed(lk_broadcast_view(weights, target->shape), LK_F32);
     s.weights = lk_packed_as(weights, flat);
     s.target = lk_packed_as(lk_packed(target, of_labels ? LK_I32 : LK_F32), flat);
-    s.prediction = of_labels ? lk_packed_as(prediction, LK_SHAPE(s.length, s.columns))
-                             : lk_packed_as(lk_packed(prediction, LK_F32), flat);
+    if (s.columns > 1 && lk_logits_come_in_chunks(prediction))
+        s.prediction = prediction;
+    else
+        s.prediction = of_labels ? lk_packed_as(prediction, LK_SHAPE(s.length, s.columns))
+                                 : lk_packed_as(lk_packed(prediction, LK_F32), flat);
     if (of_labels && s.weights)
         s.weights = lk_mul(s.weights, lk_not_equal(s.target, constant(&s, LK_I32, LK_IGNORE)));
     return s.weights && s.target && s.prediction ? scores[score].tally(&s) : NULL;

@@ -54,7 +54,7 @@ static lk_tensor *default_loss(const lk_loss_options *options, const lk_batch_in
 
 lk_tensor *lk_batch_default_loss(lk_batch *batch, const char *name, lk_tensor *prediction) {
     const lk_batch_input *field = lk_batch_find(batch, name);
-    if (!field || !lk_batch_note(batch, lk_check_values(prediction)))
+    if (!field || !lk_batch_note(batch, lk_check_handle(prediction)))
         return NULL;
     batch->took_loss_options |= !lk_dtype_is_float(field->values->dtype);
     return default_loss(&batch->loss_options, field, unflatten_scores(field, prediction));

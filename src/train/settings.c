@@ -40,7 +40,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("epochs", INTEGER, epochs, "total length (1 if no length is given)"), FREE, FROM(0, 1e9)},
         {FLAG("steps", INTEGER, steps, "total length; with --epochs, the shorter counts"), FREE, FROM(0, count)},
         {FLAG("batch", INTEGER, batch, "rows per step, over all ranks"), FROM(1, 1 << 24)},
-        {FLAG("exact", SWITCH, exact, "the same bits on any number of ranks")},
+        {FLAG("exact", SWITCH, exact, "the same bits on any number of ranks and threads")},
         {FLAG("micro-batch", INTEGER, micro_batch, "most rows that a rank computes at once"), FREE, FROM(1, 1 << 24)},
         {FLAG("batch-norm", CHOICE, local_batch_norm, "statistics of all ranks' rows, or of each rank's"), FREE, .choices = "global|local"},
         {FLAG("seed", INTEGER, seed, "of the weights, the order, dropout and the holdout")},
@@ -79,7 +79,8 @@ static lk_status add_common_flags(lk_settings *s) {
 
         {FLAG("device", CHOICE, device, "auto takes CUDA if it is present"), FREE, .choices = "auto|cpu|cuda|opencl", .heading = "Hardware"},
         {FLAG("precision", CHOICE, precision, "of products; weights stay float32"), .choices = "fp32|tf32|bf16"},
-        {FLAG("threads", INTEGER, threads, "per rank (its share of the cores; 1 with --exact)"), FREE, FROM(1, 4096)},
+        {FLAG("threads", INTEGER, threads, "per rank (its share of the cores)"), FREE, FROM(1, 4096)},
+        {FLAG("recompute", SWITCH, recompute, "activations are computed again in backward, not kept"), FREE},
         {FLAG("shard-optimizer", SWITCH, shard_optimizer, "each rank holds its part of the optimizer's state"), FREE},
         {FLAG("transport", CHOICE, transport, "between GPUs"), FREE, .choices = "auto|nccl|mpi"},
         {FLAG("bucket-size", BYTES, bucket_bytes, "gradients travel in pieces of this size"), FREE},
@@ -249,7 +250,8 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->channel_axis || spec->value == &s->task || spec->value == &s->eval_every;
+           spec->value == &s->channel_axis || spec->value == &s->task ||
+           spec->value == &s->eval_every;
 }
 
 lk_goal lk_goal_of(const lk_settings *s) {

@@ -32,7 +32,7 @@ typedef struct {
 
     int device, precision, transport;
     int64_t threads, bucket_bytes;
-    bool shard_optimizer, eager, profile;
+    bool recompute, shard_optimizer, eager, profile;
 
     int64_t log_every, keep;
     bool no_eval, quiet, allow_changes;

@@ -196,6 +196,7 @@ static lk_status make_runner(lk_trainer *t, lk_task task) {
         .seed = (uint64_t)s->seed,
         .micro_batch = s->micro_batch,
         .exact = s->exact,
+        .recompute = s->recompute,
         .has_statistics = statistics,
         .statistics_comm =
             t->ranks > 1 && !s->exact && !s->local_batch_norm && statistics ? t->comm : NULL,

@@ -108,11 +108,9 @@ static lk_status choose_threads(lk_trainer *t, int *threads) {
     long wished = variable ? strtol(variable, NULL, 10) : 0;
     if (t->settings.threads > 0)
         *threads = (int)t->settings.threads;
-    else if (t->settings.exact)
-        *threads = 1;
     else if (wished > 0 && wished < *threads)
         *threads = (int)wished;
-    if (hint[0] && t->device == lk_cpu() && !t->settings.exact)
+    if (hint[0] && t->device == lk_cpu())
         lk_console_line(&t->reporter.console, "Hint: %s", hint);
     return lk_comm_agree(t->comm, lk_set_threads(*threads));
 }

@@ -22,6 +22,8 @@ run 2 changing --epochs 3
 run 3 changing --epochs 4 --shard-optimizer
 oracle same_runs 0 one two three five changing
 
+refused "this model marks no block" train_mlp --out never "${flags[@]}" --recompute
+
 # The comparison can fail: another seed gives other bits.
 run 1 other --epochs 4 --seed 1
 expect_status 1 oracle same_runs 0 one other

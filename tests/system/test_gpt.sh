@@ -15,12 +15,12 @@ run() {
 exact=(--data tokens.h5 --batch 13 --micro-batch 2 --exact --dropout 0.2 --lr 0.01 --clip-norm 1)
 run 1 exact-1 "${exact[@]}" --epochs 2
 expect_once 'step 8 .* perplexity'
-run 2 exact-2 "${exact[@]}" --epochs 2 --eager
+run 2 exact-2 "${exact[@]}" --epochs 2 --eager --recompute
 run 3 exact-3 "${exact[@]}" --epochs 2 --shard-optimizer
 run 5 exact-5 "${exact[@]}" --epochs 2
 expect_status 75 ranks 2 train_gpt --out resumed "${model[@]}" "${exact[@]}" --epochs 2 \
     --shard-optimizer --time-limit 0.001
-run 3 resumed "${exact[@]}" --epochs 2
+run 3 resumed "${exact[@]}" --epochs 2 --recompute --threads 2
 oracle same_runs 0 exact-{1,2,3,5} resumed
 
 # Without --exact the masks are still those of the global batch.

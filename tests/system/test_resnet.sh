@@ -14,17 +14,17 @@ run() {
 # Four micro-batches, and one at the end of an epoch. The last run is resumed on other ranks.
 exact=(--exact --micro-batch 4 --augment --dropout 0.1)
 run 1 one "${exact[@]}" --steps 5
-run 2 two "${exact[@]}" --steps 5 --eager
+run 2 two "${exact[@]}" --steps 5 --eager --recompute --threads 3
 run 3 three "${exact[@]}" --steps 5 --shard-optimizer
 run 5 five "${exact[@]}" --steps 5
 run 1 resumed "${exact[@]}" --steps 3
-run 2 resumed "${exact[@]}" --steps 5
+run 2 resumed "${exact[@]}" --steps 5 --recompute --threads 2
 oracle same_runs 0 one two three five resumed
 
 # At these random weights, PyTorch's own bfloat16 gradient is a third off its float32 one.
 run 1 start --steps 0
 run 1 single --steps 2
-run 2 threads --steps 2 --threads 2
+run 2 threads --steps 2 --threads 2 --recompute
 run 2 mixed --steps 2 --precision bf16
 oracle same_updates 1e-4 0.03 start single threads
 oracle same_updates 0.03 0.6 start single mixed
