@@ -3,8 +3,10 @@
 
 #include "src/core/error.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,8 +92,8 @@ typedef struct {
 static lk_status configure(config *c, char *name, const char *value) {
     name += strspn(name, "-");
     if (!lk_flags_find(c->table, name))
-        for (char *letter = name; (letter = strchr(letter, '_'));)
-            *letter = '-';
+        for (char *letter = name; *letter; letter++)
+            *letter = *letter == '_' ? '-' : (char)tolower((unsigned char)*letter);
     lk_flag_spec *spec = find_named(c->table, name);
     if (!spec)
         return LK_BAD_INPUT;
@@ -137,6 +139,9 @@ static lk_status cut_value(char **rest, char **value) {
 
 /* NAME VALUE, NAME = VALUE or NAME: VALUE; or flags as on the command line. */
 static lk_status read_line(config *c, char *rest) {
+    for (char *letter = rest; *letter && *letter != '"' && *letter != '\''; letter++)
+        if (strncmp(letter, "\u00a0", 2) == 0) /* a no-break space, as pasted from a web page */
+            letter[0] = letter[1] = ' ';
     for (rest += strspn(rest, blanks); !ends_line(rest); rest += strspn(rest, blanks)) {
         char name[LONGEST_NAME], *value;
         size_t length = strcspn(rest, " \t=:");
@@ -166,8 +171,11 @@ static lk_status read_lines(config *c, const char *path, char *text) {
 /* A list becomes its items between commas. */
 static bool print_json(FILE *out, const json_t *value, bool may_be_list) {
     bool plain = !json_is_object(value) && !json_is_array(value) && !json_is_null(value);
+    double number = json_number_value(value);
     if (json_is_string(value))
         fputs(json_string_value(value), out);
+    else if (json_is_real(value) && fabs(number) < 0x1p53 && number == floor(number))
+        fprintf(out, "%lld", (long long)number);
     else if (plain)
         json_dumpf(value, out, JSON_ENCODE_ANY);
     bool printed = plain || (json_is_array(value) && may_be_list);
@@ -218,6 +226,8 @@ static lk_status read_config(config *c, const char *path, char *text) {
         fclose(file);
     if (error)
         return lk_fail(LK_BAD_INPUT, "cannot read --config %s: %s", path, strerror(error));
+    if (length == 0 && strcmp(path, "/dev/null") != 0)
+        return lk_fail(LK_BAD_INPUT, "--config %s is empty", path);
     if (length > MOST_CONFIG_BYTES)
         return lk_fail(LK_BAD_INPUT, "--config %s is longer than the limit of 1 MiB", path);
     if (strlen(text) < length)

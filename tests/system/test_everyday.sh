@@ -83,9 +83,9 @@ expect_once '^step 2/2 .* tokens/s .*FLOP/s'
 oracle everyday rates gpt $((9 * 6 * (12 * 64 + 23 * 8 + 9 * 8))) 9
 
 # One run's flags, as lines from Windows, as a script has them, and as JSON.
-printf '\xef\xbb\xbf# a trial\r\nlr = 0.5\r\nweight_decay: 0.25  # a lot\r\nexact\r\nfreeze "*0.bias"' >lines.cfg
+printf '\xef\xbb\xbf# a trial\r\nlr = 0.5\r\nWeight_Decay:\xc2\xa00.25  # a lot\r\nexact\r\nfreeze "*0.bias"' >lines.cfg
 printf '%s\n' "--lr 0.5 --weight-decay=0.25 \\" "  --exact --freeze '*0.bias'" >script.cfg
-echo '{"lr": 0.5, "weight_decay": 0.25, "exact": true, "freeze": ["*0.bias"]}' >flags.json
+echo '{"lr": 0.5, "weight_decay": 0.25, "exact": true, "seed": 0.0, "freeze": ["*0.bias"]}' >flags.json
 expect_status 0 "${mlp[@]}" --out typed --lr 0.02 --weight-decay 0.25 --exact --freeze '*0.bias'
 for file in lines.cfg script.cfg flags.json; do
     expect_status 0 "${mlp[@]}" --lr 0.02 --config $file --out "from-$file"
@@ -96,11 +96,13 @@ expect_status 0 lockstep plot typed --config plot.cfg -o lr.svg
 [[ $(grep -c '^<g ' lr.svg) == 1 ]] || fail "the command ignored --config"
 
 printf 'lr 0.1\nrate 3\n' >wrong.cfg
+: >empty.cfg
 while IFS='|' read -r pattern flags; do
     read -ra words <<<"$flags"
     refused "$pattern" "${mlp[@]}" --out none "${words[@]}"
 done <<'END'
 wrong.cfg, line 2: there is no flag --rate|--config wrong.cfg
+--config empty.cfg is empty|--config empty.cfg
 cannot read --config absent.cfg|--config absent.cfg
 --freeze: no tensor of the model matches 'head.*'|--freeze head.*
 all of the model's parameters are frozen|--freeze *
