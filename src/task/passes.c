@@ -181,12 +181,15 @@ static lk_status record_once(lk_runner *runner, lk_pass *pass, lk_fresh_values *
     lk_watch_fresh_values(fresh);
     lk_record_into(pass->program);
     lk_status status = under_settings(runner, pass, call_task);
+    pass->task_length = lk_program_length(pass->program);
     /* Unless something comes between the two, backward replays all, as one CUDA graph. */
-    pass->forward_length = pass->totals || !pass->training ? lk_program_length(pass->program) : 0;
+    pass->forward_length = pass->totals || !pass->training ? pass->task_length : 0;
     if (status == LK_OK && pass->training)
         status = under_settings(runner, pass, differentiate);
     lk_record_into(NULL);
+    int64_t unfused = lk_program_length(pass->program);
     lk_program_fuse(pass->program, pass->forward_length);
+    pass->task_length -= unfused - lk_program_length(pass->program);
     lk_watch_fresh_values(NULL);
     note_flops(runner, pass);
     return status;
@@ -296,7 +299,12 @@ static lk_status forward(lk_runner *runner, lk_pass *pass, const lk_rows *rows, 
     lk_comm_heartbeat(o->comm);
     if (!pass->program)
         return under_settings(runner, pass, call_task);
-    return pass->forward_length ? lk_program_run(pass->program, 0, pass->forward_length) : LK_OK;
+    pass->done = pass->forward_length;
+    /* The ranks compare their tasks next. One that cannot replay gets there only through forward's
+     * collectives. */
+    if (o->statistics_comm && !runner->agreed.names)
+        pass->done = lk_max64(pass->done, pass->task_length);
+    return pass->done ? lk_program_run(pass->program, 0, pass->done) : LK_OK;
 }
 
 lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, int64_t first,
@@ -309,9 +317,9 @@ lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, i
 }
 
 lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass) {
-    lk_status status = pass->program ? lk_program_run(pass->program, pass->forward_length,
-                                                      lk_program_length(pass->program))
-                                     : under_settings(runner, pass, differentiate);
+    lk_status status =
+        pass->program ? lk_program_run(pass->program, pass->done, lk_program_length(pass->program))
+                      : under_settings(runner, pass, differentiate);
     lk_pass_end(pass);
     note_flops(runner, pass);
     return status;

@@ -46,6 +46,8 @@ typedef struct {
 
     lk_program *program;    /* NULL if it is eager */
     int64_t forward_length; /* the commands that must run before `totals` is filled */
+    int64_t task_length;    /* these include all of forward's collectives, and none of backward's */
+    int64_t done;           /* by the latest forward */
     double flops;           /* of its forward and backward */
     lk_pool pool, temporaries;
     uint64_t last_use; /* 0: the place is free */
