@@ -39,8 +39,8 @@ for wait in 02 20 10 01; do
         run=without$wait-$seed
         CUDA_DOUBLE_SKIP_WAIT=$wait on_gpus "$run" $seed >last.log 2>&1 &&
             lockstep diff cpu/latest.h5 "$run/latest.h5" --tolerance 1e-4 >last.log && continue
-        echo "without wait $wait, seed $seed: $(grep -m 1 -E 'NaN|differ|outside' last.log)"
-        grep -qE 'NaN|differ|outside' last.log || fail "it failed for another reason: $(cat last.log)"
+        echo "without wait $wait, seed $seed: $(grep -m 1 -E 'NaN|differ|outside|out of range' last.log)"
+        grep -qE 'NaN|differ|outside|out of range' last.log || fail "it failed for another reason: $(cat last.log)"
         continue 2
     done
     fail "no seed shows that wait $wait is missing"
