@@ -109,7 +109,9 @@ def flips(run, count, *command):
 
     with h5py.File(newest) as file:
         weights = file["model/head.weight"].id.get_chunk_info(0).byte_offset
-        counter = file["optimizer/steps/head.weight"].id.get_offset()
+        steps = file["optimizer/steps/head.weight"]  # lies in its header, after its size of 8
+        header = h5py.h5o.get_info(steps.id).addr
+        counter = original.index(b"\x08\x00" + steps[()].tobytes(), header) + 2
     # Most of a small file is padding, so flips are drawn from the bytes that are not 0.
     generator = random.Random(19)
     places = generator.sample([i for i, byte in enumerate(original) if byte], int(count))
