@@ -4,6 +4,7 @@
 
 #include "src/core/program.h"
 #include "src/graph/walk.h"
+#include "src/nn/model.h"
 #include "src/ops/custom.h"
 #include "src/predict/json.h"
 #include "src/predict/record.h"
@@ -63,8 +64,9 @@ static json_t *describe_leaf(const subject *s, lk_tensor *leaf) {
             return json_pack("{s:s}", is_mask ? "mask" : "field", field->name);
     }
     bool computed = !leaf->storage || leaf->storage->kind == LK_STORAGE_PLANNED;
+    bool is_own = s->model && leaf->pool == &s->model->pool; /* and then needs no search */
     for (int i = 0; i < lk_model_tensor_count(s->model); i++) {
-        const lk_tensor *tensor = lk_model_tensor(s->model, i);
+        const lk_tensor *tensor = is_own ? leaf : lk_model_tensor(s->model, i);
         if (same_view(leaf, tensor)) {
             json_t *node = json_pack("{s:s}", "parameter", tensor->name);
             return node ? node : LK_FAIL_NULL(LK_UNSUPPORTED, "a parameter's name is not UTF-8");

@@ -249,7 +249,8 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->channel_axis || spec->value == &s->task || spec->value == &s->eval_every;
+           spec->value == &s->channel_axis || spec->value == &s->task ||
+           spec->value == &s->eval_every;
 }
 
 lk_goal lk_goal_of(const lk_settings *s) {
