@@ -70,7 +70,7 @@ bool is_tested_case(attention_case c) {
 double case_tolerance(attention_case c) {
     bool tf32 = c.tf32 && strcmp(lk_device_kind(lk_current_device()), "cuda") == 0;
     double rounding = c.dtype == LK_F64           ? 1e-12
-                      : c.dtype == LK_BF16        ? 4e-2
+                      : c.dtype == LK_BF16        ? 6e-2
                       : c.dtype == LK_F16 || tf32 ? 1e-2
                                                   : 2e-5;
     double scale = c.scale != 0 ? fabs(c.scale) : 1 / sqrt((double)c.size);

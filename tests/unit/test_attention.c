@@ -113,8 +113,8 @@ static void check_call(attention_call *call, const definition *d) {
     ASSERT_ALL(call->dq, d->dq, tolerance);
     ASSERT_ALL(call->dk, d->dk, tolerance);
     ASSERT_ALL(call->dv, d->dv, tolerance);
-    if (d->dmask)
-        ASSERT_ALL(call->dmask, d->dmask, tolerance);
+    if (d->dmask) /* its terms are not scaled, so they grow with the values' size */
+        ASSERT_ALL(call->dmask, d->dmask, tolerance * fmax(1, sqrt((double)d->c.value_size) / 4));
 }
 
 static void check_case(attention_case c) {
