@@ -6,16 +6,42 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+static uint64_t hash_heading(const char *name, lk_shape shape) {
+    return XXH3_64bits_withSeed(shape.size, (size_t)shape.ndim * sizeof shape.size[0],
+                                XXH3_64bits(name, strlen(name)));
+}
+
 static uint64_t hash_item(const char *name, lk_shape shape, const void *data, size_t bytes) {
-    uint64_t seed = XXH3_64bits(name, strlen(name));
-    seed = XXH3_64bits_withSeed(shape.size, (size_t)shape.ndim * sizeof shape.size[0], seed);
-    return XXH3_64bits_withSeed(data, bytes, seed);
+    return XXH3_64bits_withSeed(data, bytes, hash_heading(name, shape));
+}
+
+/* Each step can be undone, so a change within one element always changes the sum. */
+static inline __attribute__((always_inline)) uint64_t sum_hashes(uint64_t seed, int64_t first,
+                                                                 int64_t count, size_t size,
+                                                                 const char *data) {
+    const uint64_t stride = 0x9e3779b97f4a7c15;
+    uint64_t sum = 0, key = seed + (uint64_t)first * stride;
+    for (int64_t i = 0; i < count; i++, key += stride, data += size) {
+        uint64_t x = 0;
+        memcpy(&x, data, size);
+        x = (x ^ key) * 0xbf58476d1ce4e5b9;
+        x = (x ^ x >> 32) * 0x94d049bb133111eb;
+        sum += x ^ x >> 32;
+    }
+    return sum;
+}
+
+uint64_t lk_hash_elements(uint64_t seed, int64_t first, int64_t count, size_t size,
+                          const void *data) {
+    return size == sizeof(float) ? sum_hashes(seed, first, count, sizeof(float), data)
+                                 : sum_hashes(seed, first, count, size, data);
 }
 
 void lk_checkpoint_begin(lk_checkpoint_writer *writer, const char *path) {
     *writer = (lk_checkpoint_writer){0};
     writer->file = lk_h5_create(&writer->replacement, path);
-    writer->status = writer->file < 0 ? LK_FAILED : LK_OK;
+    writer->draft = writer->file < 0 ? -1 : lk_h5_begin_draft(&writer->replacement, writer->file);
+    writer->status = writer->draft < 0 ? LK_FAILED : LK_OK;
     lk_checkpoint_integer(writer, "format_version", LK_CHECKPOINT_VERSION);
 }
 
@@ -23,53 +49,94 @@ void lk_checkpoint_array(lk_checkpoint_writer *writer, const char *name, lk_shap
                          lk_dtype dtype, const void *data) {
     if (writer->status != LK_OK)
         return;
-    size_t bytes = (size_t)lk_shape_count(shape) * lk_dtype_size(dtype);
-    writer->checksum += hash_item(name, shape, data, bytes);
+    uint64_t seed = hash_heading(name, shape);
+    writer->array_sum +=
+        seed + lk_hash_elements(seed, 0, lk_shape_count(shape), lk_dtype_size(dtype), data);
     writer->status = lk_h5_write_array(writer->file, name, shape, dtype, data);
 }
 
+lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape) {
+    lk_reserved reserved = {.seed = hash_heading(name, shape)};
+    writer->array_sum += reserved.seed;
+    if (writer->status == LK_OK)
+        writer->status = lk_h5_reserve_array(writer->file, name, shape, LK_F32, &reserved.place);
+    return reserved;
+}
+
 void lk_checkpoint_integer(lk_checkpoint_writer *writer, const char *name, int64_t value) {
-    writer->checksum += hash_item(name, LK_SCALAR, &value, sizeof value);
+    writer->attribute_sum += hash_item(name, LK_SCALAR, &value, sizeof value);
     if (writer->status == LK_OK)
         writer->status = lk_h5_set_integer(writer->file, name, value);
 }
 
 void lk_checkpoint_number(lk_checkpoint_writer *writer, const char *name, double value) {
-    writer->checksum += hash_item(name, LK_SCALAR, &value, sizeof value);
+    writer->attribute_sum += hash_item(name, LK_SCALAR, &value, sizeof value);
     if (writer->status == LK_OK)
         writer->status = lk_h5_set_number(writer->file, name, value);
 }
 
 void lk_checkpoint_text(lk_checkpoint_writer *writer, const char *name, const char *value) {
-    writer->checksum += hash_item(name, LK_SCALAR, value, strlen(value));
+    writer->attribute_sum += hash_item(name, LK_SCALAR, value, strlen(value));
     if (writer->status == LK_OK)
         writer->status = lk_h5_set_text(writer->file, name, value);
 }
 
-static lk_status read_back(const lk_checkpoint_writer *writer) {
-    lk_status status = lk_checkpoint_verify_for(writer->replacement.temporary, writer->waiting);
-    if (status == LK_OK || status == LK_OUT_OF_MEMORY)
-        return status;
-    return lk_fail(LK_FAILED, "%s does not read back as written; is the disk full? (%s)",
-                   writer->replacement.path, lk_error());
-}
-
-lk_status lk_checkpoint_end(lk_checkpoint_writer *writer) {
+lk_status lk_checkpoint_close(lk_checkpoint_writer *writer) {
     lk_status status = writer->status;
     if (writer->file < 0)
         return status;
     if (status == LK_OK)
-        status = lk_h5_set_integer(writer->file, "checksum", (int64_t)writer->checksum);
+        status = lk_h5_set_integer(writer->file, "checksum", (int64_t)writer->attribute_sum);
+    if (status == LK_OK)
+        status = lk_h5_reserve_array(writer->file, LK_CHECKSUM_DATASET, LK_SCALAR, LK_I64,
+                                     &writer->checksum_place);
     status = lk_h5_finish(&writer->replacement, writer->file, status);
-    return lk_replacement_end(&writer->replacement, status == LK_OK ? read_back(writer) : status);
+    status = lk_h5_end_draft(&writer->replacement, writer->draft, status);
+    return status == LK_OK ? LK_OK : lk_replacement_end(&writer->replacement, status);
 }
 
 typedef struct {
-    uint64_t checksum;
+    int64_t version;
+    uint64_t attribute_sum, array_sum; /* the second is less what /checksum holds */
     hsize_t file_bytes;
     lk_comm *waiting;
     bool explained; /* the visitor has set the error */
 } verifier;
+
+static lk_status hash_whole(verifier *v, hid_t dataset, hid_t type, const char *name,
+                            lk_shape shape) {
+    size_t bytes = (size_t)lk_shape_count(shape) * H5Tget_size(type);
+    void *data = malloc(bytes + 1);
+    if (!data)
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for /%s", name);
+    lk_status status = LK_OK;
+    if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
+        status = lk_h5_fail(LK_BAD_INPUT, "/%s cannot be read", name);
+    else
+        v->attribute_sum += hash_item(name, shape, data, bytes);
+    free(data);
+    return status;
+}
+
+static lk_status hash_blocks(verifier *v, hid_t dataset, hid_t type, const char *name,
+                             lk_shape shape) {
+    int64_t count = lk_shape_count(shape);
+    uint64_t *block = calloc(count < LK_H5_BLOCK ? (size_t)count + 1 : LK_H5_BLOCK, sizeof *block);
+    if (!block)
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for /%s", name);
+    uint64_t seed = hash_heading(name, shape), sum = seed;
+    lk_status status = LK_OK;
+    for (int64_t first = 0, length; status == LK_OK && first < count; first += length) {
+        lk_comm_heartbeat(v->waiting);
+        length = lk_h5_block_length(shape, first);
+        if (lk_h5_read_block(dataset, shape, first, type, block) < 0)
+            status = lk_h5_fail(LK_BAD_INPUT, "/%s cannot be read", name);
+        sum += lk_hash_elements(seed, first, length, H5Tget_size(type), block);
+    }
+    v->array_sum += strcmp(name, LK_CHECKSUM_DATASET) == 0 ? -block[0] : sum;
+    free(block);
+    return status;
+}
 
 static lk_status hash_dataset(verifier *v, hid_t dataset, const char *name) {
     LK_H5_SCOPED type = H5Dget_type(dataset);
@@ -78,18 +145,10 @@ static lk_status hash_dataset(verifier *v, hid_t dataset, const char *name) {
         return lk_fail(LK_BAD_INPUT, "/%s: %s", name, lk_error());
     size_t count = (size_t)lk_shape_count(shape), size = H5Tget_size(type);
     bool numeric = H5Tget_class(type) == H5T_FLOAT || H5Tget_class(type) == H5T_INTEGER;
-    if (!numeric || count / 1024 > v->file_bytes / size) /* leaves room for a repacked file */
+    if (!numeric || size > sizeof(uint64_t) ||
+        count / 1024 > v->file_bytes / size) /* leaves room for a repacked file */
         return lk_fail(LK_BAD_INPUT, "/%s is not an array that a checkpoint could hold", name);
-    void *data = malloc(count * size + 1);
-    if (!data)
-        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for /%s", name);
-    lk_status status = LK_OK;
-    if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
-        status = lk_h5_fail(LK_BAD_INPUT, "/%s cannot be read", name);
-    else
-        v->checksum += hash_item(name, shape, data, count * size);
-    free(data);
-    return status;
+    return (v->version < 2 ? hash_whole : hash_blocks)(v, dataset, type, name, shape);
 }
 
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *link, void *context) {
@@ -114,11 +173,11 @@ static herr_t visit_attribute(hid_t file, const char *name, const H5A_info_t *in
     double number;
     char *text = lk_h5_get_text(file, name);
     if (text)
-        v->checksum += hash_item(name, LK_SCALAR, text, strlen(text));
+        v->attribute_sum += hash_item(name, LK_SCALAR, text, strlen(text));
     else if (H5Tget_class(type) == H5T_INTEGER && lk_h5_get_integer(file, name, &integer))
-        v->checksum += hash_item(name, LK_SCALAR, &integer, sizeof integer);
+        v->attribute_sum += hash_item(name, LK_SCALAR, &integer, sizeof integer);
     else if (lk_h5_get_number(file, name, &number))
-        v->checksum += hash_item(name, LK_SCALAR, &number, sizeof number);
+        v->attribute_sum += hash_item(name, LK_SCALAR, &number, sizeof number);
     free(text);
     return 0;
 }
@@ -142,7 +201,7 @@ lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting) {
         return lk_fail(LK_UNSUPPORTED,
                        "%s has format version %lld, and this Lockstep reads up to %d", path,
                        (long long)version, LK_CHECKPOINT_VERSION);
-    verifier v = {.waiting = waiting};
+    verifier v = {.version = version, .waiting = waiting};
     H5Fget_filesize(file, &v.file_bytes);
     if (H5Aiterate2(file, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, visit_attribute, &v) < 0 ||
         H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, visit_link, &v) < 0) {
@@ -152,7 +211,7 @@ lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting) {
             return lk_fail(lk_error_status(), "%s: %s", path, lk_error());
         return lk_fail(LK_BAD_INPUT, "%s is damaged: %s", path, lk_error());
     }
-    if (v.checksum != (uint64_t)checksum)
+    if (v.attribute_sum != (uint64_t)checksum || v.array_sum != 0)
         return lk_fail(LK_BAD_INPUT, "%s is damaged or was edited: it does not match its checksum",
                        path);
     return LK_OK;

@@ -1,16 +1,18 @@
 /* The integrity of a checkpoint file; docs/checkpoints.md has its layout. Like h5.h, this uses only
  * the public API.
  *
- * The root attribute `checksum` is the sum, modulo 2^64, of a hash of every dataset and of every
- * other root attribute. The writer takes it from memory, so it also catches data that a full disk
- * dropped, which HDF5 reads back as zeros. */
+ * The root attribute `checksum` is the sum, modulo 2^64, of a hash of every other root attribute,
+ * and the dataset /checksum that of a hash of every element of every other dataset. So ranks can
+ * each hash what they write, however the arrays are divided. Version 1 has only the attribute,
+ * which there also covers each dataset, hashed in one piece. */
 #ifndef LK_IO_CHECKPOINT_FILE_H
 #define LK_IO_CHECKPOINT_FILE_H
 
 #include "lockstep/comm.h"
 #include "src/io/h5.h"
 
-enum { LK_CHECKPOINT_VERSION = 1 };
+enum { LK_CHECKPOINT_VERSION = 2 };
+#define LK_CHECKSUM_DATASET "checksum"
 
 /* Reads the whole file. LK_BAD_INPUT if it is damaged or no checkpoint, and LK_UNSUPPORTED if a
  * later version of Lockstep wrote it. */
@@ -18,23 +20,37 @@ lk_status lk_checkpoint_verify(const char *path);
 /* Likewise, while telling the other ranks of `waiting` that this one is getting on. */
 lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting);
 
-/* After a failure, further calls do nothing and lk_checkpoint_end reports it. */
+/* An array that has its room in the file, but not yet its values. */
+typedef struct {
+    int64_t place; /* of its first byte */
+    uint64_t seed;
+} lk_reserved;
+
+/* What `count` elements from `first` on add to /checksum. Each has 1, 2, 4 or 8 bytes. */
+uint64_t lk_hash_elements(uint64_t seed, int64_t first, int64_t count, size_t size,
+                          const void *data);
+
+/* After a failure, further calls do nothing and lk_checkpoint_close reports it. */
 typedef struct {
     lk_replacement replacement;
     hid_t file;
-    uint64_t checksum;
+    int draft;
+    uint64_t attribute_sum, array_sum;
+    int64_t checksum_place;
     lk_status status;
-    lk_comm *waiting; /* may be set after lk_checkpoint_begin; as in lk_checkpoint_verify_for */
 } lk_checkpoint_writer;
 
 void lk_checkpoint_begin(lk_checkpoint_writer *writer, const char *path);
 /* `name` has no leading slash. */
 void lk_checkpoint_array(lk_checkpoint_writer *writer, const char *name, lk_shape shape,
                          lk_dtype dtype, const void *data);
+/* For float32 values. */
+lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape);
 void lk_checkpoint_integer(lk_checkpoint_writer *writer, const char *name, int64_t value);
 void lk_checkpoint_number(lk_checkpoint_writer *writer, const char *name, double value);
 void lk_checkpoint_text(lk_checkpoint_writer *writer, const char *name, const char *value);
-/* Reads the file back, and only if it is whole gives it its name. */
-lk_status lk_checkpoint_end(lk_checkpoint_writer *writer);
+/* The last use of HDF5. On success the caller fills in what it reserved, adds the hashes of that to
+ * `array_sum`, writes the result at `checksum_place`, and ends the replacement. */
+lk_status lk_checkpoint_close(lk_checkpoint_writer *writer);
 
 #endif

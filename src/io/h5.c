@@ -1,11 +1,13 @@
 #include "src/io/h5.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -95,17 +97,59 @@ hid_t lk_h5_create(lk_replacement *replacement, const char *path) {
     return file;
 }
 
+/* Sends HDF5's further reads and writes of the object's file to `other`. */
+static bool divert(hid_t object, int other) {
+    LK_H5_SCOPED file = H5Iget_file_id(object);
+    void *descriptor;
+    return H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor) >= 0 &&
+           dup3(other, *(int *)descriptor, O_CLOEXEC) >= 0;
+}
+
 /* A close that fails leaves a freed handle in HDF5, and the program then crashes at exit. So the
  * rest of a file that cannot be written goes to memory instead. */
 static void abandon(hid_t object) {
-    LK_H5_SCOPED file = H5Iget_file_id(object);
-    void *descriptor;
     int sink = memfd_create("abandoned", MFD_CLOEXEC);
     if (sink < 0)
         return;
-    if (H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor) >= 0)
-        dup2(sink, *(int *)descriptor);
+    divert(object, sink);
     close(sink);
+}
+
+/* Leaves out the holes. */
+static bool copy_contents(int from, int to) {
+    off_t place = 0;
+    for (off_t end = 0; (place = lseek(from, end, SEEK_DATA)) >= 0;) {
+        if ((end = lseek(from, place, SEEK_HOLE)) < 0 || lseek(to, place, SEEK_SET) < 0)
+            return false;
+        while (place < end)
+            if (sendfile(to, from, &place, (size_t)(end - place)) <= 0)
+                return false;
+    }
+    return errno == ENXIO && ftruncate(to, lseek(from, 0, SEEK_END)) == 0;
+}
+
+int lk_h5_begin_draft(const lk_replacement *replacement, hid_t file) {
+    int draft = memfd_create("draft", MFD_CLOEXEC);
+    int real = open(replacement->temporary, O_RDONLY | O_CLOEXEC);
+    bool begun = draft >= 0 && real >= 0 && copy_contents(real, draft) && divert(file, draft);
+    if (!begun)
+        lk_fail(LK_FAILED, "cannot prepare the file: %s", strerror(errno));
+    if (real >= 0)
+        close(real);
+    if (!begun && draft >= 0)
+        close(draft);
+    return begun ? draft : -1;
+}
+
+lk_status lk_h5_end_draft(const lk_replacement *replacement, int draft, lk_status status) {
+    int real = status == LK_OK ? open(replacement->temporary, O_WRONLY | O_CLOEXEC) : -1;
+    if (status == LK_OK && (real < 0 || !copy_contents(draft, real)))
+        status = lk_fail(LK_FAILED, "cannot write %s: %s", replacement->path, strerror(errno));
+    if (real >= 0 && close(real) != 0 && status == LK_OK)
+        status = lk_fail(LK_FAILED, "cannot write %s: %s", replacement->path, strerror(errno));
+    if (draft >= 0)
+        close(draft);
+    return status;
 }
 
 lk_status lk_h5_finish(const lk_replacement *replacement, hid_t file, lk_status status) {
@@ -185,6 +229,60 @@ lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk
     if (dataset >= 0 && H5Dclose(dataset) < 0 && status == LK_OK)
         status = lk_h5_fail(LK_FAILED, "cannot write %s", path);
     return status;
+}
+
+lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_dtype dtype,
+                              int64_t *place) {
+    hsize_t sizes[LK_MAX_AXES];
+    for (int axis = 0; axis < shape.ndim; axis++)
+        sizes[axis] = (hsize_t)shape.size[axis];
+    LK_H5_SCOPED space = H5Screate_simple(shape.ndim, sizes, NULL);
+    LK_H5_SCOPED links = H5Pcreate(H5P_LINK_CREATE);
+    LK_H5_SCOPED creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(links, 1);
+    H5Pset_obj_track_times(creation, false);
+    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
+    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
+    LK_H5_SCOPED dataset =
+        H5Dcreate2(file, path, lk_h5_type(dtype), space, links, creation, H5P_DEFAULT);
+    if (dataset < 0)
+        return lk_h5_fail(LK_FAILED, "cannot write %s", path);
+    *place = (int64_t)H5Dget_offset(dataset);
+    return LK_OK;
+}
+
+static int64_t find_block(lk_shape shape, int64_t first, hsize_t *start, hsize_t *sizes) {
+    int64_t length = 1;
+    bool whole = true; /* the block spans all later axes */
+    for (int axis = shape.ndim - 1; axis >= 0; axis--) {
+        int64_t size = shape.size[axis], index = first % size, room = LK_H5_BLOCK / length;
+        int64_t taken = !whole ? 1 : room < size - index ? room : size - index;
+        start[axis] = (hsize_t)index;
+        sizes[axis] = (hsize_t)taken;
+        whole &= taken == size;
+        length *= taken;
+        first /= size;
+    }
+    return length;
+}
+
+int64_t lk_h5_block_length(lk_shape shape, int64_t first) {
+    hsize_t start[LK_MAX_AXES], sizes[LK_MAX_AXES];
+    return find_block(shape, first, start, sizes);
+}
+
+herr_t lk_h5_read_block(hid_t dataset, lk_shape shape, int64_t first, hid_t type, void *data) {
+    hsize_t start[LK_MAX_AXES], sizes[LK_MAX_AXES];
+    if (find_block(shape, first, start, sizes) == lk_shape_count(shape))
+        return H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data);
+    hid_t stored = H5Dget_space(dataset), memory = H5Screate_simple(shape.ndim, sizes, NULL);
+    H5Sselect_hyperslab(stored, H5S_SELECT_SET, start, NULL, sizes, NULL);
+    herr_t result = H5Dread(dataset, type, memory, stored, H5P_DEFAULT, data);
+    hid_t errors = H5Eget_current_stack(); /* closing would clear them */
+    lk_h5_close(&stored);
+    lk_h5_close(&memory);
+    H5Eset_current_stack(errors);
+    return result;
 }
 
 lk_status lk_h5_shape(hid_t dataset, lk_shape *shape) {

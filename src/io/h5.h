@@ -32,6 +32,12 @@ hid_t lk_h5_create(lk_replacement *replacement, const char *path);
 /* Closes that file, if it was opened. The caller then calls lk_replacement_end. */
 lk_status lk_h5_finish(const lk_replacement *replacement, hid_t file, lk_status status);
 
+/* For a new file that is mostly metadata, which HDF5 writes in many small pieces and cannot recover
+ * from failing to write. It goes to a draft in memory (a descriptor, or -1), which the second call
+ * copies to the disk after lk_h5_finish. */
+int lk_h5_begin_draft(const lk_replacement *replacement, hid_t file);
+lk_status lk_h5_end_draft(const lk_replacement *replacement, int draft, lk_status status);
+
 /* Whether every link of the path exists. */
 bool lk_h5_exists(hid_t location, const char *path);
 /* The native type; negative for the 16-bit floats. */
@@ -44,6 +50,15 @@ hid_t lk_h5_new_text_type(size_t bytes);
 /* Makes the groups on the way. Data with elements is chunked by rows, with Fletcher-32 sums. */
 lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk_dtype dtype,
                             const void *data);
+/* Makes room for an array in one stretch of the file, whose first byte is `*place`, and writes none
+ * of it. Once the file is closed, any process can fill it in without HDF5. */
+lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_dtype dtype,
+                              int64_t *place);
+/* An array is read in bounded memory as blocks, each a box of consecutive elements. The first call
+ * gives the length of the block at element `first`, which is 0 or the end of another block. */
+enum { LK_H5_BLOCK = 1 << 20 };
+int64_t lk_h5_block_length(lk_shape shape, int64_t first);
+herr_t lk_h5_read_block(hid_t dataset, lk_shape shape, int64_t first, hid_t type, void *data);
 /* Fails unless the dataset has at most LK_MAX_AXES axes. */
 lk_status lk_h5_shape(hid_t dataset, lk_shape *shape);
 

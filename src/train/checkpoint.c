@@ -1,6 +1,5 @@
 #include "src/train/checkpoint.h"
 
-#include "src/io/checkpoint_file.h"
 #include "src/optim/optimizer.h"
 #include "src/predict/model_file.h"
 
@@ -27,141 +26,44 @@ static const state_field fields[] = {
 };
 // clang-format on
 
-static const char *const moment_groups[] = {"optimizer/first_moment", "optimizer/second_moment"};
-static const char steps_group[] = "optimizer/steps", average_group[] = "ema";
-
 static void *field_of(const lk_run_state *state, state_field field) {
     return (char *)state + field.offset;
 }
 
-typedef struct {
-    char text[1024];
-} member_name;
-
-static member_name member(const char *group, const lk_tensor *tensor) {
-    member_name name;
-    snprintf(name.text, sizeof name.text, "%s/%s", group, tensor->name);
-    return name;
-}
-
-static lk_tensor *moment_of(const lk_optimizer *optimizer, int64_t segment, int which) {
-    if (optimizer->segment[segment].is_statistic ||
-        (which == 1 && optimizer->segment[segment].is_matrix))
-        return LK_NONE;
-    return which == 0 ? optimizer->first : optimizer->second;
-}
-
-/* Host memory for one tensor at a time, and for every segment's count of updates. */
-typedef struct {
-    lk_optimizer *optimizer;
-    lk_comm *comm;
-    bool has_file;
-    float *values;
-    int64_t *steps;
-} transfer;
-
-static lk_status begin_transfer(transfer *t, lk_optimizer *optimizer) {
-    int64_t largest = 0;
-    for (size_t i = 0; i < optimizer->model->count; i++)
-        largest = lk_max64(largest, lk_count(optimizer->model->entry[i].tensor));
-    lk_comm *comm = optimizer->options.comm;
-    *t = (transfer){optimizer, comm, lk_comm_rank(comm) == 0,
-                    lk_allocate((size_t)largest, sizeof(float)),
-                    lk_allocate((size_t)optimizer->segment_count, sizeof(int64_t))};
-    return lk_comm_agree(comm, t->values && t->steps ? LK_OK : LK_OUT_OF_MEMORY);
-}
-
-static lk_status end_transfer(const transfer *t, lk_status status) {
-    free(t->values);
-    free(t->steps);
-    return status;
-}
-
-/* `status` is that of fetching the values. */
-static void write_values(const transfer *t, lk_checkpoint_writer *writer, const char *group,
-                         const lk_tensor *tensor, lk_status status) {
-    lk_comm_heartbeat(t->comm);
+static void write_steps(lk_checkpoint_writer *writer, const lk_optimizer *optimizer) {
+    int64_t *steps = lk_allocate((size_t)optimizer->segment_count, sizeof *steps);
     if (writer->status == LK_OK)
-        writer->status = status;
-    if (!t->has_file || writer->status != LK_OK)
-        return;
-    int not_finite = 0;
-    for (int64_t i = 0, count = lk_count(tensor); i < count; i++)
-        not_finite |= !isfinite(t->values[i]);
-    member_name name = member(group, tensor);
-    if (not_finite)
-        writer->status =
-            lk_fail(LK_FAILED, "%s has overflowed, so it is not saved; lower --lr", name.text);
-    lk_checkpoint_array(writer, name.text, tensor->shape, LK_F32, t->values);
-}
-
-static void write_model(const transfer *t, lk_checkpoint_writer *writer) {
-    const lk_model *model = t->optimizer->model;
-    for (size_t i = 0; writer->status == LK_OK && i < model->count; i++) {
-        lk_tensor *tensor = model->entry[i].tensor;
-        write_values(t, writer, "model", tensor, lk_read(tensor, LK_F32, t->values));
+        writer->status = steps ? lk_read(optimizer->steps, LK_I64, steps) : LK_OUT_OF_MEMORY;
+    for (int64_t i = 0; steps && i < optimizer->segment_count; i++) {
+        lk_comm_heartbeat(optimizer->options.comm);
+        if (!optimizer->segment[i].is_statistic)
+            lk_checkpoint_array(writer, lk_steps_name(optimizer->tensor[i]).text, LK_SCALAR, LK_I64,
+                                &steps[i]);
     }
+    free(steps);
 }
 
-/* Goes on after a failure, because the other ranks do. */
-static void write_optimizer(const transfer *t, lk_checkpoint_writer *writer) {
-    lk_optimizer *optimizer = t->optimizer;
-    if (writer->status == LK_OK)
-        writer->status = lk_read(optimizer->steps, LK_I64, t->steps);
-    for (int64_t i = 0; i < optimizer->segment_count; i++) {
-        const lk_tensor *tensor = optimizer->tensor[i];
-        for (int which = 0; which < 2; which++) {
-            lk_tensor *moment = moment_of(optimizer, i, which);
-            if (moment != LK_NONE)
-                write_values(t, writer, moment_groups[which], tensor,
-                             lk_optimizer_read_state(optimizer, moment, i, t->values));
-        }
-        if (t->has_file && !optimizer->segment[i].is_statistic)
-            lk_checkpoint_array(writer, member(steps_group, tensor).text, LK_SCALAR, LK_I64,
-                                &t->steps[i]);
-    }
-}
-
-/* A frozen weight is its own average, so the group is a whole model. */
-static void write_average(const transfer *t, lk_checkpoint_writer *writer) {
-    lk_optimizer *optimizer = t->optimizer;
-    int64_t segment = 0;
-    for (size_t i = 0; optimizer->average != LK_NONE && i < optimizer->model->count; i++) {
-        lk_tensor *tensor = optimizer->model->entry[i].tensor;
-        lk_status status = LK_OK;
-        if (segment < optimizer->segment_count && optimizer->tensor[segment] == tensor)
-            status = lk_optimizer_read_state(optimizer, optimizer->average, segment++, t->values);
-        else if (t->has_file)
-            status = lk_read(tensor, LK_F32, t->values);
-        write_values(t, writer, average_group, tensor, status);
-    }
-}
-
-lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const char *settings,
-                             const char *description, lk_optimizer *optimizer) {
+lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
+                                const lk_checkpoint_contents *c, const lk_state_arrays *arrays,
+                                lk_reserved *reserved) {
     LK_H5_QUIET;
-    transfer t;
-    lk_status status = begin_transfer(&t, optimizer);
-    if (status != LK_OK)
-        return end_transfer(&t, status);
-    lk_checkpoint_writer writer = {.status = LK_OK};
-    if (t.has_file) {
-        lk_checkpoint_begin(&writer, path);
-        writer.waiting = t.comm;
-        for (const state_field *f = fields; f < fields + LK_LENGTH(fields); f++)
-            if (f->is_integer)
-                lk_checkpoint_integer(&writer, f->name, *(int64_t *)field_of(state, *f));
-            else
-                lk_checkpoint_number(&writer, f->name, *(double *)field_of(state, *f));
-        lk_checkpoint_text(&writer, "settings", settings);
-        if (description)
-            lk_checkpoint_array(&writer, LK_DESCRIPTION_DATASET,
-                                LK_SHAPE((int64_t)strlen(description)), LK_U8, description);
-        write_model(&t, &writer);
+    lk_checkpoint_begin(writer, path);
+    for (const state_field *f = fields; f < fields + LK_LENGTH(fields); f++)
+        if (f->is_integer)
+            lk_checkpoint_integer(writer, f->name, *(int64_t *)field_of(c->state, *f));
+        else
+            lk_checkpoint_number(writer, f->name, *(double *)field_of(c->state, *f));
+    lk_checkpoint_text(writer, "settings", c->settings);
+    if (c->description)
+        lk_checkpoint_array(writer, LK_DESCRIPTION_DATASET,
+                            LK_SHAPE((int64_t)strlen(c->description)), LK_U8, c->description);
+    write_steps(writer, c->optimizer);
+    for (size_t i = 0; i < arrays->count; i++) {
+        const lk_state_array *a = &arrays->array[i];
+        reserved[i] =
+            lk_checkpoint_reserve(writer, lk_state_name(a->kind, a->tensor).text, a->tensor->shape);
     }
-    write_optimizer(&t, &writer);
-    write_average(&t, &writer);
-    return end_transfer(&t, t.has_file ? lk_checkpoint_end(&writer) : writer.status);
+    return lk_checkpoint_close(writer);
 }
 
 lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char **settings) {
@@ -184,84 +86,112 @@ lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char *
     return LK_OK;
 }
 
-/* Zeros if the file has no such dataset. */
-static lk_status read_array(hid_t file, const char *name, lk_shape shape, lk_dtype dtype,
-                            void *data) {
-    if (!lk_h5_exists(file, name)) {
-        memset(data, 0, (size_t)lk_shape_count(shape) * lk_dtype_size(dtype));
-        return LK_OK;
-    }
-    LK_H5_SCOPED dataset = H5Dopen2(file, name, H5P_DEFAULT);
-    lk_shape stored;
-    if (dataset < 0 || lk_h5_shape(dataset, &stored) != LK_OK || !lk_shape_equal(stored, shape) ||
-        H5Dread(dataset, lk_h5_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
-        return lk_fail(LK_BAD_INPUT, "the checkpoint's /%s cannot be read as %s", name,
-                       lk_shape_text(shape).text);
+static const char reading[] = "reading the checkpoint";
+
+typedef struct {
+    lk_optimizer *optimizer;
+    lk_comm *comm;
+    bool with_moments;
+    const char *path; /* on rank 0, as is the file */
+    hid_t file;
+    lk_state_arrays arrays;
+    bool *wanted; /* of each array */
+    int64_t *steps;
+    float *block;
+} loader;
+
+static lk_stored_name source_of(const loader *l, const lk_state_array *a) {
+    lk_stored_name name = lk_state_name(a->kind, a->tensor);
+    return a->kind != LK_STATE_AVERAGE || lk_h5_exists(l->file, name.text)
+               ? name
+               : lk_state_name(LK_STATE_WEIGHTS, a->tensor);
+}
+
+static lk_status check_shape(const loader *l, const char *name, lk_shape wanted) {
+    LK_H5_SCOPED dataset = H5Dopen2(l->file, name, H5P_DEFAULT);
+    lk_shape found;
+    if (dataset < 0 || lk_h5_shape(dataset, &found) != LK_OK)
+        return lk_fail(LK_BAD_INPUT, "%s: /%s cannot be read", l->path, name);
+    if (!lk_shape_equal(found, wanted))
+        return lk_fail(LK_BAD_INPUT, "%s: /%s has shape %s, but the model needs %s", l->path, name,
+                       lk_shape_text(found).text, lk_shape_text(wanted).text);
     return LK_OK;
 }
 
-/* Collective: rank 0 reads, and all get the values. */
-static lk_status share_array(const transfer *t, hid_t file, const char *name, lk_shape shape) {
-    lk_comm_heartbeat(t->comm);
-    LK_TRY(lk_comm_agree(t->comm,
-                         t->has_file ? read_array(file, name, shape, LK_F32, t->values) : LK_OK));
-    return lk_comm_broadcast(t->comm, "reading the checkpoint", t->values,
-                             (size_t)lk_shape_count(shape) * sizeof(float), 0);
+static lk_status read_steps(const loader *l, const char *name, int64_t *steps) {
+    if (!lk_h5_exists(l->file, name))
+        return LK_OK;
+    LK_TRY(check_shape(l, name, LK_SCALAR));
+    LK_H5_SCOPED dataset = H5Dopen2(l->file, name, H5P_DEFAULT);
+    if (lk_h5_read_block(dataset, LK_SCALAR, 0, H5T_NATIVE_INT64, steps) < 0)
+        return lk_h5_fail(LK_BAD_INPUT, "%s: /%s cannot be read", l->path, name);
+    return LK_OK;
 }
 
-static lk_status read_optimizer(const transfer *t, const char *path) {
-    lk_optimizer *optimizer = t->optimizer;
-    LK_H5_SCOPED file = t->has_file ? lk_h5_open(path) : H5I_INVALID_HID;
-    lk_status status = t->has_file && file < 0 ? LK_BAD_INPUT : LK_OK;
-    for (int64_t i = 0; t->has_file && status == LK_OK && i < optimizer->segment_count; i++)
-        status = read_array(file, member(steps_group, optimizer->tensor[i]).text, LK_SCALAR, LK_I64,
-                            &t->steps[i]);
-    LK_TRY(lk_comm_agree(t->comm, status));
-    LK_TRY(lk_comm_broadcast(t->comm, "reading the checkpoint", t->steps,
-                             (size_t)optimizer->segment_count * sizeof *t->steps, 0));
-    status = lk_write(optimizer->steps, LK_I64, t->steps);
-    for (int64_t i = 0; i < optimizer->segment_count; i++) {
-        const lk_tensor *tensor = optimizer->tensor[i];
-        for (int which = 0; which < 2; which++) {
-            lk_tensor *moment = moment_of(optimizer, i, which);
-            if (moment == LK_NONE)
-                continue;
-            LK_TRY(share_array(t, file, member(moment_groups[which], tensor).text, tensor->shape));
-            if (status == LK_OK)
-                status = lk_optimizer_write_state(optimizer, moment, i, t->values);
-        }
+/* On rank 0: finds out what the file has, and whether that fits. */
+static lk_status survey(loader *l) {
+    if ((l->file = lk_h5_open(l->path)) < 0)
+        return LK_BAD_INPUT;
+    for (size_t i = 0; i < l->arrays.count; i++) {
+        lk_comm_heartbeat(l->comm);
+        const lk_state_array *a = &l->arrays.array[i];
+        lk_stored_name name = source_of(l, a);
+        bool is_moment = a->kind == LK_STATE_FIRST || a->kind == LK_STATE_SECOND;
+        bool exists = lk_h5_exists(l->file, name.text);
+        if (!exists && !is_moment)
+            return lk_fail(LK_BAD_INPUT, "%s has no weight named %s", l->path, a->tensor->name);
+        if ((l->wanted[i] = exists && !a->repeats_weights && (l->with_moments || !is_moment)))
+            LK_TRY(check_shape(l, name.text, a->tensor->shape));
     }
-    return lk_comm_agree(t->comm, status);
+    for (int64_t i = 0; l->with_moments && i < l->optimizer->segment_count; i++)
+        LK_TRY(read_steps(l, lk_steps_name(l->optimizer->tensor[i]).text, &l->steps[i]));
+    return LK_OK;
 }
 
-static lk_status read_average(const transfer *t, const char *path) {
-    lk_optimizer *optimizer = t->optimizer;
-    LK_H5_SCOPED file = t->has_file ? lk_h5_open(path) : H5I_INVALID_HID;
-    LK_TRY(lk_comm_agree(t->comm, t->has_file && file < 0 ? LK_BAD_INPUT : LK_OK));
+/* Collective. A block at a time, so that no rank holds more than its part and one block. */
+static lk_status load_array(const loader *l, const lk_state_array *a) {
+    lk_shape shape = a->tensor->shape;
+    lk_stored_name name = l->file >= 0 ? source_of(l, a) : (lk_stored_name){""};
+    LK_H5_SCOPED dataset = l->file >= 0 ? H5Dopen2(l->file, name.text, H5P_DEFAULT) : -1;
     lk_status status = LK_OK;
-    for (int64_t i = 0; i < optimizer->segment_count; i++) {
-        const lk_tensor *tensor = optimizer->tensor[i];
-        bool kept = t->has_file && lk_h5_exists(file, member(average_group, tensor).text);
-        LK_TRY(share_array(t, file, member(kept ? average_group : "model", tensor).text,
-                           tensor->shape));
+    for (lk_elements e = {0}; e.first < lk_shape_count(shape); e.first += e.count) {
+        e.count = lk_h5_block_length(shape, e.first);
+        if (status == LK_OK && l->file >= 0 &&
+            lk_h5_read_block(dataset, shape, e.first, H5T_NATIVE_FLOAT, l->block) < 0)
+            status = lk_h5_fail(LK_BAD_INPUT, "%s: /%s cannot be read", l->path, name.text);
+        LK_TRY(lk_comm_broadcast(l->comm, reading, l->block, (size_t)e.count * sizeof(float), 0));
         if (status == LK_OK)
-            status = lk_optimizer_write_state(optimizer, optimizer->average, i, t->values);
+            status = lk_put_elements(a, e, l->block);
     }
-    return lk_comm_agree(t->comm, status);
+    return lk_comm_agree(l->comm, status);
 }
 
-static lk_status read_with(lk_status (*read)(const transfer *, const char *), const char *path,
-                           lk_optimizer *optimizer) {
+static lk_status load(loader *l) {
+    size_t segments = (size_t)l->optimizer->segment_count;
+    lk_status status = lk_list_state_arrays(l->optimizer, &l->arrays);
+    l->wanted = lk_allocate(l->arrays.count, sizeof *l->wanted);
+    l->steps = lk_allocate(segments, sizeof *l->steps);
+    l->block = lk_allocate(LK_H5_BLOCK, sizeof *l->block);
+    if (!l->wanted || !l->steps || !l->block)
+        status = LK_OUT_OF_MEMORY;
+    if (status == LK_OK && lk_comm_rank(l->comm) == 0)
+        status = survey(l);
+    LK_TRY(lk_comm_agree(l->comm, status));
+    LK_TRY(lk_comm_broadcast(l->comm, reading, l->wanted, l->arrays.count * sizeof *l->wanted, 0));
+    LK_TRY(lk_comm_broadcast(l->comm, reading, l->steps, segments * sizeof *l->steps, 0));
+    for (size_t i = 0; l->wanted && i < l->arrays.count; i++)
+        LK_TRY(l->wanted[i] ? load_array(l, &l->arrays.array[i]) : LK_OK);
+    return lk_comm_agree(l->comm, lk_write(l->optimizer->steps, LK_I64, l->steps));
+}
+
+lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments) {
     LK_H5_QUIET;
-    transfer t;
-    lk_status status = begin_transfer(&t, optimizer);
-    return end_transfer(&t, status != LK_OK ? status : read(&t, path));
-}
-
-lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer) {
-    return read_with(read_optimizer, path, optimizer);
-}
-
-lk_status lk_checkpoint_read_average(const char *path, lk_optimizer *optimizer) {
-    return optimizer->average == LK_NONE ? LK_OK : read_with(read_average, path, optimizer);
+    loader l = {optimizer, optimizer->options.comm, with_moments, path, .file = H5I_INVALID_HID};
+    lk_status status = load(&l);
+    lk_h5_close(&l.file);
+    free(l.arrays.array);
+    free(l.wanted);
+    free(l.steps);
+    free(l.block);
+    return status;
 }

@@ -1,9 +1,11 @@
-/* All the state of a run, to and from one file; docs/checkpoints.md has the layout. Rank 0 alone
- * touches the file, so nothing in it depends on the rank count. */
+/* All the state of a run, to and from one file; docs/checkpoints.md has the layout. Nothing in it
+ * depends on the rank count, and only rank 0 calls HDF5. save_job.h fills in the large arrays. */
 #ifndef LK_TRAIN_CHECKPOINT_H
 #define LK_TRAIN_CHECKPOINT_H
 
+#include "src/io/checkpoint_file.h"
 #include "src/optim/schedule.h"
+#include "src/train/state_arrays.h"
 
 #include <math.h>
 
@@ -33,16 +35,22 @@ typedef struct {
                     .best_score = INFINITY,                                                        \
                     .plateau = LK_PLATEAU})
 
-/* Collective. `path`, `settings` and `description` (which may be NULL) matter on rank 0. Refuses
- * values that are not finite. Only rank 0 is sure to learn of a failure. */
-lk_status lk_checkpoint_save(const char *path, const lk_run_state *state, const char *settings,
-                             const char *description, lk_optimizer *optimizer);
+typedef struct {
+    const lk_run_state *state;
+    const lk_optimizer *optimizer;
+    const char *settings, *description; /* on rank 0; the second may be NULL */
+} lk_checkpoint_contents;
+
+/* On rank 0. Writes all but the values of `arrays`, says where each of those belongs, and closes
+ * the writer. */
+lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
+                                const lk_checkpoint_contents *contents,
+                                const lk_state_arrays *arrays, lk_reserved *reserved);
 
 /* For a file that has been verified. `*settings` is from malloc. */
 lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char **settings);
-/* Collective. A tensor that the file has no state for starts afresh. */
-lk_status lk_checkpoint_read_optimizer(const char *path, lk_optimizer *optimizer);
-/* Collective. Where the file has no average, that starts from its weights. */
-lk_status lk_checkpoint_read_average(const char *path, lk_optimizer *optimizer);
+/* Collective; `path` matters on rank 0. Fills a new optimizer and its model. A moment that the file
+ * lacks starts afresh, and an average from the weights. */
+lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments);
 
 #endif

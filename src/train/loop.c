@@ -41,20 +41,25 @@ static lk_status evaluate(lk_trainer *t, const lk_rows *rows) {
     return LK_OK;
 }
 
-lk_status lk_save_if_changed(lk_trainer *t) {
+/* Unless it `waits`, the checkpoint is still being written when this returns. */
+static lk_status save_if_changed(lk_trainer *t, bool waits) {
     lk_saver *saver = &t->saver;
     LK_TRY(lk_settle_steps(t));
-    double start = lk_now();
     if (saver->unsaved && t->settings.out) {
         if (t->rank == 0)
             lk_saver_describe(saver, t->runner, lk_feeder_info(t->feeder));
-        LK_TRY(lk_trainer_agree(t, lk_metrics_sync(&t->reporter.metrics)));
-        LK_TRY(lk_saver_write(saver, &t->state, t->optimizer));
-        t->loop.stop.save_seconds = fmax(t->loop.stop.save_seconds, lk_now() - start);
+        int log;
+        LK_TRY(lk_trainer_agree(t, lk_metrics_flush(&t->reporter.metrics, &log)));
+        LK_TRY(lk_saver_begin(saver, &t->state, t->optimizer, log, !waits));
     }
+    LK_TRY(waits ? lk_saver_wait(saver) : LK_OK);
     saver->unsaved = saver->asked = false;
     saver->last_time = lk_now();
     return LK_OK;
+}
+
+lk_status lk_save_if_changed(lk_trainer *t) {
+    return save_if_changed(t, true);
 }
 
 static void announce_end(lk_trainer *t) {
@@ -92,8 +97,9 @@ static lk_status do_what_is_due(lk_trainer *t) {
         LK_TRY(evaluate(t, &rows));
     }
     bool finished = at_end(t) && split_due(t) == LK_TRAIN;
-    if (finished || t->loop.stop_asked || t->saver.asked)
-        LK_TRY(lk_save_if_changed(t));
+    bool ends = finished || t->loop.stop_asked;
+    if (ends || t->saver.asked)
+        LK_TRY(save_if_changed(t, ends || t->settings.blocking_checkpoints));
     t->reporter.console.paused_seconds += lk_now() - start;
     t->progress.finished = finished;
     t->progress.stopped = !finished && t->loop.stop_asked;

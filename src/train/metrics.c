@@ -187,6 +187,11 @@ lk_status lk_metrics_evaluation(lk_metrics *metrics, const lk_evaluation *e) {
     return flush(metrics);
 }
 
+lk_status lk_metrics_flush(lk_metrics *metrics, int *descriptor) {
+    *descriptor = metrics->file ? fileno(metrics->file) : -1;
+    return metrics->file ? flush(metrics) : LK_OK;
+}
+
 lk_status lk_metrics_sync(lk_metrics *metrics) {
     if (!metrics->file)
         return LK_OK;

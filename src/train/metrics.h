@@ -44,7 +44,8 @@ void lk_metrics_close(lk_metrics *metrics);
 
 lk_status lk_metrics_step(lk_metrics *metrics, const lk_step_metrics *step);
 lk_status lk_metrics_evaluation(lk_metrics *metrics, const lk_evaluation *evaluation);
-/* Call before a checkpoint, so that no crash can leave it ahead of the log. */
+/* `*descriptor` is then the log's, for another thread to sync; -1 if it is not open. */
+lk_status lk_metrics_flush(lk_metrics *metrics, int *descriptor);
 lk_status lk_metrics_sync(lk_metrics *metrics);
 
 #endif

@@ -32,23 +32,40 @@ void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_datase
     lk_error_clear();
 }
 
-lk_status lk_saver_write(lk_saver *saver, const lk_run_state *state, lk_optimizer *optimizer) {
+lk_status lk_saver_begin(lk_saver *saver, const lk_run_state *state, const lk_optimizer *optimizer,
+                         int log, bool in_background) {
+    LK_TRY(lk_saver_wait(saver));
     bool has_folder = lk_comm_rank(saver->comm) == 0;
-    lk_path path = has_folder ? lk_folder_checkpoint(&saver->folder, state->step) : (lk_path){""};
     char *settings = has_folder ? lk_settings_text(saver->settings, false) : NULL;
     lk_status status = lk_comm_agree(saver->comm, !has_folder ? LK_OK
                                                   : settings  ? lk_folder_confirm(&saver->folder)
                                                               : LK_OUT_OF_MEMORY);
+    lk_save_request request = {.contents = {state, optimizer, settings, saver->description},
+                               .folder = &saver->folder,
+                               .keep = saver->settings->keep,
+                               .log = log,
+                               .snapshot = in_background ? &saver->snapshot : NULL};
     if (status == LK_OK)
-        status = lk_checkpoint_save(path.text, state, settings, saver->description, optimizer);
-    if (status == LK_OK && has_folder)
-        status =
-            lk_folder_advance(&saver->folder, state->step, state->best_step, saver->settings->keep);
+        status = lk_save_job_begin(&request, &saver->job);
+    saver->step = state->step;
     free(settings);
-    return lk_comm_agree(saver->comm, status);
+    return status;
+}
+
+lk_status lk_saver_check(lk_saver *saver, double *seconds) {
+    lk_status status = saver->job ? lk_save_job_check(saver->job, &saver->longest_seconds) : LK_OK;
+    *seconds = fmax(*seconds, saver->longest_seconds);
+    return status;
+}
+
+lk_status lk_saver_wait(lk_saver *saver) {
+    lk_save_job *job = saver->job;
+    saver->job = NULL;
+    return job ? lk_save_job_end(job, &saver->longest_seconds) : LK_OK;
 }
 
 void lk_saver_free(lk_saver *saver) {
+    lk_snapshot_free(&saver->snapshot);
     lk_folder_close(&saver->folder);
     free(saver->description);
 }

@@ -90,6 +90,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("quiet", SWITCH, quiet, "print only warnings and errors"), FREE},
         {FLAG("profile", SWITCH, profile, "time every kernel, and write trace.json"), FREE},
         {FLAG("checkpoint-every", INTERVAL, checkpoint_every, "steps, or a time such as 10m"), FREE},
+        {FLAG("blocking-checkpoints", SWITCH, blocking_checkpoints, "wait for each, and keep no copy of the state"), FREE},
         {FLAG("keep", INTEGER, keep, "checkpoints to keep besides the best"), FREE, FROM(1, count)},
         {FLAG("allow-changes", SWITCH, allow_changes, "continue a run although flags or data differ"), FREE},
         {FLAG("time-limit", SECONDS, time_limit, "save and exit with status 75 before this time"), FREE},

@@ -34,6 +34,7 @@ typedef struct {
     int64_t threads, bucket_bytes;
     bool recompute, shard_optimizer, eager, profile;
 
+    bool blocking_checkpoints;
     int64_t log_every, keep;
     bool no_eval, quiet, allow_changes;
     const char *best;

@@ -1,5 +1,4 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
-#include "lockstep/weights.h"
 #include "src/data/files.h"
 #include "src/train/trainer.h"
 
@@ -120,8 +119,7 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
         adapt_to_changes(t, &b->state, flags);
     }
     free(flags);
-    LK_TRY(status);
-    return lk_model_load(t->model, path.text);
+    return status;
 }
 
 /* The first launch would work, and the one that continues it would not. */
@@ -139,7 +137,7 @@ static lk_status keep_out_of_data(const lk_trainer *t) {
     return LK_OK;
 }
 
-/* On rank 0. The optimizer then gives its weights to the others. */
+/* On rank 0. The optimizer then gives the weights of --init to the others. */
 static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
     int64_t step = -1;
@@ -270,11 +268,10 @@ static lk_status blame_model_size(lk_status status) {
                    (int)strcspn(lk_error(), ";"), lk_error());
 }
 
-static lk_status read_optimizer_state(lk_trainer *t, const beginning *b) {
+static lk_status load_checkpoint(lk_trainer *t, const beginning *b) {
     lk_path path =
         t->rank == 0 ? lk_folder_checkpoint(&t->saver.folder, b->state.step) : (lk_path){""};
-    LK_TRY(b->same_optimizer ? lk_checkpoint_read_optimizer(path.text, t->optimizer) : LK_OK);
-    return lk_checkpoint_read_average(path.text, t->optimizer);
+    return lk_checkpoint_load(path.text, t->optimizer, b->same_optimizer);
 }
 
 static lk_status start(lk_trainer *t, const lk_task *task) {
@@ -305,7 +302,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
         lk_dry_run_begin(t, b.resumes);
 
     LK_TRY(blame_model_size(make_optimizer(t)));
-    LK_TRY(b.resumes && !dry ? read_optimizer_state(t, &b) : LK_OK);
+    LK_TRY(b.resumes ? load_checkpoint(t, &b) : LK_OK);
     LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
     if (dry && t->dataset) {
         lk_rows rows = lk_dataset_rows(t->comm, t->dataset, LK_TRAIN, 0, 0,

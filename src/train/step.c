@@ -23,6 +23,7 @@ static lk_status compute_gradients(lk_trainer *t, const lk_rows *rows, int64_t s
 }
 
 static void set_requests(lk_trainer *t) {
+    lk_trainer_note_own(t, lk_saver_check(&t->saver, &t->loop.stop.save_seconds));
     float *request = t->optimizer->control;
     request[0] = lk_stop_signalled(&t->loop.stop) || lk_stop_out_of_time(&t->loop.stop);
     request[LK_HEADER_SAVE - LK_HEADER_STOP] = lk_saver_time_is_up(&t->saver);

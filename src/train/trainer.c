@@ -311,6 +311,7 @@ static lk_status conclude(lk_trainer *t) {
 }
 
 static void free_trainer(lk_trainer *t) {
+    lk_saver_wait(&t->saver); /* a run that has failed keeps the checkpoint from before that */
     lk_reporter_free(&t->reporter);
     lk_steps_end(t);
     lk_runner_free(t->runner);

@@ -111,7 +111,7 @@ lk_status lk_take_step(lk_trainer *trainer, const lk_rows *rows);
 /* Collective. Waits for all steps taken, logs them and acts on what they report. */
 lk_status lk_settle_steps(lk_trainer *trainer);
 
-/* Collective. Saves, unless the folder already holds the present state. */
+/* Collective. Returns once the folder holds the present state. */
 lk_status lk_save_if_changed(lk_trainer *trainer);
 
 #endif

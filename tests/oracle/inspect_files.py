@@ -112,11 +112,11 @@ def test_checkpoint():
     expect(f"checkpoint of step 3 with {parameters} values", lockstep("inspect", "run/latest.h5"))
     whole = Path("run/latest.h5").read_bytes()
     with h5py.File(write("a.h5", whole), "r+") as file:
-        offset = file["model/layers.0.weight"].id.get_chunk_info(0).byte_offset
+        offset = file["model/layers.0.weight"].id.get_offset()
         file["model/layers.1.bias"][0] += 1
     faulty("does not match its checksum", "a.h5")
     flip_byte(write("a.h5", whole), offset)
-    faulty("/model/layers.0.weight: it cannot be read", "a.h5")
+    faulty("does not match its checksum", "a.h5")
     with h5py.File(write("a.h5", whole), "r+") as file:
         del file.attrs["checksum"]
     faulty("lacks format_version or checksum", "a.h5")

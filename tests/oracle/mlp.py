@@ -134,7 +134,7 @@ def check(run, arguments):
         for key, value in expected.items():
             assert math.isclose(line[key], value, rel_tol=2e-5), (key, line, expected)
     with h5py.File(run / "latest.h5") as file:
-        assert file.attrs["step"] == lines[-1]["step"] and file.attrs["format_version"] == 1
+        assert file.attrs["step"] == lines[-1]["step"] and file.attrs["format_version"] == 2
         assert set(file["model"]) == set(expected_weights)
         for name, expected in expected_weights.items():
             assert file["model"][name].dtype == "f4"

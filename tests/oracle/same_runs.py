@@ -37,7 +37,7 @@ def compare_arrays(first, other, tolerance):
         assert file.attrs["step"] == expected.attrs["step"], other
         names = []
         expected.visit(names.append)
-        names = [n for n in names if isinstance(expected[n], h5py.Dataset) and n != "description"]
+        names = [n for n in names if "/" in n and isinstance(expected[n], h5py.Dataset)]
         assert names
         for name in names:
             a, b = file[name][()], expected[name][()]

@@ -4,10 +4,13 @@ survival.py make                     writes rows.h5, and its variants
 survival.py seen FIRST OTHER...      checks the rows and masks in folders of seen.RANK files
 survival.py same-model A B           the two checkpoints hold the same finite bits
 survival.py set FILE NAME INTEGER    changes a root attribute
+survival.py nudge FILE DATASET       changes its last element
+survival.py checksum FILE            /checksum is what docs/checkpoints.md says
 survival.py view FILE COMMAND...     runs COMMAND while FILE is open, and locked, in h5py
 survival.py flips RUN N COMMAND...   runs COMMAND --out COPY on N copies of RUN with a flipped bit
 """
 
+import ctypes
 import random
 import shutil
 import subprocess
@@ -84,6 +87,29 @@ def set_attribute(path, name, value):
         file.attrs.modify(name, int(value))
 
 
+def nudge(path, name):
+    with h5py.File(path, "r+") as file:
+        file[name][(-1,) * file[name].ndim] += 1
+
+
+def checksum(path):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
+    xxh3.restype = ctypes.c_uint64
+    arrays, total, u64 = contents(path), 0, np.uint64
+    stored = int(arrays.pop("checksum"))
+    for name, array in arrays.items():
+        shape = np.array(array.shape, "i8").tobytes()
+        seed = xxh3(shape, len(shape), xxh3(name.encode(), len(name.encode()), 0))
+        x = array.ravel().view(f"u{array.itemsize}").astype(u64)
+        x ^= np.arange(x.size, dtype=u64) * u64(0x9E3779B97F4A7C15) + u64(seed)
+        for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
+            x *= u64(factor)
+            x ^= x >> u64(32)
+        total += seed + int(x.sum())
+    assert (total - stored) % 2**64 == 0
+
+
 def view(path, *command):
     with h5py.File(path) as file:
         step = file.attrs["step"]
@@ -105,18 +131,19 @@ def flips(run, count, *command):
         noticed = b"trying the checkpoint before it" in result.stderr
         assert noticed == Path("copy", f"{newest.name}.damaged").exists(), result
         with h5py.File("copy/latest.h5") as file:
-            return noticed, file.attrs["checksum"]
+            return noticed, (file.attrs["checksum"], file["checksum"][()])
 
     with h5py.File(newest) as file:
-        weights = file["model/head.weight"].id.get_chunk_info(0).byte_offset
         steps = file["optimizer/steps/head.weight"]  # lies in its header, after its size of 8
         header = h5py.h5o.get_info(steps.id).addr
         counter = original.index(b"\x08\x00" + steps[()].tobytes(), header) + 2
+        weights = file["model/head.weight"].id.get_offset()
+        total = file["checksum"].id.get_offset()
     # Most of a small file is padding, so flips are drawn from the bytes that are not 0.
     generator = random.Random(19)
     places = generator.sample([i for i, byte in enumerate(original) if byte], int(count))
     _, expected = continue_with(original)
-    for place in [weights, counter, original.index(b"lr=0.01"), *places]:
+    for place in [weights, counter, total, original.index(b"lr=0.01"), *places]:
         damaged = bytearray(original)
         damaged[place] ^= 1 << generator.randrange(8)
         noticed, checksum = continue_with(damaged)
@@ -126,4 +153,5 @@ def flips(run, count, *command):
 
 if __name__ == "__main__":
     actions = {"make": make, "seen": seen, "same-model": same_model, "set": set_attribute}
-    (actions | {"view": view, "flips": flips})[sys.argv[1]](*sys.argv[2:])
+    actions |= {"nudge": nudge, "checksum": checksum, "view": view, "flips": flips}
+    actions[sys.argv[1]](*sys.argv[2:])

@@ -4,10 +4,12 @@
  * trainer leaves the process alone, as inside a simulation. */
 #include "lockstep/lockstep.h"
 #include "src/io/h5.h"
+#include "src/train/save_thread.h"
 #include "src/train/trainer.h"
 #include "tests/support/ranks.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
@@ -35,20 +37,36 @@ static bool cued(const char *name) {
     return is_cast_as(name) && current_step() >= cue.step && current_step() < cue.step + cue.steps;
 }
 
-/* These two stand in front of HDF5's, and are a slow disk once the run has started. */
-static void wait_for_disk(void) {
-    if (is_cast_as("slow") && trainer && trainer->started)
-        usleep(SLOW_MICROSECONDS);
+/* The linker puts these two in front of the library's own reads and writes, which from the cue's
+ * step on meet a disk that is slow, full, silently wrong, or stuck for the cue's number of steps.
+ */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+__typeof__(pread) __real_pread, __wrap_pread;
+__typeof__(pwrite) __real_pwrite, __wrap_pwrite;
+static _Atomic int64_t steps_begun;
+
+static bool disk_is(const char *name) {
+    return is_cast_as(name) && steps_begun >= cue.step && steps_begun > 0;
 }
 
-herr_t H5Dwrite(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, const void *data) {
-    wait_for_disk();
-    return ((__typeof__(H5Dwrite) *)dlsym(RTLD_NEXT, "H5Dwrite"))(dataset, type, memory, file, list,
-                                                                  data);
+ssize_t __wrap_pread(int file, void *data, size_t bytes, off_t place) {
+    if (disk_is("slow"))
+        usleep(SLOW_MICROSECONDS);
+    return __real_pread(file, data, bytes, place);
 }
+
+ssize_t __wrap_pwrite(int file, const void *data, size_t bytes, off_t place) {
+    if (disk_is("slow"))
+        usleep(SLOW_MICROSECONDS);
+    while (disk_is("stuck-disk") && steps_begun < cue.step + cue.steps)
+        usleep(1000);
+    if (disk_is("full-disk"))
+        return errno = ENOSPC, -1;
+    return disk_is("lying-disk") ? (ssize_t)bytes : __real_pwrite(file, data, bytes, place);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 herr_t H5Dread(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, void *data) {
-    wait_for_disk();
     if (trainer && trainer->started && cued("unreadable"))
         return -1;
     return ((__typeof__(H5Dread) *)dlsym(RTLD_NEXT, "H5Dread"))(dataset, type, memory, file, list,
@@ -119,7 +137,26 @@ static void wait_for_test(void) {
     sleep(1);
 }
 
+/* The checkpoint in the background gets its name although this rank does nothing for it. */
+static void let_checkpoint_finish(void) {
+    char wanted[64], found[64] = "";
+    snprintf(wanted, sizeof wanted, "checkpoint-%" PRId64 ".h5", trainer->saver.step);
+    lk_path link = lk_path_in(lk_trainer_flag(trainer, "out"), "latest.h5");
+    for (; strcmp(found, wanted) != 0; usleep(1000)) {
+        lk_comm_heartbeat(lk_trainer_comm(trainer));
+        found[lk_max64(readlink(link.text, found, sizeof found - 1), 0)] = '\0';
+    }
+    while (trainer->saver.job->stage != LK_SAVE_ENDED)
+        usleep(1000);
+}
+
 static void act_before_step(void) {
+    steps_begun = current_step();
+    if (trainer->saver.job && (cued("KILL") || cued("STOP") || cued("wait") || cued("exit") ||
+                               cued("finish") || cued("save")))
+        let_checkpoint_finish();
+    if (cued("dawdle"))
+        usleep(SLOW_MICROSECONDS / 4);
     const int signals[] = {SIGTERM, SIGUSR1, SIGINT, SIGKILL, SIGSTOP};
     const char *const names[] = {"TERM", "USR1", "INT", "KILL", "STOP"};
     for (size_t i = 0; i < LK_LENGTH(signals); i++)

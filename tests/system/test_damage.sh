@@ -31,8 +31,8 @@ is_refused 'checkpoint-2.h5 is damaged or was edited.*no older checkpoint is lef
 rm ruined/checkpoint-*
 is_refused 'holds latest.h5 but no checkpoint' ruined
 cp -a start future
-oracle survival set future/checkpoint-4.h5 format_version 2
-is_refused 'has format version 2, and this Lockstep reads up to 1' future
+oracle survival set future/checkpoint-4.h5 format_version 3
+is_refused 'has format version 3, and this Lockstep reads up to 2' future
 
 # What a crash or a full disk leaves at the end of the log.
 tails=('{"split": "train", "st' '\0\0\0\0\n' '{"split": "tr{"split": "train", "step": 6}\n')

@@ -5,7 +5,9 @@
 #include "src/predict/model_file.h"
 #include "tests/support/unit.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 typedef struct {
     lk_model *model;
@@ -28,7 +30,11 @@ static void save(const lk_model *model, const char *description) {
     if (description)
         lk_checkpoint_array(&writer, LK_DESCRIPTION_DATASET, LK_SHAPE((int64_t)strlen(description)),
                             LK_U8, description);
-    ASSERT_OK(lk_checkpoint_end(&writer));
+    ASSERT_OK(lk_checkpoint_close(&writer));
+    int file = open(writer.replacement.temporary, O_WRONLY | O_CLOEXEC);
+    ck_assert(pwrite(file, &writer.array_sum, sizeof writer.array_sum, writer.checksum_place) > 0);
+    close(file);
+    ASSERT_OK(lk_replacement_end(&writer.replacement, LK_OK));
 }
 
 static char *describe(const lk_model *model, forward_pass *forward, void *context,
