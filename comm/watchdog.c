@@ -1,5 +1,7 @@
 #include "comm/watchdog.h"
 
+#include "comm/waiting.h"
+
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -300,17 +302,27 @@ static lk_status look_around(lk_wait *wait, double now) {
     return lk_comm_usable(comm);
 }
 
+static _Thread_local double seconds_waited;
+
+double lk_seconds_waited(void) {
+    return seconds_waited;
+}
+
 lk_status lk_wait_more(lk_wait *wait) {
     double now = lk_now();
     if (wait->began == 0)
-        wait->began = wait->last_look = now;
+        wait->began = wait->last_look = wait->last_poll = now;
     if (now - wait->began < 0.05)
         sched_yield();
     else /* too late for latency to matter; leave the core to the rank that is at work */
         usleep(200);
     if (wait->comm->watchdog && now - wait->last_look >= LOOK_SECONDS)
         LK_TRY(look_around(wait, now));
-    return lk_transports_poll(wait->comm);
+    lk_status status = lk_transports_poll(wait->comm);
+    now = lk_now();
+    seconds_waited += now - wait->last_poll;
+    wait->last_poll = now;
+    return status;
 }
 
 lk_status lk_wait_request(lk_comm *comm, const char *what, int code, MPI_Request *request) {

@@ -23,7 +23,7 @@ typedef struct {
     lk_lane lane;
     const char *what;
     int64_t needs; /* it cannot end before every rank has started so many collectives of its lane */
-    double began, last_look; /* on the monotonic clock; 0 before the first poll */
+    double began, last_look, last_poll; /* on the monotonic clock; 0 before the first poll */
     bool watched;
 } lk_wait;
 

@@ -10,10 +10,11 @@ enum { LK_SEGMENT_ALIGNMENT = 64 };
 enum lk_header_slot {
     LK_HEADER_LOSS,    /* the sum over targets */
     LK_HEADER_TARGETS, /* what the loss and the gradients are to be divided by */
-    LK_HEADER_STOP,    /* this and the next three count the ranks that ask */
+    LK_HEADER_STOP,    /* this and the rest count the ranks that ask */
     LK_HEADER_SAVE,
     LK_HEADER_FAILED,
     LK_HEADER_EVALUATE,
+    LK_HEADER_COMPARE, /* the ranks' paces */
     LK_HEADER_SLOTS
 };
 

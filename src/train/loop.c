@@ -85,6 +85,11 @@ static void announce_end(lk_trainer *t) {
             lk_folder_file(&t->saver.folder, ended_early ? "best.h5" : "latest.h5").text);
 }
 
+static void end_pause(lk_trainer *t, double start) {
+    t->reporter.console.paused_seconds += lk_now() - start;
+    lk_pace_resume(&t->pace);
+}
+
 static lk_status do_what_is_due(lk_trainer *t) {
     lk_loop *loop = &t->loop;
     if (!loop->stop_asked && !t->saver.asked && split_due(t) == LK_TRAIN && !at_end(t))
@@ -100,7 +105,7 @@ static lk_status do_what_is_due(lk_trainer *t) {
     bool ends = finished || t->loop.stop_asked;
     if (ends || t->saver.asked)
         LK_TRY(save_if_changed(t, ends || t->settings.blocking_checkpoints));
-    t->reporter.console.paused_seconds += lk_now() - start;
+    end_pause(t, start);
     t->progress.finished = finished;
     t->progress.stopped = !finished && t->loop.stop_asked;
     if (finished)
@@ -150,7 +155,7 @@ static lk_status evaluate_fed(lk_trainer *t, const lk_rows *rows) {
     LK_TRY(lk_settle_steps(t));
     double start = lk_now();
     LK_TRY(evaluate(t, rows));
-    t->reporter.console.paused_seconds += lk_now() - start;
+    end_pause(t, start);
     return goes_on(t) ? do_what_is_due(t) : LK_OK;
 }
 
@@ -187,5 +192,7 @@ lk_status lk_trainer_save(lk_trainer *t) {
             t, lk_fail(LK_BAD_INPUT, "lk_trainer_save: %s",
                        t->started ? "there is no --out" : "call lk_trainer_start first"));
     t->saver.unsaved = true; /* the program may have changed the weights itself */
-    return lk_trainer_note(t, lk_save_if_changed(t));
+    lk_status status = lk_save_if_changed(t);
+    lk_pace_resume(&t->pace);
+    return lk_trainer_note(t, status);
 }

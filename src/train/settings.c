@@ -89,6 +89,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("log-every", INTEGER, log_every, "steps between metric lines"), FREE, FROM(1, count), .heading = "Logging and survival"},
         {FLAG("quiet", SWITCH, quiet, "print only warnings and errors"), FREE},
         {FLAG("profile", SWITCH, profile, "time every kernel, and write trace.json"), FREE},
+        {FLAG("compare-ranks-every", SECONDS, compare_ranks_every, "how often to look for a slow rank; 0 for never"), FREE},
         {FLAG("checkpoint-every", INTERVAL, checkpoint_every, "steps, or a time such as 10m"), FREE},
         {FLAG("blocking-checkpoints", SWITCH, blocking_checkpoints, "wait for each, and keep no copy of the state"), FREE},
         {FLAG("keep", INTEGER, keep, "checkpoints to keep besides the best"), FREE, FROM(1, count)},
@@ -118,6 +119,7 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
                        .plateau_factor = 0.1,
                        .log_every = 10,
                        .keep = 3,
+                       .compare_ranks_every = 60,
                        .checkpoint_every = {.seconds = 600},
                        .timeout = 300};
     /* The program's own come first, so they keep working if a later library takes their names. */

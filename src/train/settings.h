@@ -35,6 +35,7 @@ typedef struct {
     bool recompute, shard_optimizer, eager, profile;
 
     bool blocking_checkpoints;
+    double compare_ranks_every;
     int64_t log_every, keep;
     bool no_eval, quiet, allow_changes;
     const char *best;

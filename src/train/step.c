@@ -28,6 +28,7 @@ static void set_requests(lk_trainer *t) {
     request[0] = lk_stop_signalled(&t->loop.stop) || lk_stop_out_of_time(&t->loop.stop);
     request[LK_HEADER_SAVE - LK_HEADER_STOP] = lk_saver_time_is_up(&t->saver);
     request[LK_HEADER_EVALUATE - LK_HEADER_STOP] = lk_evaluator_time_is_up(&t->evaluator);
+    request[LK_HEADER_COMPARE - LK_HEADER_STOP] = lk_pace_request(&t->pace);
     request[LK_HEADER_FAILED - LK_HEADER_STOP] = t->own_status != LK_OK;
 }
 
@@ -102,6 +103,7 @@ static lk_status settle_next(lk_trainer *t, const lk_rows *rows) {
     t->loop.stop_asked |= pending->report[LK_HEADER_STOP] > 0;
     t->saver.asked |= pending->report[LK_HEADER_SAVE] > 0;
     t->evaluator.asked |= pending->report[LK_HEADER_EVALUATE] > 0;
+    t->pace.asked |= pending->report[LK_HEADER_COMPARE] > 0;
     lk_step_result result = lk_step_result_of(pending->report);
     LK_TRY(check_finite(t, pending, pending->step == t->state.step ? rows : NULL, result));
     t->progress.loss = result.loss;
@@ -152,6 +154,7 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     lk_rate_plan rates = lk_settings_rates(s, t->state.total_steps);
     pending->lr = lk_rate_at(&rates, step, t->state.plateau.cuts);
 
+    lk_pace_time_kernels(&t->pace, true);
     lk_profile_phase(profile, LK_PHASE_MODEL);
     lk_status status = compute_gradients(t, rows, step);
     pending->flops = t->runner->flops_per_row * (double)rows->rows;
@@ -163,6 +166,7 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     if (status == LK_OK)
         status = lk_optimizer_update(t->optimizer, pending->lr);
     lk_profile_end_step(profile);
+    lk_pace_time_kernels(&t->pace, false);
     LK_TRY(status);
     LK_TRY(fetch_report(t, pending));
     move_on(t, rows);
@@ -174,12 +178,16 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
     while (t->loop.settled_step < step - runs_ahead(t))
         LK_TRY(settle_next(t, rows));
     t->loop.stop.step_seconds = fmax(lk_now() - start, 0.9 * t->loop.stop.step_seconds);
-    return LK_OK;
+    return lk_pace_count_step(&t->pace, step);
 }
 
 lk_status lk_steps_begin(lk_trainer *t) {
     lk_device *device = t->device;
     t->loop.settled_step = t->state.step;
+    t->pace = (lk_pace){.comm = t->comm,
+                        .console = &t->reporter.console,
+                        .interval = t->ranks > 1 ? t->settings.compare_ranks_every : 0,
+                        .times_kernels = runs_ahead(t) && !t->reporter.profile};
     for (lk_pending_step *pending = t->loop.pending; pending < t->loop.pending + 2; pending++) {
         void *report = NULL;
         if (runs_ahead(t)) {

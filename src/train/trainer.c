@@ -305,6 +305,7 @@ static lk_status conclude(lk_trainer *t) {
     if (program_status != LK_OK)
         return lk_fail(program_status, "%s", message);
     LK_TRY(status);
+    LK_TRY(lk_pace_conclude(&t->pace, t->state.step));
     LK_TRY(lk_trainer_agree(t, lk_reporter_conclude(&t->reporter, t->comm, &t->saver.folder)));
     bool ended = t->started && !t->progress.stopped && !t->settings.dry_run;
     return ended ? lk_check_last_evaluation(&t->evaluator, &t->state) : LK_OK;

@@ -8,6 +8,7 @@
 #include "src/optim/optimizer.h"
 #include "src/task/fed.h"
 #include "src/train/evaluator.h"
+#include "src/train/pace.h"
 #include "src/train/reporter.h"
 #include "src/train/saver.h"
 
@@ -62,6 +63,7 @@ struct lk_trainer {
     lk_evaluator evaluator;
     lk_saver saver;
     lk_reporter reporter;
+    lk_pace pace;
 };
 
 /* After a failure or --help, the public calls do nothing. */

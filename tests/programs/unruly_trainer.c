@@ -156,7 +156,7 @@ static void act_before_step(void) {
                                cued("finish") || cued("save")))
         let_checkpoint_finish();
     if (cued("dawdle"))
-        usleep(SLOW_MICROSECONDS / 4);
+        usleep(300000);
     const int signals[] = {SIGTERM, SIGUSR1, SIGINT, SIGKILL, SIGSTOP};
     const char *const names[] = {"TERM", "USR1", "INT", "KILL", "STOP"};
     for (size_t i = 0; i < LK_LENGTH(signals); i++)
