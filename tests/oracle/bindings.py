@@ -43,9 +43,10 @@ def write_table(path, columns):
 
 def test_datasets_in_another_order():
     u, v, y = random.normal(size=(3, 20))
-    write("s.h5", u=u, v=v, w=u, y=y)
+    write("s.h5", u=u, v=v, w=u, y=y, train_x=np.c_[y, y])
     run(f"{TRAIN} --data s.h5 --x u,v --y y --out uv --steps 2")
     assert "warning" not in predicts("uv --data s.h5 --x /v,u", network("uv", np.c_[u, v]))
+    predicts("uv --data s.h5", network("uv", np.c_[u, v]))
     assert "order given" in predicts("uv --data s.h5 --x v,w", network("uv", np.c_[v, u]))
     refused(f"{TRAIN} --data s.h5 --x v,u --y y --init uv/latest.h5 --out vu", "'v' was number 2")
 

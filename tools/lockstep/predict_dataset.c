@@ -218,6 +218,8 @@ static bool choose_joined(const predict_job *job, hid_t file, lk_dataset_options
                           const char **split) {
     const char *name = options->context ? "tokens" : "x", *trained = job->info->inputs[0]->source;
     *split = job->x ? NULL : split_holding(job, file, name);
+    if (trained && *split && !job->split && strcmp(*split, "test") != 0)
+        *split = NULL;
     if (!*split && !job->x && !trained)
         *split = "test";
     options->x = *split ? command_format("/%s/%s", *split, name)
