@@ -150,7 +150,11 @@ static lk_status evaluate_fed(lk_trainer *t, const lk_rows *rows) {
 
 static lk_status feed(lk_trainer *t, lk_split split, const lk_fed_field *fields,
                       bool fixed_shapes) {
-    if (!lk_trainer_enter(t))
+    /* The error behind a NULL tensor comes back as this call's refusal, and so is reported. */
+    bool has_null = false;
+    for (const lk_fed_field *field = fields; field && field->name; field++)
+        has_null |= !field->values;
+    if (!(has_null ? lk_trainer_usable(t) : lk_trainer_enter(t)))
         return lk_trainer_note(t, LK_OK);
     lk_rows rows = {0};
     lk_status status =
