@@ -185,8 +185,11 @@ static lk_status recode(const lk_array *array, const char *stored, int64_t row, 
         ones += value == 1;
     }
     if (code->one_hot && ones != 1)
-        return lk_fail(LK_BAD_INPUT,
-                       "row %" PRId64 " is not one-hot, unlike the other rows; see --task", row);
+        return lk_fail(
+            LK_BAD_INPUT,
+            "row %" PRId64
+            " is not one-hot, as most are; for a yes or no in each column, give --classes 2",
+            row);
     return LK_OK;
 }
 
@@ -230,11 +233,6 @@ lk_status lk_array_read(const lk_array *array, const lk_source *source, hid_t da
     }
     free(stored);
     return status;
-}
-
-const lk_encoding *lk_array_encoding(const lk_array *array) {
-    static const lk_encoding labels = {LK_I32, .scale = 1};
-    return array->code ? &labels : &array->encoding;
 }
 
 lk_shape lk_array_index(const lk_array *array, int64_t step, int64_t element) {

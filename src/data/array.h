@@ -41,7 +41,10 @@ lk_status lk_array_survey(lk_array *array, const lk_source *source, const char *
 lk_status lk_array_read(const lk_array *array, const lk_source *source, hid_t dataset,
                         int64_t first, int64_t count, char *steps);
 /* Of what lk_array_read gives. */
-const lk_encoding *lk_array_encoding(const lk_array *array);
+static inline const lk_encoding *lk_array_encoding(const lk_array *array) {
+    static const lk_encoding labels = {LK_I32, .scale = 1};
+    return array->code ? &labels : &array->encoding;
+}
 /* The index, as h5py would take it, of a value of a step as it is read. */
 lk_shape lk_array_index(const lk_array *array, int64_t step, int64_t element);
 

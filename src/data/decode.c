@@ -128,3 +128,48 @@ bool lk_fit_float(const double *values, int64_t count) {
     const int64_t bits_of_flt_max = INT64_C(0x47efffffe0000000);
     return !any_beyond(values, count, bits_of_flt_max);
 }
+
+/* The values are compared only once they are known to be finite, which raises no exception. */
+LK_WIDE_LOOPS static bool floats_are_usable(const lk_encoding *encoding, const char *stored,
+                                            int64_t count) {
+    float values[LK_TILE];
+    memcpy(values, stored, (size_t)count * sizeof *values);
+    int32_t found = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        found |= (bits & INT32_MAX) > 0x7f7fffff;
+    }
+    for (int f = 0; f < encoding->fills && !found; f++) {
+        float fill =
+            islessequal(fabs(encoding->fill[f]), FLT_MAX) ? (float)encoding->fill[f] : INFINITY;
+        for (int64_t i = 0; i < count; i++)
+            found |= values[i] == fill;
+    }
+    if (found || !encoding->has_limits)
+        return !found;
+    float fill = (float)encoding->default_fill;
+    float least = (float)fmax(fmin(encoding->valid_min, FLT_MAX), -FLT_MAX);
+    float most = (float)fmax(fmin(encoding->valid_max, FLT_MAX), -FLT_MAX);
+    for (int64_t i = 0; i < count; i++)
+        found |= (values[i] == fill) | (values[i] < least) | (values[i] > most);
+    return !found;
+}
+
+bool lk_all_usable(const lk_encoding *encoding, const char *stored, int64_t count) {
+    if (encoding->dtype < LK_F32 && !lk_encoding_has_gaps(encoding) &&
+        fabs(encoding->scale) + fabs(encoding->offset) < 1e18)
+        return true;
+    bool plain_floats = encoding->dtype == LK_F32 && encoding->scale == 1 && encoding->offset == 0;
+    size_t size = lk_dtype_size(encoding->dtype);
+    for (int64_t first = 0; first < count; first += LK_TILE, stored += LK_TILE * size) {
+        double values[LK_TILE];
+        bool present[LK_TILE];
+        int64_t tile = lk_min64(LK_TILE, count - first);
+        if (plain_floats
+                ? !floats_are_usable(encoding, stored, tile)
+                : lk_decode(encoding, stored, tile, values, present) || !lk_fit_float(values, tile))
+            return false;
+    }
+    return true;
+}

@@ -19,6 +19,8 @@ bool lk_is_missing(const lk_encoding *encoding, double stored);
 /* The short way for any number of inputs, if float32 arithmetic is exact enough; else false. */
 bool lk_decode_floats(const lk_encoding *encoding, const char *stored, int64_t count,
                       float *values);
+/* Whether none of any number of elements is missing, and all are finite as float32. */
+bool lk_all_usable(const lk_encoding *encoding, const char *stored, int64_t count);
 /* Whether all are finite as float32. Raises no floating-point exception. */
 bool lk_fit_float(const double *values, int64_t count);
 

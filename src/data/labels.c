@@ -6,8 +6,8 @@
 enum { DIGITS = 10, FEW_CLASSES = 20, MOST_TAGS = 255 };
 
 static void widen(lk_label_survey *survey, double lowest, double highest) {
-    survey->lowest = survey->rows ? fmin(survey->lowest, lowest) : lowest;
-    survey->highest = survey->rows ? fmax(survey->highest, highest) : highest;
+    survey->lowest = survey->rows && survey->lowest < lowest ? survey->lowest : lowest;
+    survey->highest = survey->rows && survey->highest > highest ? survey->highest : highest;
 }
 
 void lk_labels_add(lk_label_survey *survey, const double *values, int64_t rows, int64_t width) {

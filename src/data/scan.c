@@ -143,10 +143,6 @@ static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding
         memchr(stored, encoding->doubtful_byte, (size_t)field->values))
         s->found.byte_fill = (doubt){field - s->dataset->catalog.field, s->row, 1};
     bool measured = s->moments.size > 0 && s->split == LK_TRAIN && !field->is_index;
-    bool always_fit = encoding->dtype < LK_F32 && !lk_encoding_has_gaps(encoding) &&
-                      !field->is_index && fabs(encoding->scale) + fabs(encoding->offset) < 1e18;
-    if (always_fit && !measured)
-        return LK_OK;
     int64_t place = field->place + s->dataset->catalog.named[field->named].statistics_place;
     for (int64_t first = 0; first < field->values; first += LK_TILE) {
         double values[LK_TILE];
@@ -184,12 +180,32 @@ static void note_final_zeros(scanner *s, const lk_block *block, const char *cons
     }
 }
 
+/* Looks at a field of all the block's rows at once. If that finds nothing, and nothing is to be
+ * measured, its rows need not be gone through one by one. */
+static bool needs_each_row(const scanner *s, const lk_block *block, const char *const *steps,
+                           const lk_field *field) {
+    const lk_catalog *catalog = &s->dataset->catalog;
+    const lk_array *array = &block->part->array[field->column];
+    if (s->only_hash)
+        return false;
+    if (field->is_index || array->encoding.doubtful_byte ||
+        (s->moments.size > 0 && block->part->split == LK_TRAIN))
+        return true;
+    int64_t count =
+        array->axis == LK_NO_AXIS ? 1 : (block->rows - 1) * catalog->stride + field->length;
+    return !lk_all_usable(&array->encoding, lk_block_field(catalog, block, steps, field, 0),
+                          count * lk_shape_count(array->step));
+}
+
 static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory) {
     const lk_catalog *catalog = &s->dataset->catalog;
     const char *steps[LK_MAX_FIELDS];
     lk_block_columns(&s->dataset->blocks, block, memory, steps);
     if (block->first + block->rows == block->part->rows)
         note_final_zeros(s, block, steps);
+    bool checks_rows[LK_MAX_FIELDS];
+    for (int i = 0; i < catalog->fields; i++)
+        checks_rows[i] = needs_each_row(s, block, steps, &catalog->field[i]);
     uint64_t encodings = 0;
     for (int column = 0; column < catalog->columns; column++)
         encodings = XXH3_64bits_withSeed(&block->part->array[column].encoding,
@@ -206,7 +222,7 @@ static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory
             const char *stored = lk_block_field(catalog, block, steps, field, index);
             hash =
                 lk_scramble(hash + XXH3_64bits(stored, (size_t)field->length * array->step_bytes));
-            if (!s->only_hash)
+            if (checks_rows[field - catalog->field])
                 LK_TRY(scan_field(s, field, lk_array_encoding(array), stored));
         }
         s->found.hash += hash;

@@ -3,9 +3,11 @@
 #include "src/data/decode.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* More targets than the first are sampled in runs, spread over each part. */
-enum { SAMPLED_VALUES = 1 << 20, LEAST_PER_PART = 1 << 10, RUNS = 16, MAX_WIDTH = 1 << 16 };
+enum { SAMPLED_VALUES = 1 << 15, LEAST_PER_PART = 1 << 10, RUNS = 16 };
+enum { MAX_WIDTH = 1 << 16, MOST_ROWS = 1 << 24 };
 
 static lk_field *last_field(const lk_catalog *catalog) {
     return &catalog->field[catalog->fields - 1];
@@ -32,12 +34,33 @@ static bool is_open(const lk_catalog *catalog, const lk_dataset_options *options
 static void add_rows(lk_label_survey *labels, const lk_array *array, const char *stored,
                      int64_t rows, double *values, bool *present) {
     int64_t width = lk_shape_count(array->step);
-    for (int64_t row = 0; row < rows && !labels->has_fractions; row++) {
-        bool missing = lk_decode(&array->encoding, stored + (size_t)row * array->step_bytes, width,
-                                 values, present);
-        if (!missing && lk_fit_float(values, width) && values[0] != LK_IGNORED_LABEL)
+    bool masked = lk_decode(&array->encoding, stored, rows * width, values, present);
+    bool finite = lk_fit_float(values, rows * width);
+    for (int64_t row = 0; row < rows && !labels->has_fractions;
+         row++, values += width, present += width)
+        if (!(masked && memchr(present, false, (size_t)width)) &&
+            (finite || lk_fit_float(values, width)) && values[0] != LK_IGNORED_LABEL)
             lk_labels_add(labels, values, 1, width);
+}
+
+/* `runs` runs of `rows` rows, of which the first begins the array and the last ends it. */
+static lk_status add_runs(lk_label_survey *labels, const lk_array *array, const lk_source *source,
+                          hid_t dataset, int64_t runs, int64_t rows) {
+    int64_t count = rows * lk_shape_count(array->step), spare = lk_array_steps(array) - rows;
+    char *stored = lk_allocate((size_t)rows, array->step_bytes);
+    double *values = lk_allocate((size_t)count, sizeof(double) + sizeof(bool));
+    lk_status status = stored && values ? LK_OK : lk_error_status();
+    for (int64_t run = 0; run < runs && status == LK_OK && !labels->has_fractions; run++) {
+        /* The scan reads the same, and then names the place of any damage. */
+        if (lk_array_read(array, source, dataset, spare * run / lk_max64(runs - 1, 1), rows,
+                          stored) == LK_OK)
+            add_rows(labels, array, stored, rows, values, (bool *)(values + count));
+        else
+            lk_error_clear();
     }
+    free(stored);
+    free(values);
+    return status;
 }
 
 lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *options,
@@ -48,25 +71,19 @@ lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *optio
         return LK_OK;
     int64_t width = lk_shape_count(array->step), steps = lk_array_steps(array);
     int64_t wanted = lk_divide_up(lk_max64(SAMPLED_VALUES / (int64_t)parts, LEAST_PER_PART), width);
-    int64_t runs = wanted >= steps ? 1 : RUNS,
-            rows = lk_min64(lk_divide_up(wanted, runs), steps / runs + 1);
-    rows = lk_min64(rows, steps);
     LK_H5_SCOPED dataset =
         lk_array_open(source, lk_name_in_part(catalog, part, column).text, H5P_DEFAULT);
-    char *stored = lk_allocate((size_t)rows, array->step_bytes);
-    double *values = lk_allocate((size_t)width, sizeof(double) + sizeof(bool));
-    lk_status status = stored && values ? LK_OK : lk_error_status();
-    for (int64_t run = 0; run < runs && status == LK_OK && !catalog->labels.has_fractions; run++) {
-        /* The scan reads the same, and then names the place of any damage. */
-        if (lk_array_read(array, source, dataset, (steps - rows) * run / lk_max64(runs - 1, 1),
-                          rows, stored) == LK_OK)
-            add_rows(&catalog->labels, array, stored, rows, values, (bool *)(values + width));
-        else
-            lk_error_clear();
-    }
-    free(stored);
-    free(values);
-    return status;
+    lk_label_survey *labels = &catalog->labels;
+    if (wanted >= steps || steps < RUNS)
+        return add_runs(labels, array, source, dataset, 1, steps);
+    LK_TRY(add_runs(labels, array, source, dataset, RUNS, lk_divide_up(wanted, RUNS)));
+    /* A sample of sorted labels has few of the classes, and so looks like counts. */
+    lk_label_kind kind = lk_labels_judge(labels);
+    if ((kind != LK_LABELS_COUNTS && kind != LK_LABELS_UNCLEAR) || labels->rows > MOST_ROWS)
+        return LK_OK;
+    int64_t rows = lk_min64(steps, SAMPLED_VALUES);
+    return add_runs(labels, array, source, dataset, lk_divide_up(lk_min64(steps, MOST_ROWS), rows),
+                    rows);
 }
 
 /* Where the values leave it open, integers are classes and floats are not. */

@@ -140,6 +140,9 @@ def test_kinds_of_label():
     for labels, classes in [(25 + np.arange(60) * 5, 0), (Y * 1.0, 0), (Y * 10, 21)]:
         result = labelled(labels)
         assert result.classes == classes and "--task" in result.warning
+    in_order = np.arange(200_000) // 200
+    result = facts(write("t.h5", a=np.ones(200_000, "u1"), b=in_order), epochs=0, **NAMED)
+    assert result.classes == 1000 and not result.warning
     assert not labelled(Y * 1.0, targets=VALUES).warning
     assert labelled(2 * Y + 1, ranks=2).schema["absent_classes"] == [0, 2, 4]
 
