@@ -62,14 +62,32 @@ int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset) {
     return bucket;
 }
 
-lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {
-    while (reducer->started < buckets) {
-        int bucket = reducer->started++;
-        size_t begin = reducer->begin[bucket];
-        size_t end = bucket > 0 ? reducer->begin[bucket - 1] : reducer->gradients.bytes;
-        lk_span span = {reducer->gradients.buffer, reducer->gradients.offset + begin, end - begin};
-        LK_TRY(lk_transport_sum(reducer->transport, "the gradient all-reduce", span, LK_F32));
+static lk_span span_at(const lk_reducer *reducer, size_t offset, size_t bytes) {
+    return (lk_span){reducer->gradients.buffer, reducer->gradients.offset + offset, bytes};
+}
+
+size_t lk_reducer_bucket_end(const lk_reducer *reducer, int bucket) {
+    return bucket > 0 ? reducer->begin[bucket - 1] : reducer->gradients.bytes;
+}
+
+static lk_status start_bucket(const lk_reducer *reducer, int bucket) {
+    size_t begin = reducer->begin[bucket], end = lk_reducer_bucket_end(reducer, bucket);
+    for (size_t i = reducer->division_count; i-- > 0 && reducer->division[i].offset >= begin;) {
+        lk_division part = reducer->division[i];
+        if (part.offset >= end)
+            continue;
+        LK_TRY(lk_transport_reduce_scatter(reducer->transport, "the gradient reduce-scatter",
+                                           span_at(reducer, part.offset, part.bytes), part.bounds,
+                                           LK_F32));
+        end = part.offset;
     }
+    return lk_transport_sum(reducer->transport, "the gradient all-reduce",
+                            span_at(reducer, begin, end - begin), LK_F32);
+}
+
+lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {
+    while (reducer->started < buckets)
+        LK_TRY(start_bucket(reducer, reducer->started++));
     return LK_OK;
 }
 

@@ -6,6 +6,12 @@
 
 #include "comm/transport.h"
 
+/* A stretch of the buffer, of whose sum rank r gets only bytes bounds[r] to bounds[r + 1]. */
+typedef struct {
+    size_t offset, bytes;
+    const size_t *bounds;
+} lk_division;
+
 typedef struct lk_reducer {
     const lk_comm *comm;
     struct lk_reducer *next; /* of all that are alive */
@@ -13,6 +19,10 @@ typedef struct lk_reducer {
     lk_span gradients;
     size_t *begin; /* of each bucket, in bytes; it ends where the one before it begins */
     int count, started;
+    /* Set after lk_reducer_init, if wanted. They rise, start at cuts, and fill the buffer from the
+     * first one on, but for padding. */
+    const lk_division *division;
+    size_t division_count;
 } lk_reducer;
 
 /* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`.
@@ -29,6 +39,7 @@ bool lk_reducer_is_alone(const lk_reducer *reducer);
 bool lk_reducers_under_way(const lk_comm *comm);
 
 int lk_reducer_bucket_at(const lk_reducer *reducer, size_t offset);
+size_t lk_reducer_bucket_end(const lk_reducer *reducer, int bucket);
 /* Starts those of the first `buckets` that have not been started in this step. */
 lk_status lk_reducer_start(lk_reducer *reducer, int buckets);
 /* Starts the rest. Later work on the compute stream sees the sums. */

@@ -116,6 +116,16 @@ lk_status lk_transport_exchange(lk_transport *transport, const char *what,
     return break_if_failed(transport, transport->kind->exchange(transport, what, messages, count));
 }
 
+lk_status lk_transport_reduce_scatter(lk_transport *transport, const char *what, lk_span span,
+                                      const size_t *bounds, lk_dtype dtype) {
+    LK_TRY(usable(transport));
+    if (transport->kind == &alone || span.bytes == 0)
+        return LK_OK;
+    transport->comm->started[LK_LANE_QUEUED]++;
+    return break_if_failed(transport,
+                           transport->kind->reduce_scatter(transport, what, span, bounds, dtype));
+}
+
 lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
                                   const size_t *bounds) {
     LK_TRY(usable(transport));

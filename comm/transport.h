@@ -37,6 +37,10 @@ lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span sp
 /* Moves bytes and computes nothing. */
 lk_status lk_transport_exchange(lk_transport *transport, const char *what,
                                 const lk_message *messages, int count);
+/* As lk_transport_sum of float32, but rank r gets only bytes bounds[r] to bounds[r + 1] of the sum,
+ * and the rest of its `span` is lost. Here and below, `bounds` must last until the join. */
+lk_status lk_transport_reduce_scatter(lk_transport *transport, const char *what, lk_span span,
+                                      const size_t *bounds, lk_dtype dtype);
 /* Rank r owns bytes bounds[r] to bounds[r + 1] of `span`; afterwards every rank has all parts. */
 lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
                                   const size_t *bounds);

@@ -8,6 +8,8 @@
 typedef struct {
     lk_status (*sum)(lk_transport *, const char *what, lk_span, lk_dtype);
     lk_status (*exchange)(lk_transport *, const char *what, const lk_message *, int count);
+    lk_status (*reduce_scatter)(lk_transport *, const char *what, lk_span, const size_t *bounds,
+                                lk_dtype);
     lk_status (*gather_all)(lk_transport *, const char *what, lk_span, const size_t *bounds);
     lk_status (*sum_now)(lk_transport *, const char *what, lk_span, lk_dtype);
     lk_status (*broadcast_now)(lk_transport *, const char *what, lk_span, int root);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { SUM, EXCHANGE, GATHER } operation_type;
+typedef enum { SUM, EXCHANGE } operation_type;
 
 /* A stretch of an operation's memory, which this rank sends, receives or both. */
 typedef struct {
@@ -21,7 +21,9 @@ typedef struct {
     operation_type type;
     const char *what;
     lk_dtype dtype;
-    part *parts; /* GATHER: one for each rank */
+    lk_sum_verb verb;
+    const size_t *bounds;
+    part *parts;
     size_t part_count, part_capacity;
     void *staging;
     size_t staging_bytes;
@@ -110,13 +112,10 @@ static lk_status return_to_device(mpi_transport *self, const operation *op, lk_s
     return LK_OK;
 }
 
-static int start_piece(const mpi_transport *self, const operation *op, const part *stretch,
-                       MPI_Request *request) {
+static int start_piece(const mpi_transport *self, const part *stretch, MPI_Request *request) {
     MPI_Comm lane = self->base.comm->lane[LK_LANE_QUEUED];
     char *data = stretch->host + self->position;
     int bytes = (int)lk_piece(stretch->span.bytes - self->position);
-    if (op->type == GATHER)
-        return MPI_Ibcast(data, bytes, MPI_BYTE, stretch->peer, lane, request);
     if (stretch->outgoing)
         return MPI_Isend(data, bytes, MPI_BYTE, stretch->peer, LK_TAG_EXCHANGE, lane, request);
     return MPI_Irecv(data, bytes, MPI_BYTE, stretch->peer, LK_TAG_EXCHANGE, lane, request);
@@ -130,8 +129,7 @@ static lk_status start_round(mpi_transport *self, const operation *op) {
         if (op->parts[i].span.bytes <= self->position)
             continue;
         MPI_Request *request = &self->requests[self->request_count++];
-        LK_TRY(
-            lk_mpi_check(self->base.comm, op->what, start_piece(self, op, &op->parts[i], request)));
+        LK_TRY(lk_mpi_check(self->base.comm, op->what, start_piece(self, &op->parts[i], request)));
     }
     self->position += LK_PIECE_BYTES;
     return LK_OK;
@@ -156,7 +154,8 @@ static lk_status move_pieces(mpi_transport *self, const operation *op, bool *don
 }
 
 static lk_terms terms_of(const operation *op) {
-    return (lk_terms){op->what, op->parts->host, op->parts->span.bytes, .dtype = op->dtype};
+    return (lk_terms){op->what,  op->parts->host, op->parts->span.bytes,
+                      op->dtype, op->verb,        op->bounds};
 }
 
 /* Sets `running` once the operation's data is in host memory. */
@@ -235,14 +234,31 @@ static lk_status enqueue(mpi_transport *self, operation *op) {
     return poll(&self->base);
 }
 
-static lk_status sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
+static lk_status queue_sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype,
+                           lk_sum_verb verb, const size_t *bounds) {
     mpi_transport *self = (mpi_transport *)transport;
     operation *op = next_operation(self, SUM, what, 1);
     if (!op)
         return lk_error_status();
     op->dtype = dtype;
+    op->verb = verb;
+    op->bounds = bounds;
     op->parts[0] = (part){.span = span, .outgoing = true, .incoming = true};
     return enqueue(self, op);
+}
+
+static lk_status sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
+    return queue_sum(transport, what, span, dtype, LK_SUM_ALL, NULL);
+}
+
+static lk_status reduce_scatter(lk_transport *transport, const char *what, lk_span span,
+                                const size_t *bounds, lk_dtype dtype) {
+    return queue_sum(transport, what, span, dtype, LK_SUM_SCATTER, bounds);
+}
+
+static lk_status gather_all(lk_transport *transport, const char *what, lk_span span,
+                            const size_t *bounds) {
+    return queue_sum(transport, what, span, LK_U8, LK_SUM_GATHER, bounds);
 }
 
 static lk_status exchange(lk_transport *transport, const char *what, const lk_message *messages,
@@ -256,22 +272,6 @@ static lk_status exchange(lk_transport *transport, const char *what, const lk_me
                               .peer = messages[i].peer,
                               .outgoing = messages[i].send,
                               .incoming = !messages[i].send};
-    return enqueue(self, op);
-}
-
-static lk_status gather_all(lk_transport *transport, const char *what, lk_span span,
-                            const size_t *bounds) {
-    mpi_transport *self = (mpi_transport *)transport;
-    const lk_comm *comm = transport->comm;
-    operation *op = next_operation(self, GATHER, what, (size_t)comm->size);
-    if (!op)
-        return lk_error_status();
-    for (int rank = 0; rank < comm->size; rank++)
-        op->parts[rank] = (part){
-            .span = {span.buffer, span.offset + bounds[rank], bounds[rank + 1] - bounds[rank]},
-            .peer = rank,
-            .outgoing = rank == comm->rank,
-            .incoming = rank != comm->rank};
     return enqueue(self, op);
 }
 
@@ -351,6 +351,7 @@ static void free_transport(lk_transport *transport) {
 static const lk_transport_kind kind = {
     .sum = sum,
     .exchange = exchange,
+    .reduce_scatter = reduce_scatter,
     .gather_all = gather_all,
     .sum_now = sum_now,
     .broadcast_now = broadcast_now,

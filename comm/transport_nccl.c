@@ -115,7 +115,8 @@ static lk_status settle(lk_transport *transport) {
 }
 
 static lk_nccl_operation operation_on(lk_span span, lk_nccl_verb verb, lk_dtype dtype, int peer) {
-    return (lk_nccl_operation){verb, (char *)span.buffer + span.offset, span.bytes, dtype, peer};
+    return (lk_nccl_operation){verb, (char *)span.buffer + span.offset, span.bytes, dtype,
+                               .peer = peer};
 }
 
 static lk_status add_pending(nccl_transport *self, lk_nccl_operation operation) {
@@ -170,16 +171,28 @@ static lk_status exchange(lk_transport *transport, const char *what, const lk_me
     return start_pending(self);
 }
 
-/* NCCL's own all-gather needs parts of equal size. */
+static lk_nccl_operation operation_on_parts(const lk_comm *comm, lk_span span, lk_nccl_verb verb,
+                                            lk_dtype dtype, const size_t *bounds) {
+    lk_nccl_operation operation = operation_on(span, verb, dtype, 0);
+    operation.bounds = bounds;
+    operation.rank = comm->rank;
+    operation.ranks = comm->size;
+    return operation;
+}
+
+static lk_status reduce_scatter(lk_transport *transport, const char *what, lk_span span,
+                                const size_t *bounds, lk_dtype dtype) {
+    return run_beside((nccl_transport *)transport, what,
+                      operation_on_parts(transport->comm, span, LK_NCCL_SCATTER, dtype, bounds));
+}
+
 static lk_status gather_all(lk_transport *transport, const char *what, lk_span span,
                             const size_t *bounds) {
     nccl_transport *self = (nccl_transport *)transport;
     LK_TRY(start_pending(self));
     self->what = what;
-    for (int rank = 0; rank < transport->comm->size; rank++) {
-        lk_span part = {span.buffer, span.offset + bounds[rank], bounds[rank + 1] - bounds[rank]};
-        LK_TRY(add_pending(self, operation_on(part, LK_NCCL_BROADCAST, LK_U8, rank)));
-    }
+    LK_TRY(add_pending(self,
+                       operation_on_parts(transport->comm, span, LK_NCCL_GATHER, LK_U8, bounds)));
     return start_pending(self);
 }
 
@@ -394,6 +407,7 @@ static void free_transport(lk_transport *transport) {
 static const lk_transport_kind kind = {
     .sum = sum,
     .exchange = exchange,
+    .reduce_scatter = reduce_scatter,
     .gather_all = gather_all,
     .sum_now = sum_now,
     .broadcast_now = broadcast_now,

@@ -240,7 +240,9 @@ int main(int argc, char **argv) {
         return lk_trainer_finish(trainer);
     if (!w.tokenizer_folder && net.sizes.vocab_size != 256)
         w.tokenizer_folder = folder;
-    if (w.prompt)
+    if (w.prompt && strcmp(lk_trainer_flag(trainer, "shard-model"), "on") == 0)
+        lk_fail(LK_BAD_INPUT, "--prompt needs the whole model, which --shard-model gives no rank");
+    else if (w.prompt)
         read_prompt(&w, net.sizes.vocab_size);
     net.dropout = lk_trainer_dropout(trainer);
     build(&net, model);

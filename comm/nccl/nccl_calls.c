@@ -33,7 +33,37 @@ static lk_fault is_busy(void *group, bool *busy) {
     return check(group, result == ncclSuccess ? state : result);
 }
 
+static bool has_equal_parts(const lk_nccl_operation *op) {
+    bool equal = true;
+    for (int rank = 0; rank <= op->ranks; rank++)
+        equal &= op->bounds[rank] == op->bounds[1] * (size_t)rank;
+    return equal;
+}
+
+/* NCCL's own reduce-scatter and all-gather need equal parts. Others each go to or from a root. */
+static ncclResult_t start_parts(ncclComm_t group, const lk_nccl_operation *op,
+                                cudaStream_t stream) {
+    char *data = op->data, *own = data + op->bounds[op->rank];
+    bool sums = op->verb == LK_NCCL_SCATTER;
+    if (has_equal_parts(op))
+        return sums ? ncclReduceScatter(data, own, op->bounds[1] / sizeof(float), ncclFloat32,
+                                        ncclSum, group, stream)
+                    : ncclAllGather(own, data, op->bounds[1], ncclUint8, group, stream);
+    ncclResult_t result = ncclSuccess;
+    for (int root = 0; root < op->ranks && !check(group, result); root++) {
+        char *part = data + op->bounds[root];
+        size_t bytes = op->bounds[root + 1] - op->bounds[root];
+        if (bytes > 0)
+            result = sums ? ncclReduce(part, part, bytes / sizeof(float), ncclFloat32, ncclSum,
+                                       root, group, stream)
+                          : ncclBroadcast(part, part, bytes, ncclUint8, root, group, stream);
+    }
+    return result;
+}
+
 static ncclResult_t start_one(ncclComm_t group, const lk_nccl_operation *op, cudaStream_t stream) {
+    if (op->bounds)
+        return start_parts(group, op, stream);
     if (op->verb == LK_NCCL_SUM)
         return ncclAllReduce(op->data, op->data, op->bytes / lk_element_size(op->dtype),
                              op->dtype == LK_F64 ? ncclFloat64 : ncclFloat32, ncclSum, group,

@@ -9,7 +9,14 @@ typedef struct {
     char bytes[128];
 } lk_nccl_id;
 
-typedef enum { LK_NCCL_SUM, LK_NCCL_BROADCAST, LK_NCCL_SEND, LK_NCCL_RECEIVE } lk_nccl_verb;
+typedef enum {
+    LK_NCCL_SUM,
+    LK_NCCL_BROADCAST,
+    LK_NCCL_SEND,
+    LK_NCCL_RECEIVE,
+    LK_NCCL_SCATTER,
+    LK_NCCL_GATHER
+} lk_nccl_verb;
 
 /* In place, on device memory. */
 typedef struct {
@@ -18,6 +25,9 @@ typedef struct {
     size_t bytes;
     lk_dtype dtype; /* of a sum */
     int peer;       /* or root */
+    /* For a scatter of float32 sums, and a gather: rank r has bytes bounds[r] to bounds[r + 1]. */
+    const size_t *bounds;
+    int rank, ranks;
 } lk_nccl_operation;
 
 typedef struct {

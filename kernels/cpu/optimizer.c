@@ -4,15 +4,13 @@
 
 /* The weights of a small model are best left in one core's cache, so both passes understate their
  * work by SOLO_FACTOR. */
-enum { CHUNK = 4096, SOLO_FACTOR = 8 };
+enum { SOLO_FACTOR = 8 };
 
 typedef struct {
     const lk_call *call;
     const lk_segment *segments;
     int64_t segment_count;
     float *gradients;
-    int64_t length;
-    double (*squares)[2]; /* per chunk: of parameters, and of statistics */
 } job;
 
 static job job_for(const lk_call *call, const lk_view *gradients) {
@@ -21,13 +19,13 @@ static job job_for(const lk_call *call, const lk_view *gradients) {
     return (job){.call = call,
                  .segments = lk_address(table),
                  .segment_count = bytes / (int64_t)sizeof(lk_segment),
-                 .gradients = lk_address(gradients),
-                 .length = lk_view_count(gradients)};
+                 .gradients = lk_address(gradients)};
 }
 
-/* Where a segment's padding ends. Working on whole padded segments leaves loops no remainder. */
-static int64_t segment_end(const job *j, int64_t segment) {
-    return segment + 1 < j->segment_count ? j->segments[segment + 1].offset : j->length;
+/* Working on a parameter's padding too leaves loops no remainder. */
+static int64_t segment_end(lk_segment segment) {
+    int64_t runs = (segment.count + LK_SEGMENT_ALIGNMENT - 1) / LK_SEGMENT_ALIGNMENT;
+    return segment.offset + (segment.is_statistic ? segment.count : runs * LK_SEGMENT_ALIGNMENT);
 }
 
 static float sum_of_squares(const float *values, int64_t count) {
@@ -41,32 +39,33 @@ static float sum_of_squares(const float *values, int64_t count) {
     return total;
 }
 
-static void measure_chunks(void *context, int64_t begin, int64_t end) {
-    const job *j = context;
-    for (int64_t chunk = begin, segment = 0; chunk < end; chunk++) {
-        int64_t low = chunk * CHUNK, high = lk_least(low + CHUNK, j->length);
-        j->squares[chunk][0] = j->squares[chunk][1] = 0;
-        while (segment < j->segment_count && segment_end(j, segment) <= low)
-            segment++;
-        for (int64_t s = segment; s < j->segment_count && j->segments[s].offset < high; s++) {
-            int64_t from = j->segments[s].offset > low ? j->segments[s].offset : low;
-            j->squares[chunk][j->segments[s].is_statistic] +=
-                sum_of_squares(j->gradients + from, lk_least(segment_end(j, s), high) - from);
-        }
-    }
+static void measure_pieces(void *context, int64_t begin, int64_t end) {
+    const lk_call *call = context;
+    float *squares = lk_address(&call->arg[0]);
+    const float *gradients = lk_address(&call->arg[1]);
+    const lk_norm_piece *pieces = lk_address(&call->arg[2]);
+    for (const lk_norm_piece *piece = pieces + begin; piece < pieces + end; piece++)
+        squares[piece->slot] = sum_of_squares(gradients + piece->offset, piece->count);
+}
+
+LK_EXPORT lk_fault lk_kernel_sum_squares(const lk_call *call) {
+    int64_t pieces = call->arg[2].shape[0];
+    if (pieces > 0)
+        lk_cpu_parallel(pieces, lk_view_count(&call->arg[1]) / pieces / SOLO_FACTOR + 1,
+                        measure_pieces, (void *)call);
+    return NULL;
 }
 
 LK_EXPORT lk_fault lk_kernel_plan_update(const lk_call *call) {
-    lk_update_rule rule = ((const lk_update_params *)call->params)->rule;
+    const lk_update_params *params = call->params;
+    lk_update_rule rule = params->rule;
     job j = job_for(call, &call->arg[3]);
-    int64_t chunks = (j.length + CHUNK - 1) / CHUNK;
-    if (!(j.squares = lk_cpu_scratch(LK_SCRATCH_SHARED, (size_t)chunks * sizeof *j.squares)))
-        return LK_NO_SCRATCH;
-    lk_cpu_parallel(chunks, CHUNK / SOLO_FACTOR, measure_chunks, &j);
+    const float *slots = lk_address(&call->arg[4]);
     double squares[2] = {0};
-    for (int64_t chunk = 0; chunk < chunks; chunk++)
-        for (int kind = 0; kind < 2; kind++)
-            squares[kind] += j.squares[chunk][kind];
+    for (int64_t slot = 0; slot < params->parameter_slots; slot++)
+        squares[0] += slots[slot];
+    for (int64_t slot = params->parameter_slots; slot < call->arg[4].shape[0]; slot++)
+        squares[1] += slots[slot];
 
     const float *header = j.gradients;
     lk_step_report step =
@@ -142,7 +141,7 @@ static void zero(float *gradients, int64_t begin, int64_t end) {
         memset(gradients + begin, 0, (size_t)(end - begin) * sizeof(float));
 }
 
-/* Items are runs of LK_SEGMENT_ALIGNMENT elements of this rank's part. */
+/* Items are runs of LK_SEGMENT_ALIGNMENT elements. */
 static void update_runs(void *context, int64_t begin, int64_t end) {
     const job *j = context;
     const lk_update_params *params = j->call->params;
@@ -153,13 +152,11 @@ static void update_runs(void *context, int64_t begin, int64_t end) {
     int64_t high = params->begin + end * LK_SEGMENT_ALIGNMENT;
     for (int64_t s = 0; s < j->segment_count && j->segments[s].offset < high; s++) {
         int64_t from = j->segments[s].offset > done ? j->segments[s].offset : done;
-        int64_t to = lk_least(plans[s].is_statistic ? j->segments[s].offset + j->segments[s].count
-                                                    : segment_end(j, s),
-                              high);
+        int64_t to = lk_least(segment_end(j->segments[s]), high);
         if (!plans[s].active || from >= to)
             continue;
         zero(j->gradients, done, from);
-        int64_t own = from - params->begin;
+        int64_t own = from - j->segments[s].offset + j->segments[s].state_offset;
         update_stretch(params->rule, plans[s],
                        (stretch){weights + from, j->gradients + from, first ? first + own : NULL,
                                  second ? second + own : NULL, to - from});
@@ -173,7 +170,5 @@ LK_EXPORT lk_fault lk_kernel_update(const lk_call *call) {
     job j = job_for(call, &call->arg[1]);
     lk_cpu_parallel((params->end - params->begin) / LK_SEGMENT_ALIGNMENT,
                     LK_SEGMENT_ALIGNMENT / SOLO_FACTOR, update_runs, &j);
-    zero(j.gradients, 0, params->begin);
-    zero(j.gradients, params->end, j.length);
     return NULL;
 }

@@ -2,32 +2,35 @@
 #include "kernels/calls/optimizer.h"
 #include "kernels/gpu/gpu.h"
 
-static lk_optimizer_args args_for(const lk_call *call, const lk_view *gradients) {
+static lk_optimizer_args args_for(const lk_call *call) {
     const lk_update_params *params = call->params;
     const lk_view *table = &call->arg[call->count - 1];
     size_t bytes = (size_t)lk_view_count(table) * lk_element_size(table->dtype);
-    return (lk_optimizer_args){.length = lk_view_count(gradients),
-                               .chunks = lk_gpu_ceil(lk_view_count(gradients), LK_OPTIMIZER_CHUNK),
+    return (lk_optimizer_args){.parameter_slots = params->parameter_slots,
                                .segments = (int64_t)(bytes / sizeof(lk_segment)),
                                .begin = params->begin,
                                .end = params->end,
                                .rule = params->rule};
 }
 
+LK_EXPORT lk_fault lk_kernel_sum_squares(const lk_call *call) {
+    lk_optimizer_args unused = {0};
+    int64_t pieces = call->arg[2].shape[0];
+    return pieces == 0 ? NULL
+                       : lk_gpu_launch(call->state, "optimizer/sum_squares", LK_F32, pieces,
+                                       &unused, sizeof unused, call->count, call->arg);
+}
+
 LK_EXPORT lk_fault lk_kernel_plan_update(const lk_call *call) {
-    const lk_view *arg = call->arg;
-    lk_optimizer_args args = args_for(call, &arg[3]);
-    lk_view squares;
-    LK_GPU_TRY(
-        lk_gpu_scratch(call->state, LK_GPU_SCRATCH_GENERAL, LK_F32, 2 * args.chunks, &squares));
-    LK_GPU_TRY(LK_GPU_LAUNCH(call->state, "optimizer/sum_squares", LK_F32, args.chunks, &args,
-                             squares, arg[3], arg[4]));
-    return LK_GPU_LAUNCH(call->state, "optimizer/plan_update", LK_F32, 1, &args, arg[0], arg[1],
-                         arg[2], arg[3], arg[4], squares);
+    lk_optimizer_args args = args_for(call);
+    args.slots = lk_view_count(&call->arg[4]);
+    return lk_gpu_launch(call->state, "optimizer/plan_update", LK_F32, 1, &args, sizeof args,
+                         call->count, call->arg);
 }
 
 LK_EXPORT lk_fault lk_kernel_update(const lk_call *call) {
-    lk_optimizer_args args = args_for(call, &call->arg[1]);
-    return lk_gpu_launch(call->state, "optimizer/update", LK_F32, args.chunks, &args, sizeof args,
+    lk_optimizer_args args = args_for(call);
+    return lk_gpu_launch(call->state, "optimizer/update", LK_F32,
+                         lk_gpu_ceil(args.end - args.begin, LK_OPTIMIZER_CHUNK), &args, sizeof args,
                          call->count, call->arg);
 }

@@ -1,9 +1,5 @@
 /* The optimizer's two passes over the flat buffers. No pack straddles two segments. */
 
-#define FOR_CHUNK_PACKS(i)                                                                         \
-    for (int64_t i = BLOCK_INDEX * LK_OPTIMIZER_CHUNK + THREAD * LK_PACK;                          \
-         i < LK_LEAST((BLOCK_INDEX + 1) * LK_OPTIMIZER_CHUNK, p.length); i += LK_BLOCK * LK_PACK)
-
 /* The last segment that starts at or before `place`, or -1 in the header. It is not before `low`,
  * and mostly is `low`. */
 LK_FUNCTION int64_t segment_at(array table, int64_t count, int64_t place, int64_t low) {
@@ -16,39 +12,32 @@ LK_FUNCTION int64_t segment_at(array table, int64_t count, int64_t place, int64_
     return low;
 }
 
-/* squares [chunks, 2]: of parameters, and of statistics. */
+/* A block for each piece. */
 KERNEL(sum_squares, lk_optimizer_args) {
-    ARRAYS(squares, gradients, segments);
+    ARRAYS(squares, gradients, pieces);
     SHARED real shared[LK_BLOCK];
-    real parameters = 0, statistics = 0;
-    int64_t s = -1;
-    FOR_CHUNK_PACKS (i) {
-        s = segment_at(segments, p.segments, i, s);
-        if (s < 0)
-            continue;
-        pack values = load_pack(gradients, i, p.length - i);
-        real sum = 0;
+    lk_norm_piece piece = AS(lk_norm_piece, pieces)[BLOCK_INDEX];
+    real sum = 0;
+    for (int64_t i = THREAD * LK_PACK; i < piece.count; i += LK_BLOCK * LK_PACK) {
+        pack values = load_pack(gradients, piece.offset + i, LK_PACK);
         FOR_LANES (lane)
             sum += values.v[lane] * values.v[lane];
-        if (AS(lk_segment, segments)[s].is_statistic)
-            statistics += sum;
-        else
-            parameters += sum;
     }
-    parameters = team_sum(shared, parameters, LK_BLOCK);
-    statistics = team_sum(shared, statistics, LK_BLOCK);
-    if (THREAD < 2)
-        AS(real, squares)[2 * BLOCK_INDEX + THREAD] = THREAD ? statistics : parameters;
+    sum = team_sum(shared, sum, LK_BLOCK);
+    if (THREAD == 0)
+        AS(real, squares)[piece.slot] = sum;
 }
 
 /* One block. */
 KERNEL(plan_update, lk_optimizer_args) {
-    ARRAYS(report, plans, steps, gradients, segments, squares);
+    ARRAYS(report, plans, steps, gradients, squares, segments);
     SHARED real shared[LK_BLOCK];
     real parameters = 0, statistics = 0;
-    FOR_EACH (chunk, p.chunks) {
-        parameters += AS(real, squares)[2 * chunk];
-        statistics += AS(real, squares)[2 * chunk + 1];
+    FOR_EACH (slot, p.slots) {
+        if (slot < p.parameter_slots)
+            parameters += AS(real, squares)[slot];
+        else
+            statistics += AS(real, squares)[slot];
     }
     parameters = team_sum(shared, parameters, LK_BLOCK);
     statistics = team_sum(shared, statistics, LK_BLOCK);
@@ -76,27 +65,26 @@ KERNEL(plan_update, lk_optimizer_args) {
 KERNEL(update, lk_optimizer_args) {
     ARRAYS(weights, gradients, first, second, plans, segments);
     const pack zeros = {{0}};
-    int64_t s = -1;
-    FOR_CHUNK_PACKS (i) {
-        bool own = i >= p.begin && i < p.end;
-        s = own ? segment_at(segments, p.segments, i, s) : s;
-        if (own && s >= 0 && AS(lk_segment_plan, plans)[s].active) {
+    int64_t s = -1, start = p.begin + BLOCK_INDEX * LK_OPTIMIZER_CHUNK;
+    for (int64_t i = start + THREAD * LK_PACK; i < LK_LEAST(start + LK_OPTIMIZER_CHUNK, p.end);
+         i += LK_BLOCK * LK_PACK) {
+        s = segment_at(segments, p.segments, i, s);
+        int64_t into = s < 0 ? 0 : i - AS(lk_segment, segments)[s].offset;
+        int64_t left = s < 0 ? 0 : AS(lk_segment, segments)[s].count - into;
+        if (left > 0 && AS(lk_segment_plan, plans)[s].active) {
             lk_segment_plan plan = AS(lk_segment_plan, plans)[s];
-            int64_t left =
-                AS(lk_segment, segments)[s].offset + AS(lk_segment, segments)[s].count - i;
+            int64_t state = AS(lk_segment, segments)[s].state_offset + into;
             pack g = load_pack(gradients, i, left), w = load_pack(weights, i, left);
-            pack m = given(first) ? load_pack(first, i - p.begin, left) : zeros;
-            pack v = given(second) ? load_pack(second, i - p.begin, left) : zeros;
+            pack m = given(first) ? load_pack(first, state, left) : zeros;
+            pack v = given(second) ? load_pack(second, state, left) : zeros;
             FOR_LANES (lane)
                 lk_update_element(p.rule, plan, g.v[lane], &w.v[lane], &m.v[lane], &v.v[lane]);
             store_pack(weights, i, left, w);
             if (given(first))
-                store_pack(first, i - p.begin, left, m);
+                store_pack(first, state, left, m);
             if (given(second))
-                store_pack(second, i - p.begin, left, v);
+                store_pack(second, state, left, v);
         }
-        store_pack(gradients, i, p.length - i, zeros);
+        store_pack(gradients, i, LK_PACK, zeros);
     }
 }
-
-#undef FOR_CHUNK_PACKS

@@ -7,7 +7,7 @@
 enum { LK_OPTIMIZER_CHUNK = 4 * LK_BLOCK * LK_PACK }; /* elements for one block */
 
 typedef struct {
-    int64_t length, chunks, segments, begin, end;
+    int64_t slots, parameter_slots, segments, begin, end;
     lk_update_rule rule;
 } lk_optimizer_args;
 

@@ -37,13 +37,18 @@ typedef struct {
 
 /* A statistic's gradient is a weighted sum of observations, followed by the sum of the weights. */
 typedef struct {
-    int64_t offset, count;
+    int64_t offset, count, state_offset;
     float lr_factor, decay_factor;
     float statistic_momentum;
     int32_t is_statistic;
     int32_t is_matrix;  /* Muon updates it, in place of the rule's kind */
     float matrix_scale; /* of its step, for its shape */
 } lk_segment;
+
+/* Gradients whose squares are added up together. Offset and count are aligned as segments are. */
+typedef struct {
+    int64_t offset, count, slot;
+} lk_norm_piece;
 
 typedef struct {
     int32_t active, is_statistic, is_matrix;

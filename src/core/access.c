@@ -11,6 +11,7 @@ static lk_status check_accessible(const lk_tensor *tensor) {
     lk_program_note_host_access();
     LK_TRY(lk_check_values(tensor));
     lk_block_keep(tensor->storage);
+    LK_TRY(lk_storage_check_whole(tensor->storage));
     if (tensor->storage->kind != LK_STORAGE_PLANNED || lk_replaying_host_call())
         return LK_OK;
     return lk_fail(LK_BAD_INPUT,
@@ -73,6 +74,8 @@ static lk_status copy_anywhere(lk_tensor *target, lk_tensor *source) {
 }
 
 lk_status lk_assign(lk_tensor *target, lk_tensor *source) {
+    if (lk_can_assign_lazily(target, source))
+        return lk_assign_lazily(target, source);
     LK_TRY(check_accessible(source));
     if (target && target->storage && target->storage->deferred &&
         lk_shape_equal(target->shape, source->shape))

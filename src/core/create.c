@@ -46,7 +46,15 @@ lk_tensor *lk_empty(lk_shape shape, lk_dtype dtype) {
     return tensor;
 }
 
+static void generate_constant(void *value, int64_t first, int64_t count, double *values) {
+    (void)first;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = *(double *)value;
+}
+
 lk_tensor *lk_full(lk_shape shape, lk_dtype dtype, double value) {
+    if (lk_dtype_is_float(dtype) && lk_would_defer(shape))
+        return lk_generate(shape, dtype, generate_constant, &value, sizeof value);
     return lk_full_on(lk_current_device(), shape, dtype, value);
 }
 

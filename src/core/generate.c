@@ -10,10 +10,13 @@ enum { BLOCK = 4096, LEAST_DEFERRED = 1 << 16 };
 
 struct lk_deferred {
     lk_generator *generator;
+    lk_loader *load; /* if there is no generator */
+    size_t bytes;
     max_align_t context[];
 };
 
 static _Thread_local lk_fresh_values *watched;
+static _Thread_local bool is_lazy;
 
 lk_fresh_values *lk_watch_fresh_values(lk_fresh_values *fresh) {
     lk_fresh_values *old = watched;
@@ -53,14 +56,52 @@ lk_status lk_realize(const lk_tensor *tensor, bool with_values) {
     struct lk_deferred *deferred = tensor->storage->deferred;
     LK_TRY(lk_storage_make_real(tensor->storage));
     tensor->storage->deferred = NULL;
-    lk_status status =
-        with_values ? lk_generate_into((lk_tensor *)tensor, deferred->generator, deferred->context)
-                    : LK_OK;
+    lk_tensor *target = (lk_tensor *)tensor;
+    lk_status status = !with_values ? LK_OK
+                       : deferred->load
+                           ? deferred->load(target, deferred->context)
+                           : lk_generate_into(target, deferred->generator, deferred->context);
     if (status == LK_OK)
         free(deferred);
     else
         tensor->storage->deferred = deferred;
     return status;
+}
+
+static lk_status keep_recipe(lk_tensor *tensor, lk_generator *generator, lk_loader *load,
+                             const void *context, size_t bytes) {
+    struct lk_deferred *deferred = lk_allocate(1, sizeof *deferred + bytes);
+    if (!deferred)
+        return LK_OUT_OF_MEMORY;
+    *deferred = (struct lk_deferred){generator, load, bytes};
+    memcpy(deferred->context, context, bytes);
+    free(tensor->storage->deferred);
+    tensor->storage->deferred = deferred;
+    return LK_OK;
+}
+
+void lk_set_lazy(bool lazy) {
+    is_lazy = lazy;
+}
+
+bool lk_would_defer(lk_shape shape) {
+    return is_lazy && !lk_in_scope() && !lk_recording() && lk_shape_count(shape) >= LEAST_DEFERRED;
+}
+
+bool lk_can_assign_lazily(const lk_tensor *target, const lk_tensor *source) {
+    return target && source && target->storage && source->storage && target->storage->deferred &&
+           source->storage->deferred && source->storage->deferred->generator &&
+           lk_would_defer(target->shape) && target->dtype == source->dtype &&
+           lk_shape_equal(target->shape, source->shape);
+}
+
+lk_status lk_assign_lazily(lk_tensor *target, const lk_tensor *source) {
+    const struct lk_deferred *recipe = source->storage->deferred;
+    return keep_recipe(target, recipe->generator, NULL, recipe->context, recipe->bytes);
+}
+
+lk_status lk_load_lazily(lk_tensor *tensor, lk_loader *load, const void *context, size_t bytes) {
+    return keep_recipe(tensor, NULL, load, context, bytes);
 }
 
 static lk_status defer(lk_tensor *tensor, lk_generator *generator, const void *context,
@@ -71,15 +112,9 @@ static lk_status defer(lk_tensor *tensor, lk_generator *generator, const void *c
                        lk_shape_text(tensor->shape).text,
                        lk_amount_text((double)tensor->storage->bytes, "B").text,
                        lk_amount_text(lk_host_memory(1), "B").text);
-    if (!tensor->device->backend->host_memory) /* a GPU says at once whether it has the memory */
-        LK_TRY(lk_storage_make_real(tensor->storage));
-    struct lk_deferred *deferred = tensor->storage->deferred =
-        lk_allocate(1, sizeof *deferred + bytes);
-    if (!deferred)
-        return LK_OUT_OF_MEMORY;
-    deferred->generator = generator;
-    memcpy(deferred->context, context, bytes);
-    return LK_OK;
+    if (!tensor->device->backend->host_memory && !is_lazy)
+        LK_TRY(lk_storage_make_real(tensor->storage)); /* a GPU says at once if it has no room */
+    return keep_recipe(tensor, generator, NULL, context, bytes);
 }
 
 lk_tensor *lk_generate(lk_shape shape, lk_dtype dtype, lk_generator *generator, void *context,

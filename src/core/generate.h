@@ -17,6 +17,16 @@ lk_tensor *lk_generate(lk_shape shape, lk_dtype dtype, lk_generator *generator, 
  */
 lk_status lk_realize(const lk_tensor *tensor, bool with_values);
 
+/* While this thread builds a model that no rank may hold whole, more is deferred: lk_full,
+ * lk_assign of one deferred tensor to another, and a GPU's memory. */
+void lk_set_lazy(bool lazy);
+bool lk_would_defer(lk_shape shape);
+bool lk_can_assign_lazily(const lk_tensor *target, const lk_tensor *source);
+lk_status lk_assign_lazily(lk_tensor *target, const lk_tensor *source);
+/* Makes a deferred tensor get its values from `load`, which is given a copy of the context. */
+typedef lk_status lk_loader(lk_tensor *tensor, const void *context);
+lk_status lk_load_lazily(lk_tensor *tensor, lk_loader *load, const void *context, size_t bytes);
+
 /* A replay must give what running a task's code again would. While this is set, recorded draws are
  * repeated by each replay, and it notes what the code did. Returns the old one, or NULL. */
 typedef struct {

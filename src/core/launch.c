@@ -61,6 +61,7 @@ static lk_status check_arguments(const char *name, int count, lk_tensor *const *
         if (*device && tensor->device != *device)
             return lk_fail(LK_BAD_INPUT, "%s: one tensor is on %s and another on %s", name,
                            (*device)->name, tensor->device->name);
+        LK_TRY(lk_recording() ? LK_OK : lk_storage_check_whole(tensor->storage));
         if (tensor->storage->kind == LK_STORAGE_PLANNED && !lk_replaying_host_call() &&
             (!(lk_recording() || lk_block_postpones()) || tensor->storage->buffer))
             return lk_fail(LK_BAD_INPUT,

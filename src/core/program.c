@@ -194,6 +194,7 @@ static lk_status find_lifetimes(lk_program *program) {
             lk_storage *storage = c->storage[arg];
             if (!storage || storage->kind != LK_STORAGE_PLANNED)
                 continue;
+            LK_TRY(lk_storage_check_whole(storage));
             if (storage->first_use < 0) {
                 storage->first_use = (int64_t)i;
                 program->planned[program->planned_count++] = storage;

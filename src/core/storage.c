@@ -78,7 +78,16 @@ static void *take_cached(lk_device *device, int bin) {
     return buffer;
 }
 
+lk_status lk_storage_check_whole(const lk_storage *storage) {
+    if (!storage->stand_in)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "under --shard-model no rank holds a whole weight or its gradient, so only the "
+                   "task's ops can use one; read the run's checkpoint instead");
+}
+
 lk_status lk_storage_make_real(lk_storage *storage) {
+    LK_TRY(lk_storage_check_whole(storage));
     if (storage->kind != LK_STORAGE_PLANNED)
         return LK_OK;
     lk_device *device = storage->device;

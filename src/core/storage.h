@@ -25,6 +25,9 @@ typedef struct lk_storage {
     size_t arena_offset;
     struct lk_storage *next;
 
+    /* Above 0 if it never has memory, but stands for a weight or a gradient that the ranks divide;
+     * see src/optim/gathering.h. */
+    int64_t stand_in;
     struct lk_deferred *deferred; /* see lk_generate */
     struct lk_block *block;       /* see block.h */
 
@@ -40,6 +43,8 @@ lk_storage *lk_storage_new(lk_device *device, size_t bytes);
 lk_storage *lk_storage_planned(lk_device *device, size_t bytes);
 lk_storage *lk_storage_borrow(lk_device *device, void *buffer);
 
+/* Fails, and says why, if it is a stand-in. */
+lk_status lk_storage_check_whole(const lk_storage *storage);
 /* Gives a planned storage memory of its own. */
 lk_status lk_storage_make_real(lk_storage *storage);
 void lk_storage_release(lk_storage *storage);

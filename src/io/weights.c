@@ -2,6 +2,8 @@
 #include "lockstep/weights.h"
 
 #include "lockstep/device.h"
+#include "src/core/generate.h"
+#include "src/core/program.h"
 #include "src/io/gpt2.h"
 #include "src/io/plain_file.h"
 #include "src/io/weight_file.h"
@@ -52,13 +54,35 @@ static lk_tensor *read_for(const lk_weight_file *file, const lk_tensor *target) 
     return transposed ? lk_gpt2_transpose(values) : lk_strided(values, target->shape, NULL, 0);
 }
 
-/* Reads everything before it changes anything. */
+static lk_status load_one(lk_tensor *target, const void *path) {
+    LK_H5_QUIET;
+    lk_program *paused = lk_record_into(NULL);
+    lk_scope scope;
+    lk_scope_open(&scope);
+    lk_weight_file file;
+    lk_status status = lk_weight_file_open(&file, path);
+    if (status == LK_OK)
+        status = lk_assign(target, read_for(&file, target));
+    lk_weight_file_close(&file);
+    lk_scope_close(&scope, NULL);
+    lk_record_into(paused);
+    return status;
+}
+
+/* Reads everything before it changes anything. But of a model that no rank may hold whole, a tensor
+ * that has no memory yet is read only when it gets some. */
 static lk_status load(lk_model *model, const lk_weight_file *file, lk_tensor **staged) {
-    for (size_t i = 0; i < model->count; i++)
-        if (!(staged[i] = read_for(file, model->entry[i].tensor)))
+    for (size_t i = 0; i < model->count; i++) {
+        const lk_tensor *target = model->entry[i].tensor;
+        bool later = model->sharers > 1 && target->storage->deferred;
+        if (!later && !(staged[i] = read_for(file, target)))
             return lk_error_status();
-    for (size_t i = 0; i < model->count; i++)
-        LK_TRY(lk_assign(model->entry[i].tensor, staged[i]));
+    }
+    for (size_t i = 0; i < model->count; i++) {
+        lk_tensor *target = model->entry[i].tensor;
+        LK_TRY(staged[i] ? lk_assign(target, staged[i])
+                         : lk_load_lazily(target, load_one, file->path, strlen(file->path) + 1));
+    }
     return LK_OK;
 }
 

@@ -85,7 +85,8 @@ static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *
     if (!tensor || tensor == LK_NONE)
         return LK_OK;
     model->bytes += (double)lk_count(tensor) * sizeof(float);
-    if (!tensor->device->backend->host_memory || model->bytes <= lk_host_memory(1))
+    if (!tensor->device->backend->host_memory ||
+        model->bytes <= lk_host_memory(1) * (model->sharers > 1 ? model->sharers : 1))
         return LK_OK;
     model->too_large = true;
     return lk_fail(LK_BAD_INPUT,

@@ -19,6 +19,7 @@ struct lk_model {
     size_t count, capacity;
     void **owned; /* layers and names */
     size_t owned_count, owned_capacity;
+    int sharers; /* if not 0, its optimizer divides it among teams of so many ranks in a row */
     bool in_optimizer;
     bool broken; /* a part of it could not be made */
 };

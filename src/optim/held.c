@@ -4,22 +4,20 @@
 
 lk_held lk_optimizer_held(const lk_optimizer *optimizer, lk_tensor *tensor, int64_t segment,
                           lk_state_kind kind) {
-    lk_held held = {.buffer = tensor,
-                    .count = lk_count(tensor),
-                    .copy = lk_comm_rank(optimizer->options.comm),
-                    .copies = optimizer->ranks};
+    const lk_share *share = optimizer->share;
+    while (share->tensor != tensor)
+        share++;
+    int rank = lk_comm_rank(optimizer->options.comm);
+    if (kind == LK_STATE_WEIGHTS && !share->values)
+        return (lk_held){tensor, 0, 0, lk_count(tensor), rank, optimizer->ranks};
+    int sharers = share->bounds ? optimizer->sharers.size : 1;
+    lk_held held = {
+        share->values, 0, share->first, share->count, rank / sharers, optimizer->ranks / sharers};
     if (kind == LK_STATE_WEIGHTS)
         return held;
-    int64_t start = optimizer->segment[segment].offset, first = lk_max64(start, optimizer->begin);
     held.buffer = kind == LK_STATE_FIRST    ? optimizer->first
                   : kind == LK_STATE_SECOND ? optimizer->second
                                             : optimizer->average;
-    held.offset = first - optimizer->begin;
-    held.first = first - start;
-    held.count = lk_max64(lk_min64(start + held.count, optimizer->end) - first, 0);
-    if (optimizer->options.shard) {
-        held.copy = 0;
-        held.copies = 1;
-    }
+    held.offset = optimizer->segment[segment].state_offset;
     return held;
 }

@@ -63,7 +63,8 @@ static lk_status update_matrix(const lk_optimizer *optimizer, int64_t index) {
     const double least_norm = 1e-7;
     int64_t offset = optimizer->segment[index].offset;
     lk_shape shape = as_matrix(optimizer->tensor[index]->shape);
-    lk_tensor *x = lk_strided(optimizer->second, shape, NULL, offset - optimizer->begin);
+    lk_tensor *x =
+        lk_strided(optimizer->second, shape, NULL, optimizer->segment[index].state_offset);
     x = lk_div(x, lk_clamp(lk_sqrt(lk_sum(lk_square(x))), least_norm, INFINITY));
     for (int step = 0; step < NEWTON_SCHULZ_STEPS; step++)
         x = newton_schulz_step(x);
@@ -80,8 +81,7 @@ static lk_status record(lk_muon *muon, const lk_optimizer *optimizer) {
     lk_status status = LK_OK;
     for (int64_t i = 0; status == LK_OK && i < optimizer->segment_count; i++) {
         lk_segment segment = optimizer->segment[i];
-        if (!segment.is_matrix || segment.offset < optimizer->begin ||
-            segment.offset >= optimizer->end)
+        if (!segment.is_matrix || segment.count == 0)
             continue;
         lk_scope scope;
         lk_scope_open(&scope);

@@ -2,8 +2,10 @@
 #include "src/optim/optimizer.h"
 
 #include "lockstep/autograd.h"
+#include "src/core/generate.h"
 #include "src/core/host.h"
 #include "src/core/launch.h"
+#include "src/optim/gathering.h"
 #include "src/parallel/parallel.h"
 
 #include <stdio.h>
@@ -79,69 +81,84 @@ static lk_status check_same_on_all_ranks(const lk_optimizer *optimizer) {
     return status;
 }
 
-static lk_segment segment_for(const lk_optimizer_options *o, const lk_model_entry *e,
-                              int64_t offset) {
-    lk_segment segment = {offset,          lk_count(e->tensor), e->lr_factor,
-                          e->decay_factor, e->momentum,         .is_statistic = e->is_statistic};
-    segment.is_matrix = o->kind == LK_MUON && !e->is_statistic && !e->skips_muon &&
-                        e->tensor->shape.ndim > 1 && segment.count > 0;
-    if (segment.is_matrix) {
-        segment.lr_factor = e->lr_factor * o->muon_lr_factor;
-        segment.matrix_scale = lk_muon_scale(o, e->tensor->shape);
-    }
-    return segment;
-}
-
-/* Returns the length of the flat buffers, or -1. */
-static int64_t lay_out(lk_optimizer *optimizer) {
-    const lk_model *model = optimizer->model;
-    optimizer->segment = lk_allocate(model->count, sizeof(lk_segment));
-    optimizer->tensor = lk_allocate(model->count, sizeof(lk_tensor *));
-    if (!optimizer->segment || !optimizer->tensor)
-        return -1;
-    int64_t length = lk_round_up(LK_HEADER_SLOTS + (int64_t)model->count, LK_SEGMENT_ALIGNMENT);
-    for (size_t i = 0; i < model->count; i++) {
-        const lk_model_entry *e = &model->entry[i];
-        if (!e->is_statistic && !e->tensor->requires_grad)
-            continue;
-        int64_t count = lk_count(e->tensor);
-        optimizer->tensor[optimizer->segment_count] = e->tensor;
-        optimizer->segment[optimizer->segment_count++] =
-            segment_for(&optimizer->options, e, length);
-        length += lk_round_up(count + e->is_statistic, LK_SEGMENT_ALIGNMENT);
-    }
-    if (optimizer->segment_count == 0)
-        return lk_fail(LK_BAD_INPUT, "all of the model's parameters are frozen"), -1;
-    return length;
-}
-
-static lk_status move_into_buffers(lk_optimizer *optimizer, lk_tensor *tensor, lk_segment segment) {
-    lk_tensor *values = lk_strided(optimizer->weights, tensor->shape, NULL, segment.offset);
-    LK_TRY(lk_copy(values, tensor));
+/* Makes `tensor` a handle of what `values`, which is freed, was one of. */
+static lk_status move_handle(lk_tensor *tensor, lk_tensor *values) {
+    LK_TRY(lk_check_handle(values));
     lk_storage *old = tensor->storage;
     tensor->storage = values->storage;
     values->storage = old;
     tensor->offset = values->offset;
     memcpy(tensor->stride, values->stride, sizeof tensor->stride);
     lk_free(values);
-    lk_storage_trim(optimizer->device); /* or the cache would keep a second copy of the model */
+    lk_storage_trim(tensor->device); /* or the cache would keep a second copy of the model */
+    return LK_OK;
+}
 
-    lk_shape shape = segment.is_statistic ? LK_SHAPE(segment.count + 1) : tensor->shape;
-    lk_tensor *gradient = lk_strided(optimizer->gradients, shape, NULL, segment.offset);
-    lk_hold(segment.is_statistic ? &tensor->observed : &tensor->grad, gradient);
+/* Of a tensor that lies whole in the buffers. */
+static int64_t offset_of(const lk_optimizer *optimizer, const lk_share *share) {
+    return optimizer->segment[share->segment].offset - share->first;
+}
+
+static lk_status move_into_buffers(lk_optimizer *optimizer, const lk_share *share) {
+    lk_tensor *tensor = share->tensor;
+    int64_t offset = offset_of(optimizer, share);
+    lk_tensor *values = lk_strided(optimizer->weights, tensor->shape, NULL, offset);
+    LK_TRY(lk_copy(values, tensor));
+    LK_TRY(move_handle(tensor, values));
+
+    bool is_statistic = optimizer->segment[share->segment].is_statistic;
+    lk_shape shape = is_statistic ? LK_SHAPE(lk_count(tensor) + 1) : tensor->shape;
+    lk_tensor *gradient = lk_strided(optimizer->gradients, shape, NULL, offset);
+    lk_hold(is_statistic ? &tensor->observed : &tensor->grad, gradient);
     tensor->has_grad = false;
     return gradient ? LK_OK : lk_error_status();
 }
 
-/* Muon needs a matrix's state on one rank, so a bound within one moves to its nearer end. */
-static int64_t outside_matrices(const lk_optimizer *optimizer, int64_t bound) {
-    for (int64_t i = 0; i < optimizer->segment_count; i++) {
-        lk_segment segment = optimizer->segment[i];
-        int64_t end = segment.offset + lk_round_up(segment.count, LK_SEGMENT_ALIGNMENT);
-        if (segment.is_matrix && segment.offset < bound && bound < end)
-            return bound - segment.offset < end - bound ? segment.offset : end;
+static lk_status make_room_for_part(lk_optimizer *optimizer, lk_share *share) {
+    lk_shape shape = LK_SHAPE(share->count);
+    share->values = share->segment < 0 ? lk_new(optimizer->device, shape, share->tensor->dtype)
+                                       : lk_strided(optimizer->weights, shape, NULL,
+                                                    optimizer->segment[share->segment].offset);
+    return share->values ? LK_OK : lk_error_status();
+}
+
+static lk_tensor *new_stand_in(const lk_tensor *tensor, size_t index, bool gradient) {
+    lk_tensor *stand_in = lk_new_planned(tensor->device, tensor->shape, tensor->dtype);
+    if (stand_in)
+        stand_in->storage->stand_in = lk_stand_in_for(index, gradient);
+    return stand_in;
+}
+
+static lk_status keep_own_part(const lk_share *share, size_t index, lk_tensor *whole) {
+    lk_tensor *tensor = share->tensor;
+    LK_TRY(lk_copy(share->values, lk_strided(whole, share->values->shape, NULL, share->first)));
+    if (share->segment >= 0) {
+        lk_hold(&tensor->grad, new_stand_in(tensor, index, true));
+        LK_TRY(lk_check_handle(tensor->grad));
     }
-    return bound;
+    tensor->has_grad = false;
+    return move_handle(tensor, new_stand_in(tensor, index, false));
+}
+
+/* Collective. A deferred tensor gets its values only now, so one at a time is whole. */
+static lk_status divide_tensor(lk_optimizer *optimizer, size_t index) {
+    lk_comm *comm = optimizer->options.comm;
+    const lk_share *share = &optimizer->share[index];
+    lk_tensor *tensor = share->tensor;
+    lk_status status =
+        tensor->storage->deferred ? lk_realize(tensor, lk_comm_rank(comm) == 0) : LK_OK;
+    lk_scope scope;
+    lk_scope_open(&scope);
+    lk_tensor *whole = status == LK_OK ? lk_packed(tensor, tensor->dtype) : NULL;
+    status = lk_comm_agree(comm, whole ? LK_OK : lk_error_status());
+    if (status == LK_OK)
+        status = lk_broadcast(comm, whole, 0);
+    if (status == LK_OK)
+        status = lk_comm_agree(comm, keep_own_part(share, index, whole));
+    lk_scope_close(&scope, NULL);
+    lk_storage_trim(optimizer->device);
+    lk_storage_trim(lk_cpu());
+    return status;
 }
 
 static bool has_first(const lk_optimizer_options *o) {
@@ -152,26 +169,13 @@ static bool has_second(const lk_optimizer_options *o) {
     return o->kind != LK_SGD;
 }
 
-static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
+static lk_status make_state(lk_optimizer *optimizer) {
     const lk_optimizer_options *o = &optimizer->options;
-    if (!(optimizer->shard_bounds = lk_allocate((size_t)optimizer->ranks + 1, sizeof(size_t))))
-        return LK_OUT_OF_MEMORY;
-    for (int rank = 0; rank <= optimizer->ranks; rank++) {
-        int64_t bound =
-            length / LK_SEGMENT_ALIGNMENT * rank / optimizer->ranks * LK_SEGMENT_ALIGNMENT;
-        bound = o->shard ? outside_matrices(optimizer, bound) : bound;
-        optimizer->shard_bounds[rank] = (size_t)bound * sizeof(float);
-    }
-    const size_t *own = optimizer->shard_bounds + lk_comm_rank(o->comm);
-    optimizer->begin = o->shard ? (int64_t)(own[0] / sizeof(float)) : 0;
-    optimizer->end = o->shard ? (int64_t)(own[1] / sizeof(float)) : length;
-
     lk_device *device = optimizer->device;
-    lk_shape shape = LK_SHAPE(optimizer->end - optimizer->begin);
+    lk_shape shape = LK_SHAPE(optimizer->state_length);
     optimizer->first = has_first(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
     optimizer->second = has_second(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
     optimizer->average = o->ema_decay > 0 ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
-    optimizer->own_weights = lk_strided(optimizer->weights, shape, NULL, optimizer->begin);
 
     int64_t count = optimizer->segment_count;
     optimizer->table = lk_new_from_host(device, LK_SHAPE(count * (int64_t)sizeof(lk_segment)),
@@ -191,8 +195,7 @@ static lk_status make_state(lk_optimizer *optimizer, int64_t length) {
     bool complete = optimizer->first && optimizer->second && optimizer->table && optimizer->plans &&
                     optimizer->steps && optimizer->report && optimizer->control &&
                     optimizer->control_on_device && optimizer->control_tensor &&
-                    optimizer->header_control && optimizer->header_targets && optimizer->average &&
-                    optimizer->own_weights;
+                    optimizer->header_control && optimizer->header_targets && optimizer->average;
     return complete ? LK_OK : lk_error_status();
 }
 
@@ -201,32 +204,80 @@ static size_t automatic_bucket_bytes(size_t total) {
     return (size_t)lk_min64(lk_max64((int64_t)total / 16, 64 << 10), 25 << 20);
 }
 
+/* It sums the tensors whose gradients lie whole in the buffer. */
 static lk_status make_reducer(lk_optimizer *optimizer) {
-    size_t count = (size_t)optimizer->segment_count, *cuts = lk_allocate(count, sizeof *cuts);
-    if (!cuts || !(optimizer->unfinished = lk_allocate(count + 1, sizeof(int)))) {
+    size_t most = (size_t)optimizer->segment_count, *cuts = lk_allocate(most, sizeof *cuts);
+    optimizer->unfinished = lk_allocate(most + 1, sizeof(int));
+    optimizer->division = lk_allocate(most, sizeof(lk_division));
+    if (!cuts || !optimizer->unfinished || !optimizer->division) {
         free(cuts);
         return LK_OUT_OF_MEMORY;
     }
-    for (size_t i = 0; i < count; i++)
-        cuts[i] = (size_t)optimizer->segment[i].offset * sizeof(float);
+    size_t count = 0, divided = 0;
+    for (size_t i = 0; i < optimizer->share_count; i++) {
+        const lk_share *share = &optimizer->share[i];
+        if (share->segment < 0 || share->values)
+            continue;
+        size_t offset = cuts[share->segment] = (size_t)offset_of(optimizer, share) * sizeof(float);
+        count++;
+        if (share->bounds)
+            optimizer->division[divided++] =
+                (lk_division){offset, share->bounds[optimizer->sharers.size], share->bounds};
+    }
     lk_span span = lk_span_of(optimizer->gradients);
+    if (optimizer->divides_model)
+        span.bytes = (size_t)optimizer->front * sizeof(float);
     size_t asked = (size_t)optimizer->options.bucket_bytes;
     lk_status status =
         lk_reducer_init(&optimizer->reducer, optimizer->options.comm, optimizer->transport, span,
                         cuts, count, asked ? asked : automatic_bucket_bytes(span.bytes));
+    optimizer->reducer.division = optimizer->division;
+    optimizer->reducer.division_count = divided;
     free(cuts);
     return status;
+}
+
+static lk_status make_sum(lk_optimizer *optimizer, int64_t begin) {
+    int64_t end = optimizer->divides_model ? optimizer->length : optimizer->front;
+    free(optimizer->sum_bounds);
+    optimizer->sum_begin = begin;
+    optimizer->sum_bounds = lk_even_bounds(end - begin, optimizer->replicas.size);
+    if (!optimizer->sum)
+        optimizer->sum = lk_exact_sum_new(optimizer->replicas, optimizer->gradients);
+    return optimizer->sum && optimizer->sum_bounds ? LK_OK : LK_OUT_OF_MEMORY;
+}
+
+lk_status lk_optimizer_make_exact(lk_optimizer *optimizer) {
+    LK_TRY(make_sum(optimizer, 0));
+    optimizer->exact = optimizer->sum;
+    return LK_OK;
+}
+
+static int count_sharers(const lk_model *model, const lk_optimizer_options *o) {
+    return model->sharers > 0 ? model->sharers : o->shard ? lk_comm_size(o->comm) : 1;
+}
+
+static void form_teams(lk_optimizer *optimizer) {
+    int rank = lk_comm_rank(optimizer->options.comm), ranks = optimizer->ranks;
+    int sharers = count_sharers(optimizer->model, &optimizer->options);
+    optimizer->divides_model = optimizer->model->sharers > 1;
+    optimizer->sharers = (lk_team){optimizer->transport,  sharers,     rank % sharers,
+                                   rank - rank % sharers, .stride = 1, sharers == ranks};
+    int apart = optimizer->divides_model ? sharers : 1;
+    optimizer->replicas = (lk_team){optimizer->transport, ranks / apart, rank / apart,
+                                    rank % apart,         apart,         apart == 1};
 }
 
 lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_optimizer_options *o) {
     lk_optimizer_memory memory = {0};
     for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
-        double bytes = (double)lk_count(e->tensor) * sizeof(float);
-        memory.weights += bytes;
-        memory.gradients += e->is_statistic || e->tensor->requires_grad ? bytes : 0;
+        double whole = (double)lk_count(e->tensor) * (double)lk_element_size(e->tensor->dtype);
+        double part = lk_is_worth_dividing(e) ? whole / count_sharers(model, o) : whole;
+        bool trained = e->is_statistic || e->tensor->requires_grad;
+        memory.weights += model->sharers > 1 ? part : whole;
+        memory.gradients += !trained ? 0 : model->sharers > 1 ? part : whole;
+        memory.state += trained ? part * (has_first(o) + has_second(o) + (o->ema_decay > 0)) : 0;
     }
-    memory.state = memory.gradients * (has_first(o) + has_second(o) + (o->ema_decay > 0));
-    memory.state /= o->shard ? lk_comm_size(o->comm) : 1;
     return memory;
 }
 
@@ -244,29 +295,44 @@ static lk_status check_fits(const lk_model *model, const lk_optimizer_options *o
 }
 
 static lk_status build(lk_optimizer *optimizer) {
-    int64_t length = lay_out(optimizer);
-    if (length < 0)
+    form_teams(optimizer);
+    LK_TRY(lk_lay_out(optimizer));
+    lk_shape shape = LK_SHAPE(optimizer->length);
+    optimizer->weights = lk_new_lasting_zeros(optimizer->device, shape, LK_F32);
+    optimizer->gradients = lk_new_lasting_zeros(optimizer->device, shape, LK_F32);
+    optimizer->front_bounds = lk_even_bounds(optimizer->front, optimizer->sharers.size);
+    if (!optimizer->weights || !optimizer->gradients || !optimizer->front_bounds)
         return lk_error_status();
-    optimizer->weights = lk_new_lasting_zeros(optimizer->device, LK_SHAPE(length), LK_F32);
-    optimizer->gradients = lk_new_lasting_zeros(optimizer->device, LK_SHAPE(length), LK_F32);
-    for (int64_t i = 0; i < optimizer->segment_count; i++)
-        LK_TRY(move_into_buffers(optimizer, optimizer->tensor[i], optimizer->segment[i]));
-    LK_TRY(make_state(optimizer, length));
+    for (size_t i = 0; i < optimizer->share_count; i++) {
+        lk_share *share = &optimizer->share[i];
+        if (optimizer->divides_model && share->bounds)
+            LK_TRY(make_room_for_part(optimizer, share));
+        else if (share->segment >= 0)
+            LK_TRY(move_into_buffers(optimizer, share));
+    }
+    LK_TRY(make_state(optimizer));
     if (optimizer->options.kind == LK_MUON && !(optimizer->muon = lk_muon_new(optimizer)))
         return lk_error_status();
+    if (optimizer->divides_model && optimizer->replicas.size > 1)
+        LK_TRY(make_sum(optimizer, optimizer->front));
     return make_reducer(optimizer);
 }
 
 static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
     lk_comm *comm = optimizer->options.comm;
-    LK_TRY(lk_broadcast(comm, optimizer->weights, 0));
-    for (size_t i = 0; i < optimizer->model->count; i++) {
-        lk_tensor *frozen = optimizer->model->entry[i].tensor;
-        if (frozen->storage != optimizer->weights->storage)
-            LK_TRY(lk_broadcast(comm, frozen, 0));
+    lk_shape shared = LK_SHAPE(optimizer->divides_model ? optimizer->front : optimizer->length);
+    lk_tensor *weights = lk_strided(optimizer->weights, shared, NULL, 0);
+    lk_status status = lk_broadcast(comm, weights, 0);
+    lk_free(weights);
+    LK_TRY(status);
+    for (size_t i = 0; i < optimizer->share_count; i++) {
+        const lk_share *share = &optimizer->share[i];
+        if (share->values)
+            LK_TRY(divide_tensor(optimizer, i));
+        else if (share->segment < 0)
+            LK_TRY(lk_broadcast(comm, share->tensor, 0));
     }
-    return optimizer->average == LK_NONE ? LK_OK
-                                         : lk_copy(optimizer->average, optimizer->own_weights);
+    return lk_optimizer_reset_average(optimizer);
 }
 
 static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
@@ -315,11 +381,14 @@ void lk_optimizer_free(lk_optimizer *optimizer) {
         lk_hooks()->overlap = NULL;
     for (int64_t i = 0; i < optimizer->segment_count; i++)
         lk_hold(&optimizer->tensor[i]->observed, NULL);
-    if (optimizer->reducer.started > 0 || optimizer->cut_short) { /* MPI may still use them */
+    bool under_way = optimizer->reducer.started > 0 || optimizer->cut_short;
+    if (under_way) { /* MPI may still use them */
         lk_retain(optimizer->gradients)->storage->sealed = NULL;
         lk_retain(optimizer->weights);
     } else {
-        lk_exact_sum_free(optimizer->exact);
+        lk_exact_sum_free(optimizer->sum);
+        free(optimizer->sum_bounds);
+        free(optimizer->front_bounds);
     }
     lk_muon_free(optimizer->muon);
     lk_reducer_destroy(&optimizer->reducer);
@@ -328,54 +397,12 @@ void lk_optimizer_free(lk_optimizer *optimizer) {
         lk_comm_free(optimizer->own_comm);
     free(optimizer->segment);
     free(optimizer->tensor);
-    free(optimizer->shard_bounds);
+    for (size_t i = 0; i < optimizer->share_count && !under_way; i++)
+        free(optimizer->share[i].bounds);
+    free(optimizer->share);
+    free(optimizer->division);
     free(optimizer->control);
     free(optimizer->control_on_device);
     free(optimizer->unfinished);
     free(optimizer);
-}
-
-/* The part of a segment that lies in elements [begin, end) of the layout. */
-static int64_t overlap(lk_segment segment, int64_t begin, int64_t end, int64_t *first) {
-    *first = lk_max64(segment.offset, begin);
-    return lk_max64(lk_min64(segment.offset + segment.count, end) - *first, 0);
-}
-
-static lk_status copy_own_part(lk_optimizer *optimizer, lk_tensor *state, lk_segment segment,
-                               float *values, lk_direction direction) {
-    int64_t first, count = overlap(segment, optimizer->begin, optimizer->end, &first);
-    if (count == 0)
-        return LK_OK;
-    lk_tensor *part = lk_strided(state, LK_SHAPE(count), NULL, first - optimizer->begin);
-    values += first - segment.offset;
-    lk_status status =
-        direction == LK_TO_HOST ? lk_read(part, LK_F32, values) : lk_write(part, LK_F32, values);
-    lk_free(part);
-    return status;
-}
-
-lk_status lk_optimizer_read_state(lk_optimizer *optimizer, lk_tensor *state, int64_t index,
-                                  float *values) {
-    lk_comm *comm = optimizer->options.comm;
-    lk_segment segment = optimizer->segment[index];
-    if (!optimizer->options.shard)
-        return lk_comm_rank(comm) ? LK_OK
-                                  : copy_own_part(optimizer, state, segment, values, LK_TO_HOST);
-    lk_status status = copy_own_part(optimizer, state, segment, values, LK_TO_HOST);
-    for (int rank = 1; rank < optimizer->ranks; rank++) {
-        const size_t *bounds = optimizer->shard_bounds + rank;
-        int64_t first, count = overlap(segment, (int64_t)(bounds[0] / sizeof(float)),
-                                       (int64_t)(bounds[1] / sizeof(float)), &first);
-        if (count > 0)
-            LK_TRY(lk_comm_broadcast(comm, "gathering the optimizer's state",
-                                     values + (first - segment.offset),
-                                     (size_t)count * sizeof(float), rank));
-    }
-    return status;
-}
-
-lk_status lk_optimizer_write_state(lk_optimizer *optimizer, lk_tensor *state, int64_t index,
-                                   const float *values) {
-    return copy_own_part(optimizer, state, optimizer->segment[index], (float *)values,
-                         LK_TO_DEVICE);
 }

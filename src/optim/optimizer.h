@@ -7,6 +7,7 @@
 #include "lockstep/optim.h"
 #include "src/nn/model.h"
 #include "src/optim/exact_sum.h"
+#include "src/optim/layout.h"
 #include "src/optim/muon.h"
 
 /* The header slots from LK_HEADER_STOP on, which the host sets. */
@@ -21,17 +22,25 @@ struct lk_optimizer {
     int ranks;
     lk_pool pool;
 
+    /* See layout.h. Lengths are in elements. */
+    lk_team sharers;    /* who divides the state; this rank alone, unless it is sharded */
+    bool divides_model; /* they divide the weights and the gradients too */
+    lk_team replicas;   /* the ranks whose gradient buffers hold the same elements */
+    lk_share *share;    /* for each tensor of the model */
+    size_t share_count;
+    int64_t front, length, state_length;
+    size_t *front_bounds; /* among the sharers */
+
     /* One segment for each statistic and each parameter that is not frozen. */
     int64_t segment_count;
     lk_segment *segment;
     lk_tensor **tensor;
 
     lk_tensor *weights, *gradients;
-    size_t *shard_bounds;      /* bytes, per rank */
-    int64_t begin, end;        /* the elements that this rank updates */
-    lk_tensor *first, *second; /* its state for them; LK_NONE where the rule has none */
-    lk_tensor *average;        /* likewise: their moving average */
-    lk_tensor *own_weights;    /* a view of them */
+    lk_tensor *first, *second; /* the state; LK_NONE where the rule has none */
+    lk_tensor *average;        /* likewise: the weights' moving average */
+    lk_tensor *pieces, *squares;
+    int64_t parameter_slots;
     lk_muon *muon;
     lk_tensor *table, *plans, *steps, *report;
     lk_step_result result; /* the report, as lk_optimizer_result last read it */
@@ -41,14 +50,26 @@ struct lk_optimizer {
     lk_tensor *control_tensor, *header_control, *header_targets;
 
     lk_reducer reducer;
-    int *unfinished;  /* per bucket: parameters that backward has yet to finish */
-    int ready;        /* buckets with none */
-    bool overlapping; /* the running backward pass is the step's last */
-    bool weighted;    /* the step's passes have counted their targets */
-    bool cut_short;   /* an exchange has failed */
+    lk_division *division; /* the reducer's */
+    int *unfinished;       /* per bucket: parameters that backward has yet to finish */
+    int ready;             /* buckets with none */
+    bool overlapping;      /* the running backward pass is the step's last */
+    bool weighted;         /* the step's passes have counted their targets */
+    bool cut_short;        /* an exchange has failed */
     bool warned_of_loss;
-    lk_exact_sum *exact;
+
+    /* Adds up the replicas' gradients from `sum_begin` on, where the reducer does not. */
+    lk_exact_sum *sum;
+    int64_t sum_begin;
+    size_t *sum_bounds;
+    lk_exact_sum *exact; /* `sum` under --exact, and otherwise NULL */
 };
+
+/* Before the first step. Every micro-batch must then go through `exact`. */
+lk_status lk_optimizer_make_exact(lk_optimizer *optimizer);
+lk_status lk_optimizer_reset_average(lk_optimizer *optimizer);
+/* Lets the transport make progress during this thread's kernels, until the hook is cleared. */
+void lk_overlap_kernels(const lk_optimizer *optimizer);
 
 /* The bytes on each rank's device. */
 typedef struct {
@@ -69,13 +90,5 @@ lk_status lk_loss_total(lk_tensor *loss, int64_t rows, lk_tensor **total, lk_ten
 lk_status lk_optimizer_reduce(lk_optimizer *optimizer);
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr);
 lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]);
-
-/* Collective. Copies one segment's part of `state` (first, second or average) to or from
- * `values`, which hold the whole segment. Reading fills them on rank 0; writing takes them from
- * every rank. */
-lk_status lk_optimizer_read_state(lk_optimizer *optimizer, lk_tensor *state, int64_t segment,
-                                  float *values);
-lk_status lk_optimizer_write_state(lk_optimizer *optimizer, lk_tensor *state, int64_t segment,
-                                   const float *values);
 
 #endif

@@ -13,6 +13,11 @@ static void overlap_kernel(void *transport, bool before) {
         lk_transport_end_kernel(transport);
 }
 
+void lk_overlap_kernels(const lk_optimizer *optimizer) {
+    lk_hooks()->overlap = overlap_kernel;
+    lk_hooks()->overlap_context = optimizer->transport;
+}
+
 void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last) {
     optimizer->weighted = true;
     optimizer->overlapping = last;
@@ -23,8 +28,7 @@ static lk_status start_buckets(void *context, int64_t buckets, lk_tensor *const 
     lk_optimizer *optimizer = context;
     if (!optimizer->overlapping || !lk_reducer_is_alone(&optimizer->reducer))
         return LK_OK;
-    lk_hooks()->overlap = overlap_kernel;
-    lk_hooks()->overlap_context = optimizer->transport;
+    lk_overlap_kernels(optimizer);
     return lk_reducer_start(&optimizer->reducer, (int)buckets);
 }
 
@@ -90,7 +94,7 @@ static lk_status differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t
     if (!loss->requires_grad)
         return LK_OK;
     lk_backward_observer observer = {backward_begins, variable_finished, optimizer};
-    bool overlaps = optimizer->ranks > 1 && !optimizer->exact;
+    bool overlaps = optimizer->ranks > 1 && !optimizer->exact && !optimizer->divides_model;
     return lk_backward_observed(loss, lk_packed_as(targets, loss->shape), LK_BACKWARD_RELEASE,
                                 overlaps ? &observer : NULL);
 }
@@ -142,6 +146,46 @@ static lk_status exchanged(lk_optimizer *optimizer, lk_status status) {
     return status;
 }
 
+static lk_span span_within(const lk_tensor *buffer, size_t offset, size_t bytes) {
+    lk_span whole = lk_span_of(buffer);
+    return (lk_span){whole.buffer, whole.offset + offset, bytes};
+}
+
+static lk_status share_gradients(const lk_optimizer *optimizer, const lk_team *team, int64_t begin,
+                                 const size_t *bounds) {
+    lk_span span =
+        span_within(optimizer->gradients, (size_t)begin * sizeof(float), bounds[team->size]);
+    LK_TRY(lk_team_gather(team, "the gradient gather", span, bounds));
+    return lk_transport_join(optimizer->transport);
+}
+
+static lk_status sum_over_replicas(lk_optimizer *optimizer) {
+    LK_TRY(lk_exact_sum_finish(optimizer->sum, optimizer->sum_begin, optimizer->sum_bounds));
+    return share_gradients(optimizer, &optimizer->replicas, optimizer->sum_begin,
+                           optimizer->sum_bounds);
+}
+
+static lk_status finish_exact_sum(lk_optimizer *optimizer) {
+    lk_exact_sum *sum = optimizer->exact;
+    if (optimizer->divides_model) /* rounds are left only if all ranks with rows have failed */
+        LK_TRY(lk_exact_sum_advance(sum, lk_exact_sum_left(sum)));
+    for (size_t i = 0; i < optimizer->reducer.division_count; i++)
+        LK_TRY(lk_exact_sum_finish(sum, (int64_t)(optimizer->division[i].offset / sizeof(float)),
+                                   optimizer->division[i].bounds));
+    LK_TRY(sum_over_replicas(optimizer));
+    return optimizer->divides_model
+               ? share_gradients(optimizer, &optimizer->sharers, 0, optimizer->front_bounds)
+               : LK_OK;
+}
+
+static lk_status finish_sum(lk_optimizer *optimizer) {
+    LK_TRY(lk_reducer_finish(&optimizer->reducer));
+    if (!optimizer->sum)
+        return LK_OK;
+    lk_exact_sum_of_members(optimizer->sum);
+    return sum_over_replicas(optimizer);
+}
+
 static lk_status reduce(lk_optimizer *optimizer) {
     bool any_used, weighted = optimizer->weighted;
     optimizer->weighted = optimizer->overlapping = false;
@@ -149,14 +193,14 @@ static lk_status reduce(lk_optimizer *optimizer) {
     lk_hooks()->overlap = NULL;
     LK_TRY(send_control(optimizer, &any_used));
     if (optimizer->exact)
-        LK_TRY(lk_exact_sum_finish(optimizer->exact));
+        LK_TRY(finish_exact_sum(optimizer));
     else if (!weighted && any_used)
         LK_TRY(lk_fill(optimizer->header_targets, 1));
     LK_TRY(lk_copy(optimizer->header_control, optimizer->control_tensor));
     if (optimizer->ranks == 1)
         return LK_OK;
     if (!optimizer->exact)
-        return lk_reducer_finish(&optimizer->reducer);
+        return finish_sum(optimizer);
     /* Small whole numbers, so any order of adding gives the same bits. */
     LK_TRY(lk_transport_sum(optimizer->transport, "the exchange of requests",
                             lk_span_of(optimizer->header_control), LK_F32));
@@ -167,18 +211,102 @@ lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
     return exchanged(optimizer, reduce(optimizer));
 }
 
-static lk_status share_weights(lk_optimizer *optimizer) {
-    if (!optimizer->options.shard || optimizer->ranks == 1)
-        return LK_OK;
-    lk_status status =
-        lk_transport_gather_all(optimizer->transport, "the exchange of updated weights",
-                                lk_span_of(optimizer->weights), optimizer->shard_bounds);
+/* Starts to share the divided tensors that lie in bytes [begin, end) of whole weights. */
+static lk_status share_weights(lk_optimizer *optimizer, size_t begin, size_t end) {
+    for (size_t i = 0; i < optimizer->reducer.division_count; i++) {
+        lk_division part = optimizer->division[i];
+        if (part.offset >= begin && part.offset < end)
+            LK_TRY(lk_team_gather(&optimizer->sharers, "the exchange of updated weights",
+                                  span_within(optimizer->weights, part.offset, part.bytes),
+                                  part.bounds));
+    }
+    return LK_OK;
+}
+
+static lk_status await_weights(lk_optimizer *optimizer, lk_status status) {
+    if (optimizer->reducer.division_count == 0)
+        return status;
+    lk_hooks()->overlap = NULL;
     return exchanged(optimizer, status != LK_OK ? status : lk_transport_join(optimizer->transport));
+}
+
+typedef lk_status pair_function(const lk_optimizer *, lk_tensor *average, lk_tensor *weights);
+
+/* On the weights that this rank updates and their average, in as few stretches as possible. */
+static lk_status with_average(const lk_optimizer *optimizer, pair_function *function) {
+    if (optimizer->average == LK_NONE)
+        return LK_OK;
+    lk_scope scope;
+    lk_scope_open(&scope);
+    lk_status status = LK_OK;
+    int64_t begin = 0, shift = 0; /* in the state, and from there to the weights */
+    for (int64_t i = 0; status == LK_OK && i <= optimizer->segment_count; i++) {
+        const lk_segment *next = i < optimizer->segment_count ? &optimizer->segment[i] : NULL;
+        if (next && next->offset - next->state_offset == shift)
+            continue;
+        lk_shape shape = LK_SHAPE((next ? next->state_offset : optimizer->state_length) - begin);
+        status = function(optimizer, lk_strided(optimizer->average, shape, NULL, begin),
+                          lk_strided(optimizer->weights, shape, NULL, begin + shift));
+        begin += shape.size[0];
+        shift = next ? next->offset - begin : 0;
+    }
+    lk_scope_close(&scope, NULL);
+    return status;
+}
+
+static lk_status copy_values(const lk_optimizer *unused, lk_tensor *average, lk_tensor *weights) {
+    (void)unused;
+    return lk_copy(average, weights);
+}
+
+lk_status lk_optimizer_reset_average(lk_optimizer *optimizer) {
+    return with_average(optimizer, copy_values);
+}
+
+static lk_status move_average(const lk_optimizer *optimizer, lk_tensor *average,
+                              lk_tensor *weights) {
+    return lk_map((lk_map_params){LK_FORMULA_towards, LK_F32, 1 - optimizer->options.ema_decay, 0},
+                  average, average, weights, LK_NONE);
+}
+
+/* One rank measures each piece, so the sum over the ranks only moves the squares. */
+static lk_status measure_gradients(lk_optimizer *optimizer) {
+    bool shared = optimizer->sharers.size > 1;
+    LK_TRY(shared ? lk_fill(optimizer->squares, 0) : LK_OK);
+    LK_TRY(LK_LAUNCH(sum_squares, LK_NO_PARAMS, 1, optimizer->squares, optimizer->gradients,
+                     optimizer->pieces));
+    if (!shared)
+        return LK_OK;
+    lk_status status = lk_transport_sum(optimizer->transport, "the gradient's norm",
+                                        lk_span_of(optimizer->squares), LK_F32);
+    return exchanged(optimizer, status != LK_OK ? status : lk_transport_join(optimizer->transport));
+}
+
+static lk_status update_range(lk_optimizer *optimizer, lk_update_params params, size_t begin,
+                              size_t end) {
+    params.begin = (int64_t)(begin / sizeof(float));
+    params.end = (int64_t)(end / sizeof(float));
+    LK_TRY(LK_LAUNCH(update, &params, 4, optimizer->weights, optimizer->gradients, optimizer->first,
+                     optimizer->second, optimizer->plans, optimizer->table));
+    LK_TRY(optimizer->muon ? lk_muon_apply(optimizer->muon) : LK_OK);
+    return share_weights(optimizer, begin, end);
+}
+
+/* Where ranks share their new weights, a bucket's travel while the next is updated. */
+static lk_status update_all(lk_optimizer *optimizer, lk_update_params params) {
+    const lk_reducer *reducer = &optimizer->reducer;
+    if (reducer->division_count == 0 || optimizer->muon)
+        return update_range(optimizer, params, 0, (size_t)optimizer->length * sizeof(float));
+    lk_overlap_kernels(optimizer);
+    for (int bucket = reducer->count; bucket-- > 0;)
+        LK_TRY(update_range(optimizer, params, reducer->begin[bucket],
+                            lk_reducer_bucket_end(reducer, bucket)));
+    return LK_OK;
 }
 
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
     const lk_optimizer_options *o = &optimizer->options;
-    lk_update_params params = {.begin = optimizer->begin, .end = optimizer->end};
+    lk_update_params params = {.parameter_slots = optimizer->parameter_slots};
     params.rule = (lk_update_rule){.kind = o->kind == LK_MUON ? LK_ADAMW : o->kind,
                                    .lr = lr,
                                    .momentum = o->momentum,
@@ -190,21 +318,17 @@ lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
                                    .clip_min = o->clip_min,
                                    .clip_max = o->clip_max};
     LK_TRY(lk_begin_write("lk_optimizer_step", optimizer->weights));
+    LK_TRY(measure_gradients(optimizer));
     LK_TRY(LK_LAUNCH(plan_update, &params, 3, optimizer->report, optimizer->plans, optimizer->steps,
-                     optimizer->gradients, optimizer->table));
-    LK_TRY(LK_LAUNCH(update, &params, 4, optimizer->weights, optimizer->gradients, optimizer->first,
-                     optimizer->second, optimizer->plans, optimizer->table));
-    LK_TRY(optimizer->muon ? lk_muon_apply(optimizer->muon) : LK_OK);
-    if (optimizer->average != LK_NONE)
-        LK_TRY(lk_map((lk_map_params){LK_FORMULA_towards, LK_F32, 1 - o->ema_decay, 0},
-                      optimizer->average, optimizer->average, optimizer->own_weights, LK_NONE));
-    return share_weights(optimizer);
+                     optimizer->gradients, optimizer->squares, optimizer->table));
+    LK_TRY(await_weights(optimizer, update_all(optimizer, params)));
+    return with_average(optimizer, move_average);
 }
 
 /* A piece at a time, so that it needs no third copy of the model. */
-static lk_status swap_values(lk_tensor *a, lk_tensor *b) {
+static lk_status swap_values(const lk_optimizer *optimizer, lk_tensor *a, lk_tensor *b) {
     enum { PIECE = 1 << 22 };
-    lk_tensor *spare = lk_new(a->device, LK_SHAPE(lk_min64(lk_count(a), PIECE)), LK_F32);
+    lk_tensor *spare = lk_new(optimizer->device, LK_SHAPE(lk_min64(lk_count(a), PIECE)), LK_F32);
     for (int64_t first = 0; first < lk_count(a); first += PIECE) {
         lk_shape piece = LK_SHAPE(lk_min64(lk_count(a) - first, PIECE));
         lk_tensor *from_a = lk_strided(a, piece, NULL, first);
@@ -213,7 +337,9 @@ static lk_status swap_values(lk_tensor *a, lk_tensor *b) {
         LK_TRY(lk_copy(held, from_a));
         LK_TRY(lk_copy(from_a, from_b));
         LK_TRY(lk_copy(from_b, held));
+        lk_free(held);
     }
+    lk_free(spare);
     return LK_OK;
 }
 
@@ -225,11 +351,8 @@ lk_status lk_optimizer_swap_average(lk_optimizer *optimizer) {
                        optimizer->overlapping ? "call lk_optimizer_step first"
                                               : "there is no average; see ema_decay");
     LK_TRY(lk_begin_write("lk_optimizer_swap_average", optimizer->weights));
-    lk_scope scope;
-    lk_scope_open(&scope);
-    lk_status status = swap_values(optimizer->own_weights, optimizer->average);
-    lk_scope_close(&scope, NULL);
-    return status != LK_OK ? status : share_weights(optimizer);
+    LK_TRY(with_average(optimizer, swap_values));
+    return await_weights(optimizer, share_weights(optimizer, 0, SIZE_MAX));
 }
 
 lk_status lk_optimizer_step(lk_optimizer *optimizer, double lr) {

@@ -47,6 +47,7 @@ static lk_status run_rounds(lk_runner *runner, const lk_rows *rows, lk_evaluatio
     for (int64_t round = 0; round < rounds && !ledger->mixed && !job->stopped; round++) {
         double start = lk_now();
         lk_status status = run_round(runner, rows, job, round, ledger);
+        LK_TRY(lk_runner_serve(runner));
         bool stop = job->wants_to_stop && job->wants_to_stop(job->context, lk_now() - start);
         LK_TRY(lk_ledger_settle(ledger, o->comm, &runner->evaluation, o->exact, status, &stop));
         job->stopped = stop && round + 1 < rounds;

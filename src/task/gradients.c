@@ -20,23 +20,39 @@ typedef struct {
     int64_t size, parts;       /* this rank's parts have `size` rows, or what is left, */
     int64_t first, end;        /* of these places in the batch */
     int64_t first_slot, slots; /* under --exact: its first part among those of all ranks */
+    int64_t stride;            /* from one of its parts to the next, among those */
     lk_pass *waiting;          /* the first part's, if its forward has run */
     lk_tensor *totals;
     lk_status status; /* the first failure; after it, parts count as zero */
 } job;
 
+/* The ranks that divide a model take their parts in turn, so that each round's gradients reach
+ * their owners in the order of the exact sum. */
+static void take_turns(job *j, const lk_team *sharers) {
+    j->stride = sharers->size;
+    j->first_slot += sharers->index;
+    j->parts = lk_divide_up(lk_max64(j->parts - sharers->index, 0), j->stride);
+}
+
+bool lk_runner_has_joint_passes(const lk_runner *runner) {
+    return runner->options.statistics_comm && !lk_runner_is_divided(runner);
+}
+
 static job plan(lk_runner *runner, const lk_rows *rows, int64_t step) {
     const lk_runner_options *o = &runner->options;
-    job j = {runner,    rows, step, .first = rows->first, .end = rows->first + rows->count,
-             .slots = 1};
+    job j = {runner,     rows,       step, .first = rows->first, .end = rows->first + rows->count,
+             .slots = 1, .stride = 1};
     j.size = o->micro_batch > 0 ? o->micro_batch : lk_max64(rows->most, 1);
     if (o->exact) { /* the parts are the same on any number of ranks */
         j.slots = lk_divide_up(rows->rows, j.size);
         lk_exact_sum_begin(o->optimizer->exact, j.slots, &j.first_slot, &j.parts);
+        if (lk_runner_is_divided(runner))
+            take_turns(&j, &o->optimizer->sharers);
         j.first = j.first_slot * j.size;
         j.end = rows->rows;
-    } else { /* where passes are collective, a rank without rows keeps the others company */
-        j.parts = lk_divide_up(o->statistics_comm ? rows->most : rows->count, j.size);
+    } else { /* where passes are joint, a rank without rows keeps the others company */
+        j.parts =
+            lk_divide_up(lk_runner_has_joint_passes(runner) ? rows->most : rows->count, j.size);
     }
     runner->is_split |= rows->rows > lk_min64(j.size, o->exact ? rows->rows : rows->most);
     return j;
@@ -51,7 +67,7 @@ static bool note(job *j, lk_status status) {
 static lk_pass *forward(job *j, int64_t part) {
     if (j->status != LK_OK)
         return NULL;
-    int64_t first = lk_min64(j->first + part * j->size, j->end);
+    int64_t first = lk_min64(j->first + part * j->stride * j->size, j->end);
     lk_pass *pass =
         lk_pass_forward(j->runner, j->rows, j->step, first, lk_min64(j->size, j->end - first));
     note(j, pass ? LK_OK : lk_null_argument());
@@ -60,7 +76,7 @@ static lk_pass *forward(job *j, int64_t part) {
 
 /* Other ranks may be inside a collective pass, short of any exchange. */
 static bool must_leave(const job *j) {
-    return j->status != LK_OK && j->runner->options.statistics_comm;
+    return j->status != LK_OK && lk_runner_has_joint_passes(j->runner);
 }
 
 static void drop_waiting(job *j) {
@@ -140,7 +156,8 @@ static lk_status add_means(const job *j, lk_tensor *table, const lk_pass *pass, 
     if (!pass || !pass->totals)
         return LK_OK;
     lk_shape shape = LK_SHAPE(lk_size(table, 2));
-    int64_t place = (j->runner->options.exact ? j->first_slot + part : 0) * 2 * shape.size[0];
+    int64_t place =
+        (j->runner->options.exact ? j->first_slot + part * j->stride : 0) * 2 * shape.size[0];
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *values = lk_strided(pass->sums, shape, (int64_t[]){2}, 0);
@@ -156,7 +173,7 @@ static lk_status add_means(const job *j, lk_tensor *table, const lk_pass *pass, 
 /* Under --exact each part has a slot of its own among zeros, so the all-reduce only moves them. */
 static lk_status combine_means(job *j, lk_tensor *table) {
     LK_TRY(lk_check_values(table));
-    if (j->parts > 1) {
+    if (j->parts > 1 || lk_runner_is_divided(j->runner)) {
         drop_waiting(j);
         for (int64_t part = 1; part < j->parts; part++) {
             lk_pass *pass = forward(j, part);
@@ -164,12 +181,14 @@ static lk_status combine_means(job *j, lk_tensor *table) {
             lk_pass_end(pass);
         }
         forget_observations(j);
+        LK_TRY(lk_runner_serve(j->runner));
     }
     if (j->parts > 0 && !j->waiting)
         j->waiting = forward(j, 0);
     note(j, add_means(j, table, j->waiting, 0));
     if (must_leave(j))
         return j->status;
+    LK_TRY(lk_runner_serve(j->runner));
     LK_TRY(lk_all_reduce(j->runner->options.comm, table));
     j->totals = lk_sum_axis(table, 0);
     note(j, lk_check_values(j->totals));
@@ -203,10 +222,10 @@ static lk_status run_parts(job *j) {
         if (j->waiting && j->status == LK_OK)
             note(j, backward(j, j->waiting, !o->exact && part == j->parts - 1));
         drop_waiting(j);
-        if (o->exact)
+        if (o->exact && !lk_runner_is_divided(j->runner))
             LK_TRY(lk_exact_sum_take(o->optimizer->exact));
     }
-    return LK_OK;
+    return lk_runner_serve(j->runner);
 }
 
 static lk_status run(job *j) {
@@ -215,6 +234,7 @@ static lk_status run(job *j) {
         j->waiting = j->parts > 0 ? forward(j, 0) : NULL;
         if (must_leave(j))
             return j->status;
+        LK_TRY(lk_runner_serve(runner));
         note(j, agree(j));
     }
     int64_t leaves = runner->agreed.loss_leaves;
@@ -230,6 +250,8 @@ static lk_status run(job *j) {
 lk_status lk_runner_differentiate(lk_runner *runner, const lk_rows *rows, int64_t step) {
     job j = plan(runner, rows, step);
     lk_ledger_clear(&runner->step_ledger);
+    runner->step_ledger.first_place = j.first_slot;
+    runner->step_ledger.stride = j.stride > 1 ? j.stride : 0;
     note(&j, run(&j));
     lk_free(j.totals);
     return j.status;

@@ -109,18 +109,28 @@ static void add_rows(double *total, const double *rows, int64_t count, int64_t w
             total[i] += rows[row * width + i];
 }
 
+/* Moves rows that lie one behind the other `stride` rows apart, with zeros between. */
+static void spread_rows(double *rows, int64_t count, int64_t width, int64_t stride) {
+    for (int64_t row = count - 1; stride > 1 && row > 0; row--) {
+        memcpy(rows + row * stride * width, rows + row * width, (size_t)width * sizeof *rows);
+        memset(rows + row * width, 0, (size_t)width * sizeof *rows);
+    }
+}
+
 /* In order, each part has a row of its own among zeros, so the sum only moves them. */
 static lk_status add_parts(lk_ledger *ledger, lk_comm *comm, const lk_layout *layout, bool in_order,
                            tally_of_parts t, int64_t width) {
-    int64_t shared = in_order ? t.all : 1, first = in_order ? t.first : 1;
-    double *rows =
-        lk_allocate((size_t)lk_max64(shared, first + ledger->parts), (size_t)width * sizeof *rows);
+    int64_t shared = in_order ? t.all : 1, stride = lk_max64(ledger->stride, 1);
+    int64_t first = !in_order ? 1 : ledger->stride ? ledger->first_place : t.first;
+    double *rows = lk_allocate((size_t)lk_max64(shared, first + ledger->parts * stride),
+                               (size_t)width * sizeof *rows);
     if (!ledger->totals)
         ledger->totals = lk_allocate((size_t)width, sizeof(double));
     lk_status status = lk_comm_agree(comm, rows && ledger->totals
                                                ? read_parts(ledger, layout, rows + first * width)
                                                : LK_OUT_OF_MEMORY);
     if (status == LK_OK && rows && ledger->totals) {
+        spread_rows(rows + first * width, ledger->parts, width, stride);
         if (!in_order)
             add_rows(rows, rows + width, ledger->parts, width);
         status = lk_comm_sum(comm, "adding up the metrics", rows, shared * width);

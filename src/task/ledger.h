@@ -11,6 +11,8 @@
 typedef struct {
     lk_tensor *table; /* on the device: a row for each part since the last settling */
     int64_t parts, width;
+    /* With a stride, these say where this rank's parts come in the order of all. */
+    int64_t first_place, stride;
     uint64_t signature; /* of the layout of all parts so far; 0 before the first */
     bool mixed;         /* parts differed in their layouts, so there are no results */
     int knower;         /* the lowest rank that knows the layout; -1 if none does */

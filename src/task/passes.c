@@ -35,12 +35,23 @@ void lk_runner_free(lk_runner *runner) {
         lk_fix_order(false);
     lk_upload_free(&runner->upload);
     lk_passes_clear(runner);
+    lk_program_free(runner->company.program);
     lk_arena_free(&runner->arena);
     lk_ledger_free(&runner->step_ledger);
     lk_expression_free(&runner->training.expression);
     lk_expression_free(&runner->evaluation.expression);
     free(runner->options.loss_options.class_weights);
     free(runner);
+}
+
+bool lk_runner_is_divided(const lk_runner *runner) {
+    return runner->options.optimizer && runner->options.optimizer->divides_model;
+}
+
+lk_status lk_runner_serve(lk_runner *runner) {
+    return lk_runner_is_divided(runner)
+               ? lk_keep_company(runner->options.optimizer, &runner->company, &runner->arena)
+               : LK_OK;
 }
 
 void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool changed) {
@@ -211,7 +222,9 @@ static lk_status record_once(lk_runner *runner, lk_pass *pass, lk_fresh_values *
     pass->task_length -= unfused - lk_program_length(pass->program);
     lk_watch_fresh_values(NULL);
     note_flops(runner, pass);
-    return status;
+    if (status != LK_OK || !lk_runner_is_divided(runner))
+        return status;
+    return lk_weave(runner->options.optimizer, pass->program, &pass->forward_length, pass->script);
 }
 
 /* A task may make a table in its first call and keep it. Only a second call tells that from values
@@ -227,12 +240,19 @@ static lk_status record(lk_runner *runner, lk_pass *pass) {
     }
     if (!pass->program || !(lk_program_touched_host(pass->program) || fresh.copied_data))
         return status != LK_OK ? status : lk_program_plan(pass->program, &runner->arena);
+    const char *cause = fresh.copied_data
+                            ? "calls lk_from_data"
+                            : "reads or writes a tensor's values, or draws a permutation";
+    if (lk_runner_is_divided(runner))
+        return lk_fail(LK_BAD_INPUT,
+                       "--shard-model needs a task that can be replayed, but the "
+                       "model's code %s",
+                       cause);
     bool quiet = lk_comm_rank(runner->options.comm) != 0;
     lk_warn_once(&quiet,
                  "the model's code %s, so it is called at every step instead of being "
                  "replayed, which is slower",
-                 fresh.copied_data ? "calls lk_from_data"
-                                   : "reads or writes a tensor's values, or draws a permutation");
+                 cause);
     lk_program_free(pass->program);
     pass->program = NULL;
     runner->options.task.replay = false;
@@ -259,6 +279,8 @@ static void free_pass(lk_pass *pass) {
     lk_pool_clear(&pass->temporaries);
     lk_pool_clear(&pass->pool);
     free(pass->input);
+    free(pass->script[0].cue);
+    free(pass->script[1].cue);
     *pass = (lk_pass){0};
 }
 
@@ -305,6 +327,15 @@ lk_pass *lk_pass_for(lk_runner *runner, const lk_rows *rows, int64_t step, int64
     return NULL;
 }
 
+static lk_status replay(lk_runner *runner, lk_pass *pass, bool backward) {
+    int64_t first = backward ? pass->done : 0;
+    int64_t end = backward ? lk_program_length(pass->program) : pass->done;
+    if (!lk_runner_is_divided(runner))
+        return lk_program_run(pass->program, first, end);
+    return lk_run_woven(runner->options.optimizer, &pass->script[backward], pass->program, first,
+                        end);
+}
+
 static lk_status forward(lk_runner *runner, lk_pass *pass, const lk_rows *rows, int64_t step,
                          int64_t first) {
     const lk_runner_options *o = &runner->options;
@@ -321,9 +352,9 @@ static lk_status forward(lk_runner *runner, lk_pass *pass, const lk_rows *rows, 
     pass->done = pass->forward_length;
     /* The ranks compare their tasks next. One that cannot replay gets there only through forward's
      * collectives. */
-    if (o->statistics_comm && !runner->agreed.names)
+    if (lk_runner_has_joint_passes(runner) && !runner->agreed.names)
         pass->done = lk_max64(pass->done, pass->task_length);
-    return pass->done ? lk_program_run(pass->program, 0, pass->done) : LK_OK;
+    return pass->done ? replay(runner, pass, false) : LK_OK;
 }
 
 lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, int64_t first,
@@ -337,8 +368,7 @@ lk_pass *lk_pass_forward(lk_runner *runner, const lk_rows *rows, int64_t step, i
 
 lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass) {
     lk_status status =
-        pass->program ? lk_program_run(pass->program, pass->done, lk_program_length(pass->program))
-                      : under_settings(runner, pass, differentiate);
+        pass->program ? replay(runner, pass, true) : under_settings(runner, pass, differentiate);
     lk_pass_end(pass);
     note_flops(runner, pass);
     return status;

@@ -10,6 +10,7 @@
 #include "lockstep/device.h"
 #include "lockstep/optim.h"
 #include "src/core/program.h"
+#include "src/optim/gathering.h"
 #include "src/task/ledger.h"
 #include "src/task/upload.h"
 
@@ -48,6 +49,7 @@ typedef struct {
     int64_t forward_length; /* the commands that must run before `totals` is filled */
     int64_t task_length;    /* these include all of forward's collectives, and none of backward's */
     int64_t done;           /* by the latest forward */
+    lk_script script[2];    /* of those and the rest, if the model is divided */
     double flops;           /* of its forward and backward */
     lk_pool pool, temporaries;
     uint64_t last_use; /* 0: the place is free */
@@ -67,6 +69,7 @@ typedef struct {
     lk_pass pass[8];
     uint64_t uses;
     lk_arena arena;
+    lk_company company;
     lk_layout training, evaluation; /* as the newest call of each kind declared */
     lk_agreement agreed;
     lk_ledger step_ledger;
@@ -84,8 +87,10 @@ void lk_runner_free(lk_runner *runner);
  * before anything is written. */
 lk_status lk_runner_prepare(lk_runner *runner, const lk_rows *rows, int64_t step);
 /* Collective. Leaves the gradients of step `step` (from 1) with the optimizer. A rank that fails
- * still takes part in every exchange, unless its passes are collective, and it alone knows. */
+ * still takes part in every exchange, unless its passes are joint, and it alone knows. */
 lk_status lk_runner_differentiate(lk_runner *runner, const lk_rows *rows, int64_t step);
+/* Whether a rank that fails in lk_runner_differentiate leaves the others waiting in a pass. */
+bool lk_runner_has_joint_passes(const lk_runner *runner);
 /* Collective if the task has several terms, a weight or a metric. Those of the last step, whose
  * `loss` is left as NaN unless it is one of those cases; see lk_runner_name_loss. */
 lk_status lk_runner_step_results(lk_runner *runner, lk_results *results);
@@ -118,6 +123,11 @@ lk_status lk_pass_backward(lk_runner *runner, lk_pass *pass);
 /* Frees what an eager forward has left. */
 void lk_pass_end(lk_pass *pass);
 void lk_passes_clear(lk_runner *runner);
+
+/* Whether the ranks divide the model. Forward and backward are then collective: a rank that has no
+ * more to run serves the others, before any other collective, and never between its own two. */
+bool lk_runner_is_divided(const lk_runner *runner);
+lk_status lk_runner_serve(lk_runner *runner);
 
 /* Warns, if need be, of results that depend on how the batch is split. */
 void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool changed);

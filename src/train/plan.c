@@ -1,5 +1,6 @@
 /* Checks that the flags, the data and the task make a run that does what was asked. */
 #include "src/core/c_locale.h"
+#include "src/core/generate.h"
 #include "src/train/trainer.h"
 
 #include <inttypes.h>
@@ -25,6 +26,8 @@ lk_status lk_check_plan(const lk_trainer *t, const lk_task *task) {
     if (task->batch && (task->forward || task->loss))
         return lk_fail(LK_BAD_INPUT,
                        "lk_trainer_start: the task has `batch`, so it needs no forward or loss");
+    if (s->shard_model && !task->replay)
+        return lk_fail(LK_BAD_INPUT, "--shard-model needs a task that sets `replay`");
     LK_TRY(t->dataset ? LK_OK : refuse_data_flags(s));
     if (!t->dataset && s->epochs >= 0)
         return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
@@ -33,6 +36,37 @@ lk_status lk_check_plan(const lk_trainer *t, const lk_task *task) {
     const char *flag = lk_flag_that_needs_evaluation(s);
     if (flag && t->dataset && t->info.rows[LK_TEST] + t->info.validation_rows == 0)
         return lk_fail(LK_BAD_INPUT, "%s needs test rows, and there are none; see --holdout", flag);
+    return LK_OK;
+}
+
+/* The ranks of each node, if they are in a row and as many on all; otherwise 0. */
+static int ranks_per_node(const lk_trainer *t) {
+    int count = 1;
+    while (count < t->ranks && lk_comm_node(t->comm, count) == 0)
+        count++;
+    for (int rank = 0; rank < t->ranks; rank++)
+        if (lk_comm_node(t->comm, rank) != rank - rank % count)
+            return 0;
+    return t->ranks % count == 0 ? count : 0;
+}
+
+lk_status lk_plan_sharing(lk_trainer *t) {
+    const char *within = t->settings.shard_within;
+    long sharers = t->settings.shard_model ? t->ranks : 0;
+    if (within && strcmp(within, "node") == 0) {
+        if (!(sharers = ranks_per_node(t)))
+            return lk_fail(LK_BAD_INPUT, "--shard-within node needs as many ranks on every node, "
+                                         "numbered node by node");
+    } else if (within) {
+        char *end;
+        sharers = strtol(within, &end, 10);
+        if (*end || sharers < 1 || t->ranks % sharers != 0)
+            return lk_fail(LK_BAD_INPUT,
+                           "--shard-within is '%s', but must be node or a divisor of the %d ranks",
+                           lk_flag_shown(within).text, t->ranks);
+    }
+    t->model->sharers = (int)sharers;
+    lk_set_lazy(sharers > 1);
     return LK_OK;
 }
 

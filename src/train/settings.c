@@ -82,6 +82,8 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("threads", INTEGER, threads, "per rank (its share of the cores)"), FREE, FROM(1, 4096)},
         {FLAG("recompute", SWITCH, recompute, "activations are computed again in backward, not kept"), FREE},
         {FLAG("shard-optimizer", SWITCH, shard_optimizer, "each rank holds its part of the optimizer's state"), FREE},
+        {FLAG("shard-model", SWITCH, shard_model, "and of the weights and gradients too"), FREE},
+        {FLAG("shard-within", TEXT, shard_within, "node, or N: each group of N ranks holds a whole model"), FREE},
         {FLAG("transport", CHOICE, transport, "between GPUs"), FREE, .choices = "auto|nccl|mpi"},
         {FLAG("bucket-size", BYTES, bucket_bytes, "gradients travel in pieces of this size"), FREE},
         {FLAG("eager", SWITCH, eager, "run the model's code at each step instead of replaying it"), FREE},
@@ -157,6 +159,7 @@ static lk_status refuse_idle_flags(const lk_settings *s) {
         bool used;
         const char *by;
     } uses[] = {
+        {&s->shard_within, s->shard_model, "--shard-model"},
         {&s->muon_lr, muon, "--optimizer muon"},
         {&s->muon_scale, muon, "--optimizer muon"},
         {&s->muon_skip, muon, "--optimizer muon"},
@@ -196,6 +199,8 @@ static lk_status refuse_contradictions(const lk_settings *s) {
             LK_BAD_INPUT,
             "with %s, the clock would steer a run that is --exact; give --eval-every in steps",
             lk_flag_that_needs_evaluation(s));
+    if (s->shard_model && s->eager)
+        return lk_fail(LK_BAD_INPUT, "--shard-model needs the replay that --eager turns off");
     if (s->min_lr > s->lr)
         return lk_fail(LK_BAD_INPUT, "--min-lr %g is above --lr %g", s->min_lr, s->lr);
     if (s->muon_lr > 0 && s->lr == 0)
@@ -281,7 +286,7 @@ lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) 
     options.muon_matches_adamw = s->muon_scale;
     options.comm = comm;
     options.bucket_bytes = s->bucket_bytes;
-    options.shard = s->shard_optimizer;
+    options.shard = s->shard_optimizer || s->shard_model;
     return options;
 }
 

@@ -32,7 +32,8 @@ typedef struct {
 
     int device, precision, transport;
     int64_t threads, bucket_bytes;
-    bool recompute, shard_optimizer, eager, profile;
+    const char *shard_within;
+    bool recompute, shard_optimizer, shard_model, eager, profile;
 
     bool blocking_checkpoints;
     double compare_ranks_every;

@@ -1,4 +1,5 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
+#include "src/core/generate.h"
 #include "src/data/files.h"
 #include "src/train/trainer.h"
 
@@ -171,10 +172,7 @@ static lk_status make_optimizer(lk_trainer *t) {
     if (!optimizer)
         return lk_error_status();
     t->device = optimizer->device;
-    if (t->settings.exact)
-        optimizer->exact = lk_exact_sum_new(t->comm, optimizer->transport, optimizer->gradients,
-                                            optimizer->shard_bounds);
-    return lk_trainer_agree(t, t->settings.exact && !optimizer->exact ? LK_OUT_OF_MEMORY : LK_OK);
+    return lk_trainer_agree(t, t->settings.exact ? lk_optimizer_make_exact(optimizer) : LK_OK);
 }
 
 static void note_loading(void *profile, bool begins) {
@@ -249,12 +247,12 @@ static void announce(lk_trainer *t, bool resumes) {
     const lk_optimizer *optimizer = t->optimizer;
     int64_t parameters = 0;
     for (int64_t i = 0; i < optimizer->segment_count; i++)
-        parameters += optimizer->segment[i].is_statistic ? 0 : optimizer->segment[i].count;
+        parameters += optimizer->segment[i].is_statistic ? 0 : lk_count(optimizer->tensor[i]);
     int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE) +
                   (optimizer->average != LK_NONE);
     lk_console_line(&t->reporter.console,
                     "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0", parameters,
-                    moments * 4e-6 * (double)(optimizer->end - optimizer->begin));
+                    moments * 4e-6 * (double)optimizer->state_length);
     if (resumes)
         lk_console_line(&t->reporter.console, "Continuing from %s",
                         lk_folder_checkpoint(&t->saver.folder, t->state.step).text);
@@ -276,6 +274,7 @@ static lk_status load_checkpoint(lk_trainer *t, const beginning *b) {
 
 static lk_status start(lk_trainer *t, const lk_task *task) {
     lk_task own = LK_TASK;
+    lk_set_lazy(false);
     LK_TRY(blame_model_size(lk_trainer_check_program(t)));
     lk_status status = lk_read_options("lk_trainer_start", &own, sizeof own, task);
     if (status == LK_OK)

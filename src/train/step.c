@@ -18,8 +18,8 @@ static lk_status compute_gradients(lk_trainer *t, const lk_rows *rows, int64_t s
     lk_trainer_note_own(t, status);
     /* Others may be waiting inside a collective pass, short of the exchange that would tell them.
      */
-    return status != LK_OK && t->runner->options.statistics_comm ? lk_trainer_agree(t, LK_OK)
-                                                                 : LK_OK;
+    return status != LK_OK && lk_runner_has_joint_passes(t->runner) ? lk_trainer_agree(t, LK_OK)
+                                                                    : LK_OK;
 }
 
 static void set_requests(lk_trainer *t) {

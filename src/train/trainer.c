@@ -2,6 +2,7 @@
 #include "src/train/trainer.h"
 
 #include "lockstep/random.h"
+#include "src/core/generate.h"
 #include "src/io/h5.h"
 
 #include <errno.h>
@@ -146,6 +147,7 @@ static lk_status settle_in(lk_trainer *t) {
     if (!t->guest || given(t, "timeout"))
         LK_TRY(lk_comm_set_timeout(t->comm, s->timeout));
     LK_TRY(check_same_flags(t));
+    LK_TRY(lk_plan_sharing(t));
     if (t->rank == 0 && !s->quiet)
         lk_console_open(&t->reporter.console, given(t, "log-every"));
     if (!t->guest || given(t, "transport"))
@@ -313,6 +315,7 @@ static lk_status conclude(lk_trainer *t) {
 
 static void free_trainer(lk_trainer *t) {
     lk_saver_wait(&t->saver); /* a run that has failed keeps the checkpoint from before that */
+    lk_set_lazy(false);
     lk_reporter_free(&t->reporter);
     lk_steps_end(t);
     lk_runner_free(t->runner);

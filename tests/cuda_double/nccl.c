@@ -5,10 +5,10 @@
 #include <mpi.h>
 #include <unistd.h>
 
-enum { MOST_RANKS = 8, MOST_OPERATIONS = 64, GROUPS_BEFORE_FAULT = 5 };
+enum { MOST_RANKS = 8, MOST_OPERATIONS = 256, GROUPS_BEFORE_FAULT = 5 };
 
 /* Also the tag of the message that a rank sends for it. */
-typedef enum { SUM, BROADCAST, SEND, RECEIVE } verb;
+typedef enum { SUM, REDUCE, BROADCAST, SEND, RECEIVE } verb;
 
 typedef struct {
     verb verb;
@@ -85,9 +85,11 @@ static void conclude(const operation *op, meeting *m) {
         const operation *theirs = involves(op, rank) ? m->received[rank] : m->sent[rank];
         DEMAND(theirs->bytes == op->bytes && theirs->type == op->type &&
                (op->verb > BROADCAST || theirs->peer == op->peer));
-        if (op->verb == SUM && rank > 0)
+        if (op->verb == REDUCE && op->peer != world.rank)
+            memset(op->data, 0xff, op->bytes); /* NaN, in case someone counts on it */
+        else if (op->verb <= REDUCE && rank > 0)
             add(op, theirs + 1);
-        else if (op->verb == SUM || (op->verb != SEND && rank == op->peer))
+        else if (op->verb <= REDUCE || (op->verb != SEND && rank == op->peer))
             memcpy(op->data, theirs + 1, op->bytes);
         free(m->sent[rank]);
         free(m->received[rank]);
@@ -193,6 +195,31 @@ ncclResult_t ncclBroadcast(const void *source, void *target, size_t count, ncclD
                            int root, ncclComm_t comm, cudaStream_t stream) {
     DEMAND(source == target);
     return note(comm, BROADCAST, target, count, type, root, stream);
+}
+
+ncclResult_t ncclReduce(const void *source, void *target, size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+    DEMAND(source == target && op == ncclSum);
+    return note(comm, REDUCE, target, count, type, root, stream);
+}
+
+/* These two are in place only if the rank's own part lies where it does in the whole. */
+ncclResult_t ncclReduceScatter(const void *source, void *target, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+    const float *whole = source;
+    DEMAND(type == ncclFloat32 && op == ncclSum && target == whole + (size_t)world.rank * count);
+    for (int root = 0; root < world.size; root++)
+        note(comm, REDUCE, whole + (size_t)root * count, count, type, root, stream);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclAllGather(const void *source, void *target, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+    char *whole = target;
+    DEMAND(type == ncclUint8 && source == whole + (size_t)world.rank * count);
+    for (int root = 0; root < world.size; root++)
+        note(comm, BROADCAST, whole + (size_t)root * count, count, type, root, stream);
+    return ncclSuccess;
 }
 
 ncclResult_t ncclSend(const void *source, size_t count, ncclDataType_t type, int peer,

@@ -22,9 +22,11 @@ expect_status 0 on_gpus sharded 3 --shard-optimizer
 expect_status 0 on_gpus staged0 0 --transport mpi
 expect_status 0 on_gpus staged4 4 --transport mpi --shard-optimizer
 expect_status 0 on_gpus exact 5 --exact
-oracle same_runs 1e-4 cpu lazy random1 random2 sharded staged0 staged4
+expect_status 0 on_gpus exact-divided 9 --exact --shard-model
+expect_status 0 on_gpus divided 8 --shard-model
+oracle same_runs 1e-4 cpu lazy random1 random2 sharded divided staged0 staged4
 CUDA_DOUBLE_SEED=6 expect_status 0 train_mlp --out alone --device cuda "${flags[@]}" --exact
-oracle same_runs 0 alone exact
+oracle same_runs 0 alone exact exact-divided
 
 # Batch norm's sums come between the buckets, and in the second step one rank has no rows.
 oracle images images.h5 5 1 8 8

@@ -66,7 +66,8 @@ for eager in off on; do
     expect_status 0 ranks 2 "${mlp[@]}" --out new/run --dry-run --shard-optimizer --eager=$eager --epochs 2
     expect_once '^steps: 6 of 32 rows, 3 to an epoch'
     expect_once '^parameters: 440, of which 440 are trained'
-    expect_once '^weights: 1.76 kB; gradients: 1.76 kB; optimizer state: 1.76 kB for each rank'
+    # Two moments of half of the two larger matrices, and of the other 66 numbers.
+    expect_once '^weights: 1.76 kB; gradients: 1.76 kB; optimizer state: 2.02 kB for each rank'
     expect_once '^memory for each rank: [0-9.]+ kB on cpu, with 2 ranks'
     expect_once '^arithmetic for each step: 64.6 kFLOP'
 done

@@ -59,6 +59,7 @@ cmp hot again
 
 refused 'does not split into 5 heads' train_gpt --data fox.h5 --out no --width 12 --heads 5
 refused 'context 0 does not fit' train_gpt --data fox.h5 --out no --context 0
+refused 'prompt needs the whole model' train_gpt --data fox.h5 --out no --prompt a --shard-model
 refused 'prompt is empty' train_gpt --data fox.h5 --out no --prompt ''
 refused 'model has 23 tokens' train_gpt --data tokens.h5 --out no --context 9 --prompt a
 

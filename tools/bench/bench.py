@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runs import Contender, Measurement, RunFailed, Runner, fma_peak_gflops
-from workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
+from workloads import CPU_WORKLOADS, GPU_WORKLOADS, SHARDED_GPT, Workload
 
 Results = dict[Contender, list[Measurement]]
 Comparison = Callable[[argparse.Namespace, Runner, Workload, float], None]
@@ -122,6 +122,24 @@ def compare_exact(
     print(f"- --exact costs {step_ms(results[field[1]]) / step_ms(results[field[0]]) - 1:+.1%}")
 
 
+def compare_sharding(
+    flags: argparse.Namespace, runner: Runner, workload: Workload, _: float
+) -> None:
+    plain, sharded, fsdp = field = [
+        Contender("Lockstep, 4 ranks", False, 4),
+        Contender("Lockstep, 4 ranks, --shard-model", False, 4, flags="--shard-model"),
+        Contender("PyTorch FSDP2, 4 ranks", True, 4, flags="--shard-model"),
+    ]
+    results = alternate(field, flags.rounds, lambda c: runner.run(workload, c))
+    print_table(workload.title, results, 0, 0)
+    share = peak_mb(results[sharded]) / peak_mb(results[plain])
+    print(f"- Peak memory of a rank: {share:.2f} of the plain run's")
+    print(f"- Against FSDP2: {step_ms(results[fsdp]) / step_ms(results[sharded]):.2f}x")
+    losses = [late_loss(results, contender) for contender in field]
+    if max(losses) - min(losses) > 0.01 * min(losses):
+        raise RunFailed(f"the losses differ: {losses}")
+
+
 def compare_launch(flags: argparse.Namespace, runner: Runner, workload: Workload, _: float) -> None:
     field = contenders(flags, workload)[:2]
     results = alternate(field, flags.rounds, lambda c: runner.run(workload, c, one_step=True))
@@ -152,6 +170,7 @@ def main() -> int:
     cases = {name: (compare_steps, workload) for name, workload in workloads.items()}
     if on_cpu:
         cases |= {f"{name}-exact": (compare_exact, workloads[name]) for name in ("resnet", "gpt")}
+        cases["shard"] = (compare_sharding, SHARDED_GPT)
         cases["launch"] = (compare_launch, workloads["mlp512"])
     if unknown := set(flags.cases) - set(cases):
         sys.exit(f"there is no case {unknown.pop()}; choose from {', '.join(cases)}")

@@ -51,6 +51,8 @@ class Runner:
 
     def program(self, workload: Workload, contender: Contender) -> list[str]:
         launcher = ["mpirun", "-np", str(contender.ranks)] if contender.ranks > 1 else []
+        if contender.ranks > len(os.sched_getaffinity(0)):
+            launcher += ["--oversubscribe", "--bind-to", "none"]
         trainer = [str(self.build / "bin" / f"train_{workload.kind}")]
         if contender.is_pytorch:
             trainer = [sys.executable, str(HERE / "torch_trainer.py"), workload.kind]
@@ -92,7 +94,7 @@ class Runner:
         shorter = workload.pytorch_steps or workload.steps
         steps = 1 if one_step else shorter if contender.is_pytorch else workload.steps
         command = [*self.program(workload, contender), "--out", str(out), "--steps", str(steps)]
-        command += ["--log-every", str(1 if one_step else shorter // INTERVALS)]
+        command += ["--log-every", str(1 if one_step else max(shorter // INTERVALS, 1))]
         if not one_step:
             command += ["--init", str(self.first_weights(workload))]
         seconds, peak_mb = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})

@@ -3,7 +3,8 @@
 
 Takes their flags and datasets, always in file order.
 One process: torch_trainer.py mlp --data D.h5 --out DIR --steps 100
-Several:     mpirun -np 2 torch_trainer.py ...   (DistributedDataParallel, gloo or NCCL)
+Several:     mpirun -np 2 torch_trainer.py ...   (DistributedDataParallel, gloo or NCCL;
+             with --shard-model, FSDP2)
 """
 
 import argparse
@@ -18,7 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_models import Gpt, Mlp, ResNet20, resnet18
+from torch_models import Gpt, GptBlock, Mlp, ResNet20, resnet18
 
 
 def parse_flags() -> argparse.Namespace:
@@ -37,7 +38,7 @@ def parse_flags() -> argparse.Namespace:
     }  # fmt: skip
     for name, value in defaults.items():
         parser.add_argument(f"--{name}", type=type(value), default=value)
-    for name in ("no-shuffle", "no-eval", "compile"):
+    for name in ("no-shuffle", "no-eval", "compile", "shard-model"):
         parser.add_argument(f"--{name}", action="store_true")
     return parser.parse_args()
 
@@ -87,6 +88,16 @@ def make_optimizer(flags: argparse.Namespace, model: nn.Module) -> torch.optim.O
     return kind(groups, lr=flags.lr, **options)
 
 
+def shard(model: nn.Module, device: str, ranks: int) -> None:
+    """FSDP2, with a unit for each transformer block."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(device, (ranks,))
+    for unit in (*(m for m in model.modules() if isinstance(m, GptBlock)), model):
+        fully_shard(unit, mesh=mesh)
+
+
 def main() -> None:
     flags = parse_flags()
     rank, ranks = (
@@ -106,16 +117,19 @@ def main() -> None:
                 if value.is_floating_point():
                     value.copy_(torch.from_numpy(file["model"][name][:]))
     model, x, y = (item.to(flags.device) for item in (model, x, y))
-    optimizer = make_optimizer(flags, model)
     forward = model
     if ranks > 1:
         store = (flags.out / f"rendezvous-{os.getppid()}").resolve().as_uri()
         dist.init_process_group(
             "nccl" if flags.device == "cuda" else "gloo", store, rank=rank, world_size=ranks
         )
+    if ranks > 1 and flags.shard_model:
+        shard(model, flags.device, ranks)
+    elif ranks > 1:
         forward = nn.parallel.DistributedDataParallel(
             model, gradient_as_bucket_view=True, static_graph=not flags.compile
         )
+    optimizer = make_optimizer(flags, model)
     if flags.compile:
         forward = torch.compile(forward, mode="reduce-overhead" if flags.device == "cuda" else None)
 
@@ -145,6 +159,7 @@ def main() -> None:
         (flags.out / "metrics.jsonl").write_text(
             "".join(json.dumps(record) + "\n" for record in records)
         )
+    if rank == 0 and not flags.shard_model:
         with h5py.File(flags.out / "latest.h5", "w") as file:
             file.attrs["step"] = flags.steps
             for name, value in model.state_dict().items():
