@@ -13,6 +13,7 @@ if [[ ! -e $root/etc/debian_version || -e $root/debootstrap ]]; then
 fi
 cp /etc/hosts /etc/resolv.conf "$root/etc"
 mkdir -p "$root/lockstep"
+find "$root/lockstep" -mindepth 1 -maxdepth 1 ! -name build -exec rm -r {} +
 git -C "$source" ls-files -z | tar -C "$source" --null -T - -c | tar -C "$root/lockstep" -x
 
 cat >"$root/readme.sh" <<'END'
