@@ -19,7 +19,17 @@ static lk_text text_attribute(hid_t dataset, const char *name) {
     return text;
 }
 
-static void read_scales(lk_axes *axes, hid_t dataset) {
+static lk_text name_of(hid_t dataset, const hobj_ref_t *scale, const lk_text *guess) {
+    hobj_ref_t guessed;
+    if (guess->text[0] && H5Rcreate(&guessed, dataset, guess->text, H5R_OBJECT, -1) >= 0 &&
+        memcmp(&guessed, scale, sizeof guessed) == 0)
+        return *guess;
+    lk_text name = {""};
+    H5Rget_name(dataset, H5R_OBJECT, scale, name.text, sizeof name);
+    return name;
+}
+
+static void read_scales(lk_axes *axes, hid_t dataset, const lk_axes *like) {
     LK_H5_SCOPED attribute = H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT);
     LK_H5_SCOPED space = H5Aget_space(attribute);
     LK_H5_SCOPED type = H5Tvlen_create(H5T_STD_REF_OBJ);
@@ -29,18 +39,18 @@ static void read_scales(lk_axes *axes, hid_t dataset) {
         return;
     for (int axis = 0; axis < axes->shape.ndim; axis++) {
         if (scales[axis].len > 0)
-            H5Rget_name(dataset, H5R_OBJECT, scales[axis].p, axes->axis[axis].name.text,
-                        sizeof(lk_text));
+            axes->axis[axis].name = name_of(dataset, scales[axis].p, &like->axis[axis].name);
         H5free_memory(scales[axis].p);
     }
 }
 
-void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape) {
+void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape,
+                  const lk_axes *like) {
     LK_H5_SCOPED dataset = lk_array_open(source, name, H5P_DEFAULT);
     *axes = (lk_axes){source->path, .units = text_attribute(dataset, "units"), .shape = shape};
     snprintf(axes->dataset.text, sizeof axes->dataset, "%.190s", name);
     if (H5Aexists(dataset, "DIMENSION_LIST") > 0)
-        read_scales(axes, dataset);
+        read_scales(axes, dataset, like);
     else if (shape.ndim == 1 && !strcmp(text_attribute(dataset, "CLASS").text, "DIMENSION_SCALE"))
         axes->axis->name = axes->dataset;
     axes->named = shape.ndim > 0;
@@ -96,9 +106,10 @@ static double *read_coordinates(const lk_source *source, const char *name, int64
     return values;
 }
 
-void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped) {
+void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped, const lk_axes *read) {
     for (int i = 0; i < axes->shape.ndim; i++)
-        if (i != skipped && axes->axis[i].name.text[0])
+        if (i != skipped && axes->axis[i].name.text[0] &&
+            (read == axes || read->path != axes->path || lk_axes_find(read, &axes->axis[i]) < 0))
             axes->axis[i].values =
                 read_coordinates(source, axes->axis[i].name.text, axes->shape.size[i]);
 }

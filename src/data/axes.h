@@ -18,9 +18,11 @@ typedef struct {
     } axis[LK_MAX_AXES];
 } lk_axes;
 
-void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape);
-/* The coordinates of all axes but `skipped`. */
-void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped);
+/* `like` may have the same names, which saves searching the file for them. */
+void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape,
+                  const lk_axes *like);
+/* The coordinates of all axes but `skipped`, and but those that `read` has in the same file. */
+void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped, const lk_axes *read);
 void lk_axes_free(lk_axes *axes);
 /* The axis of `axes` that has the name of `like`, or -1. */
 int lk_axes_find(const lk_axes *axes, const struct lk_axis *like);

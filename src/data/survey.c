@@ -55,7 +55,8 @@ static lk_status compare_axes(surveyor *s, const lk_part *part) {
     /* The rows' own coordinates matter within a part alone. */
     for (int column = 0; column < catalog->columns && s->files > 1; column++)
         lk_axes_read_values(&s->axes[column], source_of(s, column),
-                            apart ? LK_NO_AXIS : part->array[column].axis);
+                            apart ? LK_NO_AXIS : part->array[column].axis,
+                            &s->axes[catalog->leader]);
     for (int column = 0; column < catalog->columns; column++)
         if (column != catalog->leader)
             LK_TRY(lk_axes_compare(&s->axes[catalog->leader], &s->axes[column], false,
@@ -86,7 +87,9 @@ static lk_status survey_columns(surveyor *s, lk_part *part) {
         LK_TRY(lk_array_survey(array, source_of(s, column), name.text, &s->hole[column]));
         array->file = s->file[column];
         lk_axes_free(&s->axes[column]);
-        lk_axes_read(&s->axes[column], source_of(s, column), name.text, array->shape);
+        lk_axes_read(&s->axes[column], source_of(s, column), name.text, array->shape,
+                     part == catalog->part && column > 0 ? &s->axes[column - 1]
+                                                         : &s->first_axes[column]);
     }
     LK_TRY(lk_layout_part(catalog, s->options, part, s->axes));
     part->file = s->file[catalog->leader];

@@ -120,7 +120,9 @@ static double read_with_month_name(const char *text) {
 
 bool cell_read_date(const char *text, date_readings *readings) {
     set_all(readings, NAN);
-    if (!strpbrk(text, digits))
+    if (!strpbrk(text, digits) ||
+        (!text[strspn(text, "0123456789-+.,eE")] && !strchr(text + 1, '-') &&
+         strchr(text, '.') == strrchr(text, '.'))) /* a plain number */
         return false;
     if (!read_numeric(text, readings)) {
         double day = strchr(text, ':') ? read_time(text, 999) / SECONDS_PER_DAY : NAN;

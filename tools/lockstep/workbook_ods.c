@@ -73,7 +73,7 @@ static void end_cell(ods *book) {
     for (int64_t i = 0;
          book->value && i < book->columns && json_array_size(book->cells) <= SHEET_MAX_COLUMNS; i++)
         json_array_append_new(book->cells,
-                              json_pack("[IO]", (json_int_t)(book->column + i), book->value));
+                              json_pack("[IO]", (json_int_t)book->column + i, book->value));
     book->column += book->columns;
 }
 
