@@ -4,11 +4,6 @@
 
 #include <stdio.h>
 
-static bool is_stored(const lk_model_entry *entry) {
-    (void)entry;
-    return true;
-}
-
 static int64_t segment_of(const lk_optimizer *optimizer, const lk_tensor *tensor) {
     int64_t segment = optimizer->segment_count - 1;
     while (segment >= 0 && optimizer->tensor[segment] != tensor)
@@ -34,7 +29,7 @@ lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_arrays *a
         return LK_OUT_OF_MEMORY;
     for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
         int64_t segment = segment_of(optimizer, e->tensor);
-        for (lk_state_kind kind = 0; is_stored(e) && kind <= LK_STATE_AVERAGE; kind++) {
+        for (lk_state_kind kind = 0; kind <= LK_STATE_AVERAGE; kind++) {
             if (!has_state(optimizer, segment, kind))
                 continue;
             bool repeats = kind == LK_STATE_AVERAGE && segment < 0;
