@@ -1,9 +1,9 @@
 #include "comm/courier.h"
 
+#include "src/core/thread.h"
+
 #include <mpi.h>
-#include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -40,12 +40,7 @@ lk_courier *lk_courier_new(lk_transport *transport) {
         return NULL;
     courier->transport = transport;
     sem_init(&courier->turn, 0, 0);
-    sigset_t all, callers;
-    sigfillset(&all); /* the program's signals go to its own threads */
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int failure = pthread_create(&courier->thread, NULL, run_errands, courier);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    if (!failure)
+    if (lk_start_thread(&courier->thread, run_errands, courier) == 0)
         return courier;
     free(courier);
     return NULL;

@@ -1,7 +1,7 @@
 #include "src/data/prefetch.h"
 
-#include <pthread.h>
-#include <signal.h>
+#include "src/core/thread.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,12 +47,8 @@ lk_prefetcher *lk_prefetcher_new(lk_cache *cache) {
     pthread_cond_init(&prefetcher->asked, NULL);
     hbool_t safe = false;
     H5is_library_threadsafe(&safe);
-    sigset_t all, old; /* signals are for the program's own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
     prefetcher->has_thread =
-        safe && pthread_create(&prefetcher->thread, NULL, fetch_wanted, prefetcher) == 0;
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+        safe && lk_start_thread(&prefetcher->thread, fetch_wanted, prefetcher) == 0;
     return prefetcher;
 }
 

@@ -134,6 +134,7 @@ static lk_status train(lk_trainer *t, const lk_rows *rows) {
     if (t->settings.dry_run)
         return lk_dry_run_end(t, rows);
     LK_TRY(lk_take_step(t, rows));
+    lk_saver_look_ahead(&t->saver, &t->state, t->optimizer);
     t->saver.asked |= lk_saver_step_is_due(&t->saver, t->state.step);
     return do_what_is_due(t);
 }

@@ -1,9 +1,9 @@
 #include "src/train/save_thread.h"
 
 #include "comm/comm.h"
+#include "src/core/thread.h"
 #include "src/optim/optimizer.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,10 +21,26 @@ static void free_job(lk_save_job *job) {
     free(job);
 }
 
+static bool is_sharded(const lk_optimizer *optimizer) {
+    return optimizer->options.shard && optimizer->ranks > 1;
+}
+
+void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer) {
+    lk_state_arrays arrays;
+    if (lk_list_state_arrays(optimizer, &arrays) != LK_OK)
+        return; /* the save itself will say so */
+    int64_t total = 0;
+    for (size_t i = 0; i < arrays.count; i++)
+        total += lk_saved_elements(&arrays, i, is_sharded(optimizer)).count;
+    free(arrays.array);
+    if (lk_snapshot_room(snapshot, total, optimizer->options.comm, is_sharded(optimizer)))
+        lk_snapshot_touch(snapshot);
+}
+
 /* `writes` stays NULL where rank 0 has all the state, and so writes alone. */
 static lk_status equip(lk_save_job *job, const lk_optimizer *optimizer) {
     LK_TRY(lk_list_state_arrays(optimizer, &job->arrays));
-    bool sharded = optimizer->options.shard && job->ranks > 1;
+    bool sharded = is_sharded(optimizer);
     job->writes = sharded ? lk_allocate((size_t)job->ranks, sizeof *job->writes) : NULL;
     job->reserved = lk_allocate(job->arrays.count, sizeof *job->reserved);
     job->block = lk_allocate(LK_H5_BLOCK, sizeof *job->block);
@@ -90,8 +106,8 @@ static lk_status secure_own(lk_save_job *job, lk_snapshot *snapshot) {
         LK_TRY(elements.count > 0 ? add_extent(job, i, elements) : LK_OK);
         total += elements.count;
     }
-    int local_ranks = lk_comm_local_size(job->comm), savers = job->writes ? local_ranks : 1;
-    float *copy = snapshot ? lk_snapshot_room(snapshot, total, savers, local_ranks) : NULL;
+    float *copy =
+        snapshot ? lk_snapshot_room(snapshot, total, job->comm, job->writes != NULL) : NULL;
     for (size_t i = first; i < job->extent_count; i++) {
         lk_extent *extent = &job->extent[i];
         if (!copy) {
@@ -116,11 +132,7 @@ static lk_status secure_values(lk_save_job *job, lk_snapshot *snapshot) {
 }
 
 static lk_status start_thread(lk_save_job *job) {
-    sigset_t all, callers;
-    sigfillset(&all); /* the program's signals go to its own threads */
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(&job->thread, NULL, lk_save_thread, job);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    int error = lk_start_thread(&job->thread, lk_save_thread, job);
     return error ? lk_fail(LK_FAILED, "cannot start a thread to save: %s", strerror(error)) : LK_OK;
 }
 

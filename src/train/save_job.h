@@ -24,6 +24,9 @@ typedef struct {
 
 typedef struct lk_save_job lk_save_job;
 
+/* Makes the snapshot's memory ready in the background, so that the first stall is no longer than
+ * later ones. */
+void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer);
 /* Collective. The optimizer may go on afterwards, but it and the rest of the request's handles must
  * outlive the job. `*job` is NULL after a failure. */
 lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **job);

@@ -32,6 +32,21 @@ void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_datase
     lk_error_clear();
 }
 
+void lk_saver_look_ahead(lk_saver *saver, const lk_run_state *state,
+                         const lk_optimizer *optimizer) {
+    const lk_settings *s = saver->settings;
+    if (saver->prepared || saver->snapshot.values || !s->out || s->blocking_checkpoints)
+        return;
+    lk_interval every = s->checkpoint_every;
+    int64_t next = every.steps > 0 ? lk_round_up(state->step, every.steps) : -1;
+    saver->prepared = next >= 0
+                          ? next - state->step <= every.steps / 2 &&
+                                (state->total_steps < 0 || next < state->total_steps)
+                          : every.seconds > 0 && lk_now() - saver->last_time >= every.seconds / 2;
+    if (saver->prepared)
+        lk_save_job_prepare(&saver->snapshot, optimizer);
+}
+
 lk_status lk_saver_begin(lk_saver *saver, const lk_run_state *state, const lk_optimizer *optimizer,
                          int log, bool in_background) {
     LK_TRY(lk_saver_wait(saver));

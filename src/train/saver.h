@@ -15,6 +15,7 @@ typedef struct {
     lk_save_job *job; /* the last save, until all ranks know how it ended */
     int64_t step;     /* that it is of */
     lk_snapshot snapshot;
+    bool prepared;
     double longest_seconds;
 
     /* Rank 0 only. */
@@ -29,6 +30,8 @@ bool lk_saver_step_is_due(const lk_saver *saver, int64_t step);
 
 /* On rank 0. Works once it is given `fields`, and warns of a model that has no description. */
 void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_dataset_info *fields);
+/* After each step. Gets ready once the first checkpoint in the background is half due. */
+void lk_saver_look_ahead(lk_saver *saver, const lk_run_state *state, const lk_optimizer *optimizer);
 /* Collective. Waits for the previous checkpoint and begins another. `log` is a descriptor to sync
  * before it gets its name, so that no crash can leave it ahead of the log. Unless it is to go
  * `in_background`, no snapshot is taken and the call lasts until the values are written. */

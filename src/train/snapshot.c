@@ -1,7 +1,9 @@
 #include "src/train/snapshot.h"
 
+#include "comm/comm.h"
 #include "src/core/error.h"
 #include "src/core/host.h"
+#include "src/core/thread.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -17,7 +19,26 @@ static double bytes_in_use(void) {
     return known ? (resident - of_files) * (double)sysconf(_SC_PAGESIZE) : 0;
 }
 
-float *lk_snapshot_room(lk_snapshot *snapshot, int64_t count, int savers, int local_ranks) {
+static void *touch_pages(void *context) {
+    const lk_snapshot *snapshot = context;
+    for (size_t i = 0, page = (size_t)sysconf(_SC_PAGESIZE); i < snapshot->bytes; i += page)
+        ((volatile char *)snapshot->values)[i] = 0;
+    return NULL;
+}
+
+void lk_snapshot_touch(lk_snapshot *snapshot) {
+    snapshot->touching = lk_start_thread(&snapshot->toucher, touch_pages, snapshot) == 0;
+}
+
+static void await_touching(lk_snapshot *snapshot) {
+    if (snapshot->touching)
+        pthread_join(snapshot->toucher, NULL);
+    snapshot->touching = false;
+}
+
+float *lk_snapshot_room(lk_snapshot *snapshot, int64_t count, const lk_comm *comm, bool sharded) {
+    await_touching(snapshot);
+    int local_ranks = lk_comm_local_size(comm), savers = sharded ? local_ranks : 1;
     const double usable_share = 0.9;
     size_t bytes = (size_t)count * sizeof(float);
     if (bytes <= snapshot->bytes)
@@ -41,6 +62,7 @@ float *lk_snapshot_room(lk_snapshot *snapshot, int64_t count, int savers, int lo
 }
 
 void lk_snapshot_free(lk_snapshot *snapshot) {
+    await_touching(snapshot);
     if (snapshot->values)
         munmap(snapshot->values, snapshot->bytes);
     *snapshot = (lk_snapshot){.warned = snapshot->warned};
