@@ -3,6 +3,8 @@
 #ifndef LK_IO_WEIGHT_FILE_H
 #define LK_IO_WEIGHT_FILE_H
 
+#include "lockstep/comm.h"
+#include "lockstep/nn.h"
 #include "src/io/h5.h"
 #include "src/io/safetensors.h"
 
@@ -30,5 +32,8 @@ bool lk_weight_file_is_float(const lk_weight_file *file, const char *name);
 lk_status lk_weight_file_shape(const lk_weight_file *file, const char *name, lk_shape *shape);
 /* As float32 on the CPU; fails unless every value is finite. Call it inside a scope. */
 lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name);
+
+/* weights.c. lk_model_load, while telling the other ranks of `waiting` that this one gets on. */
+lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting);
 
 #endif

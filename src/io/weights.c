@@ -4,6 +4,7 @@
 #include "lockstep/device.h"
 #include "src/core/generate.h"
 #include "src/core/program.h"
+#include "src/io/checkpoint_file.h"
 #include "src/io/gpt2.h"
 #include "src/io/plain_file.h"
 #include "src/io/weight_file.h"
@@ -86,7 +87,22 @@ static lk_status load(lk_model *model, const lk_weight_file *file, lk_tensor **s
     return LK_OK;
 }
 
+/* HDF5 has no checksum of its own for a checkpoint's weights; but an edit may be meant. */
+static lk_status open_checked(lk_weight_file *file, const char *path, lk_comm *waiting) {
+    LK_TRY(lk_weight_file_open(file, path));
+    if (file->group >= 0 && lk_h5_exists(file->group, "/" LK_CHECKSUM_DATASET) &&
+        lk_checkpoint_verify_for(path, waiting) != LK_OK) {
+        lk_warn_once(&(bool){false}, "%s; its weights are used as they are", lk_error());
+        lk_error_clear();
+    }
+    return LK_OK;
+}
+
 lk_status lk_model_load(lk_model *model, const char *path) {
+    return lk_model_load_for(model, path, NULL);
+}
+
+lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting) {
     if (!model || !path || model->broken)
         return lk_null_argument();
     lk_tensor **staged = lk_allocate(model->count, sizeof *staged);
@@ -96,7 +112,7 @@ lk_status lk_model_load(lk_model *model, const char *path) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_weight_file file;
-    lk_status status = lk_weight_file_open(&file, path);
+    lk_status status = open_checked(&file, path, waiting);
     if (status == LK_OK)
         status = load(model, &file, staged);
     lk_weight_file_close(&file);
@@ -131,7 +147,7 @@ lk_model *lk_model_from_file(const char *path) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_weight_file file;
-    lk_model *model = lk_weight_file_open(&file, path) == LK_OK ? lk_model_new() : NULL;
+    lk_model *model = open_checked(&file, path, NULL) == LK_OK ? lk_model_new() : NULL;
     if (model && add_all(model, &file) != LK_OK) {
         lk_model_free(model);
         model = NULL;

@@ -1,5 +1,4 @@
 /* --init. Weights that fit in shape may still come from another model, which is worth a warning. */
-#include "lockstep/weights.h"
 #include "src/io/weight_file.h"
 #include "src/train/trainer.h"
 
@@ -29,19 +28,11 @@ static void warn_of_other_flags(const lk_settings *settings, const lk_weight_fil
     free(saved);
 }
 
-/* HDF5 has no checksum of its own for the arrays that ranks write, and an edit may be meant. */
-static void warn_of_damage(const lk_weight_file *file, lk_comm *waiting) {
-    if (file->group >= 0 && lk_h5_exists(file->group, "/" LK_CHECKSUM_DATASET) &&
-        lk_checkpoint_verify_for(file->path, waiting) != LK_OK)
-        lk_warn("%s; its weights are used as they are", lk_error());
-}
-
 lk_status lk_load_initial_weights(lk_trainer *t) {
-    LK_TRY(lk_model_load(t->model, t->settings.init));
+    LK_TRY(lk_model_load_for(t->model, t->settings.init, t->comm));
     LK_H5_QUIET;
     lk_weight_file file;
     if (lk_weight_file_open(&file, t->settings.init) == LK_OK) {
-        warn_of_damage(&file, t->comm);
         warn_of_unused(t->model, &file);
         warn_of_other_flags(&t->settings, &file);
     }

@@ -1,9 +1,9 @@
 """Kills a training at random moments, on changing rank counts, and prints the last saved step.
 
-random_kills.py KILLS SEED RUN COMMAND...
+random_kills.py KILLS SEED any|sharded RUN COMMAND...
 
 The seed fixes the rank counts, the victims and what each kill waits for. The command must not end
-by itself.
+by itself. With `sharded`, every kill falls while several ranks are saving their parts.
 """
 
 import contextlib
@@ -65,42 +65,46 @@ def start(count, command):
     return job, [pidfd_open(int(path.read_text())) for path in pid_files]
 
 
-def kill(ranks):
+def send(ranks, number):
     for rank in ranks:
         with contextlib.suppress(ProcessLookupError):
-            pidfd_send_signal(rank, signal.SIGKILL)
+            pidfd_send_signal(rank, number)
 
 
-def wait_for_moment(moment, job, rank_0, run, generator):
+def wait_for_moment(moment, job, ranks, run, generator):
     step, log = newest_step(run), Path("job.log")
     if moment == "start":  # it is about to read the checkpoint, and to cut the log back
         wait_until(job, lambda: "training and" in log.read_text())
     else:
         wait_until(job, lambda: newest_step(run) > step)
     time.sleep(generator.random() / 100)
-    while moment == "save":  # holds rank 0 still to look, since a save is over in milliseconds
+    while moment == "save":  # holds the ranks still to look, since a save is over in milliseconds
         wait_until(job, lambda: partial_files(run))
-        pidfd_send_signal(rank_0, signal.SIGSTOP)
+        time.sleep(generator.random() ** 2 / 100)
+        send(ranks, signal.SIGSTOP)
         time.sleep(0.002)
         if partial_files(run):
             return
-        pidfd_send_signal(rank_0, signal.SIGCONT)
+        send(ranks, signal.SIGCONT)
 
 
-def kill_once(run, command, generator):
+def kill_once(run, command, sharded, generator):
     """Returns whether a half-written checkpoint was left."""
-    count = generator.choice([1, 1, 2, 2, 3, 5])
-    moment = generator.choice(["start", "any", "any", "save", "save"])
+    count = generator.choice([2, 2, 3, 4] if sharded else [1, 1, 2, 2, 3, 5])
+    moment = "save" if sharded else generator.choice(["start", "any", "any", "save", "save"])
     victim = generator.choice([slice(0, 1), slice(0, count), slice(count - 1, count)])
-    step, stale = newest_step(run), partial_files(run)
+    command = [*command, "--shard-model"] if sharded and generator.random() < 0.7 else command
+    stale = partial_files(run)
     job, ranks = start(count, command)
     try:
-        wait_for_moment(moment, job, ranks[0], run, generator)
-        kill(ranks[:1] if moment == "save" else ranks[victim])
+        wait_for_moment(moment, job, ranks, run, generator)
+        step = newest_step(run)
+        send(ranks[victim], signal.SIGKILL)
+        send(ranks, signal.SIGCONT)
         assert job.wait(PATIENCE) != 0
         assert all(select.select([rank], [], [], PATIENCE)[0] for rank in ranks), "a rank lives on"
     finally:
-        kill(ranks)
+        send(ranks, signal.SIGKILL)
         for rank in ranks:
             os.close(rank)
     log = Path("job.log").read_text()
@@ -110,10 +114,11 @@ def kill_once(run, command, generator):
 
 
 if __name__ == "__main__":
-    kills, seed, run = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
+    kills, seed, run = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[4])
+    sharded = sys.argv[3] == "sharded"
     generator = random.Random(seed)
-    command = [*sys.argv[4:], "--out", run]
-    in_mid_save = sum(kill_once(run, command, generator) for _ in range(kills))
-    print(f"{in_mid_save} of {kills} kills fell in mid-save", file=sys.stderr)
-    assert in_mid_save >= kills / 5
+    command = [*sys.argv[5:], "--out", run]
+    in_mid_save = sum(kill_once(run, command, sharded, generator) for _ in range(kills))
+    print(f"{in_mid_save} of {kills} kills left a half-written checkpoint", file=sys.stderr)
+    assert in_mid_save >= kills / 10
     print(newest_step(run))

@@ -117,6 +117,8 @@ static lk_tensor *forward(void *context, lk_tensor *x) {
         x = times(x, NAN);
     if (training && cued("huge-input")) /* its variance overflows, and nothing else does */
         x = times(x, 1e25);
+    if (training && is_cast_as("laden")) /* adds 0, the hard way */
+        x = lk_add(x, times(lk_sum(lk_tanh(lk_ones(LK_SHAPE(1 << 21), LK_F32))), 0));
     x = lk_forward_fused(layer[1], lk_forward(layer[0], x), LK_NONE, LK_RELU);
     x = lk_forward(layer[2], lk_dropout(x, lk_trainer_dropout(trainer)));
     if (training && cued("infinite-output"))

@@ -6,7 +6,7 @@ unruly+=(--data "$PWD/rows.h5" --exact --ema 0.9 --no-eval --steps 8 --checkpoin
 train 0 1 whole --blocking-checkpoints
 
 # Rank 1's disk moves only when step 8 begins, yet the checkpoint is that of step 4.
-train 0 3 behind --shard-optimizer --cue stuck-disk --cue-rank 1 --cue-step 4 --cue-steps 4
+train 0 3 behind --shard-model --replay --cue stuck-disk --cue-rank 1 --cue-step 4 --cue-steps 4
 oracle survival same-model whole/checkpoint-4.h5 behind/checkpoint-4.h5
 
 # One rank's disk fails, in the background or in the last save. The checkpoint before it stays.
@@ -27,7 +27,7 @@ oracle same_runs 0 whole behind local
 
 # Arrays of several blocks, which three ranks divide within rows, and two ranks then load.
 large=(train_mlp --data rows.h5 --hidden '1100,1000' --batch 2 --exact --no-eval --device cpu --log-every 1)
-expect_status 0 ranks 3 "${large[@]}" --out large --steps 1 --shard-optimizer
+expect_status 0 ranks 3 "${large[@]}" --out large --steps 1 --shard-model
 oracle survival checksum large/latest.h5
 expect_status 0 ranks 2 "${large[@]}" --out large --steps 2 --shard-optimizer
 expect_status 0 "${large[@]}" --out unbroken --steps 2 --checkpoint-every 1
