@@ -22,23 +22,34 @@ static lk_status take_fill(lk_named_field *named, const json_t *recorded) {
 }
 
 static lk_status check_flags(const lk_catalog *catalog, const lk_dataset_options *options) {
-    bool imported = json_object_get(catalog->own_schema, "fill") ||
-                    json_object_get(catalog->own_schema, "inputs");
+    bool imported = catalog->part->array->was_imported;
     if (options->mark_missing && !options->fill_missing)
         return lk_fail(LK_BAD_INPUT, "--mark-missing needs --fill-missing");
     if (options->fill_missing && options->context > 0)
         return lk_fail(LK_BAD_INPUT, "--fill-missing has no meaning for text; leave it out");
-    if (options->fill_missing && imported && catalog->part->array->was_imported)
+    if (options->mark_missing && imported)
         return lk_fail(LK_BAD_INPUT,
-                       "%s has no gaps left; give --fill-missing to lockstep import instead",
+                       "%s has no gaps left to mark; give --mark-missing to lockstep import",
                        options->path);
     return LK_OK;
+}
+
+static bool was_filled_by_import(const lk_catalog *catalog) {
+    const json_t *first_column = json_array_get(json_object_get(catalog->own_schema, "inputs"), 0);
+    return catalog->part->array->was_imported &&
+           (json_object_get(catalog->own_schema, "fill") || json_object_get(first_column, "fill"));
 }
 
 lk_status lk_filling_plan(lk_catalog *catalog, const lk_dataset_options *options) {
     LK_TRY(check_flags(catalog, options));
     double given = NAN;
     LK_TRY(options->fill_missing ? lk_parse_fill(options->fill_missing, &given) : LK_OK);
+    if (options->fill_missing && was_filled_by_import(catalog)) {
+        lk_warnings_add(&catalog->warnings,
+                        "import has filled the gaps of %s, so --fill-missing changes nothing",
+                        options->path);
+        return LK_OK;
+    }
     const json_t *inherited = options->fill_missing ? NULL : lk_catalog_inherited(catalog, "fill");
     bool fills = options->fill_missing || inherited;
     if (!fills && !options->keep_missing)

@@ -64,10 +64,22 @@ def test_the_model_remembers_how_gaps_were_filled():
     close(found["loss"], np.mean(expected**2))
 
 
+def test_filled_runs_resume_exactly_on_other_ranks():
+    a = random.normal(size=(40, 3))
+    a[::3, 1] = np.nan
+    np.savez("t.npz", a=a, b=np.eye(3)[np.arange(40) % 3])
+    flags = "--data t.npz --x a --y b --fill-missing mean --mark-missing --standardize"
+    command = f"train_mlp {flags} --exact --batch 16 --hidden 4 --device cpu --schedule constant"
+    run(f"{command} --out whole --steps 4")
+    run(f"{command} --out parts --steps 2", ranks=2)
+    run(f"{command} --out parts --steps 4")
+    run("lockstep diff whole/latest.h5 parts/latest.h5")
+
+
 def test_gaps_among_scaled_inputs():
     np.savez("t.npz", x=[[np.nan, 20], [30, 40], [50, np.nan]], y=[0.5, 1, 2])
     run("lockstep import t.npz --scale 0.1 --fill-missing mean --mark-missing -o t.h5")
-    expected = train("--data t.h5")([[4, 2, 1, 0], [3, 4, 0, 0], [5, 3, 0, 1]])
+    expected = train("--data t.h5 --fill-missing 0")([[4, 2, 1, 0], [3, 4, 0, 0], [5, 3, 0, 1]])
     close(predict("--data t.h5")["prediction"], expected)
     close(predict("--data t.npz --x x --scale 0.1")["prediction"], expected)
 
