@@ -157,13 +157,14 @@ static lk_status read_wishes(double wishes[WISHES]) {
     return LK_OK;
 }
 
-/* A cluster's MPI knows its network, so the ring is used only where it has been measured to win. */
-static bool prefers_ring(const double wishes[WISHES]) {
+/* A cluster's MPI knows its network, so the ring is used only where it has been measured to win:
+ * below four members, Open MPI sends all the data up a tree and down again. */
+static bool prefers_ring(const double wishes[WISHES], int members) {
+    int most_for_ring = 0;
 #ifdef OPEN_MPI
-    return wishes[OWN_ALL_REDUCE] == 0;
-#else
-    return wishes[RING] > 0;
+    most_for_ring = 3;
 #endif
+    return wishes[RING] > 0 || (wishes[OWN_ALL_REDUCE] == 0 && members <= most_for_ring);
 }
 
 /* The ranks that give one colour, ordered by `place`. MPI_UNDEFINED leaves `*level` NULL. */
@@ -187,9 +188,10 @@ static lk_status make_levels(host_sum *sum, lk_lane lane) {
     if (sum->node && sum->nodes > 1)
         LK_TRY(connect_level(comm, lane,
                              comm->local_rank < sum->fewest ? comm->local_rank : MPI_UNDEFINED,
-                             sum->own_node, prefers_ring(wishes), &sum->across));
+                             sum->own_node, prefers_ring(wishes, sum->nodes), &sum->across));
     if (!sum->node || sum->fewest < sum->most)
-        LK_TRY(connect_level(comm, lane, 0, comm->rank, prefers_ring(wishes), &sum->flat));
+        LK_TRY(
+            connect_level(comm, lane, 0, comm->rank, prefers_ring(wishes, comm->size), &sum->flat));
     sum->base.over_network = !sum->node || sum->nodes > 1;
     sum->base.name = !sum->node        ? "MPI"
                      : sum->nodes == 1 ? "MPI and shared memory"

@@ -78,11 +78,17 @@ static lk_status start_bucket(const lk_reducer *reducer, int bucket) {
             continue;
         LK_TRY(lk_transport_reduce_scatter(reducer->transport, "the gradient reduce-scatter",
                                            span_at(reducer, part.offset, part.bytes), part.bounds,
-                                           LK_F32));
+                                           reducer->narrow_from ? LK_BF16 : LK_F32));
         end = part.offset;
     }
-    return lk_transport_sum(reducer->transport, "the gradient all-reduce",
-                            span_at(reducer, begin, end - begin), LK_F32);
+    const char *what = "the gradient all-reduce";
+    size_t middle = reducer->narrow_from > begin ? reducer->narrow_from : begin;
+    if (!reducer->narrow_from || middle > end)
+        middle = end;
+    LK_TRY(lk_transport_sum(reducer->transport, what, span_at(reducer, middle, end - middle),
+                            LK_BF16));
+    return lk_transport_sum(reducer->transport, what, span_at(reducer, begin, middle - begin),
+                            LK_F32);
 }
 
 lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {

@@ -23,6 +23,7 @@ typedef struct lk_reducer {
      * first one on, but for padding. */
     const lk_division *division;
     size_t division_count;
+    size_t narrow_from; /* likewise: from this offset on, sums may travel in bfloat16; 0 for none */
 } lk_reducer;
 
 /* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`.

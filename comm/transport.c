@@ -53,16 +53,18 @@ static lk_transport *new_transport(lk_transport base, const char *device_kind) {
     return transport;
 }
 
-lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *state,
-                                const char *device_kind) {
+lk_transport *lk_comm_transport(lk_comm *comm, lk_device *device) {
     if (lk_comm_usable(comm) != LK_OK)
         return NULL;
     for (lk_transport *transport = comm->transports; transport; transport = transport->next)
-        if (transport->backend == backend && transport->state == state)
+        if (transport->backend == device->backend && transport->state == device->state)
             return transport;
-    lk_transport base = {
-        .comm = comm, .backend = backend, .state = state, .next = comm->transports};
-    lk_transport *transport = new_transport(base, device_kind);
+    lk_transport base = {.comm = comm,
+                         .backend = device->backend,
+                         .state = device->state,
+                         .map = lk_device_kernel(device, "map"),
+                         .next = comm->transports};
+    lk_transport *transport = new_transport(base, device->kind);
     if (transport)
         comm->transports = transport;
     return transport;
@@ -70,6 +72,10 @@ lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *
 
 const char *lk_transport_name(const lk_transport *transport) {
     return transport ? transport->name : "";
+}
+
+bool lk_transport_narrows(const lk_transport *transport) {
+    return transport->narrows;
 }
 
 lk_status lk_transport_check(const lk_transport *transport, lk_fault fault) {

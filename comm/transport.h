@@ -27,9 +27,10 @@ typedef struct {
 const char *lk_comm_transport_choice(const lk_comm *comm);
 bool lk_comm_uses_nccl(const lk_comm *comm, const char *device_kind);
 /* The communicator owns it. Collective the first time for each device. */
-lk_transport *lk_comm_transport(lk_comm *comm, const lk_backend *backend, void *state,
-                                const char *device_kind);
+lk_transport *lk_comm_transport(lk_comm *comm, lk_device *device);
 const char *lk_transport_name(const lk_transport *transport);
+/* Whether LK_BF16 makes a difference to its sums. */
+bool lk_transport_narrows(const lk_transport *transport);
 
 /* Float32 or float64, in place. All ranks get the same bits. LK_BF16 stands for float32 values that
  * may be rounded to bfloat16 where they cross a network or go between GPUs. */

@@ -29,6 +29,8 @@ struct lk_transport {
     lk_comm *comm;
     const lk_backend *backend;
     void *state;
+    lk_kernel *map; /* the device's */
+    bool narrows;
     lk_wait_guard *guard; /* the device's, if this transport has ever filled it */
     lk_courier *courier;  /* or NULL */
     /* The queued lane's count at the latest stretch, which no rank can be short of while it waits

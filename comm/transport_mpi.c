@@ -368,6 +368,7 @@ static lk_status open_transport(mpi_transport *self) {
         if (!(self->sums[lane] = lk_host_sum_new(base->comm, lane)))
             return lk_error_status();
     base->name = self->sums[LK_LANE_QUEUED]->name;
+    base->narrows = self->sums[LK_LANE_QUEUED]->over_network;
     if (!staged(self) && self->sums[LK_LANE_QUEUED]->over_network) /* a GPU leaves the host free */
         base->courier = lk_courier_new(base);
     return LK_OK;

@@ -7,6 +7,7 @@
  *   graph, with both kinds inside.
  * - Otherwise the hosts meet at each collective in line. Buckets are held back meanwhile, and those
  *   that every rank has by then start right after it. */
+#include "comm/narrowing.h"
 #include "comm/nccl/nccl_calls.h"
 #include "comm/shared_graphs.h"
 #include "comm/transport_kind.h"
@@ -47,6 +48,7 @@ typedef struct {
     lk_nccl_operation *pending; /* not yet given to NCCL */
     size_t pending_count, pending_capacity;
     double next_poll;
+    lk_narrowing narrowing;
 
     cue *script; /* of the stretch that is running */
     size_t cue_count, cue_capacity;
@@ -93,6 +95,9 @@ static lk_status reach(nccl_transport *self, const milestone *point) {
 
 static lk_status start(nccl_transport *self, const lk_nccl_operation *operations, size_t count) {
     const lk_transport *base = &self->base;
+    for (size_t i = 0; i < count; i++)
+        if (operations[i].dtype == LK_BF16)
+            LK_TRY(lk_narrow(&self->narrowing, base, operations[i].data));
     LK_TRY(lk_transport_order(base, self->inputs_ready, LK_STREAM_COMPUTE, LK_STREAM_COMM));
     void *stream = base->backend->stream(base->state, LK_STREAM_COMM);
     self->unjoined = true;
@@ -155,8 +160,16 @@ static lk_status run_beside(nccl_transport *self, const char *what, lk_nccl_oper
     return self->holding ? LK_OK : start_pending(self);
 }
 
+static lk_status sum_beside(lk_transport *transport, const char *what, lk_span span,
+                            lk_nccl_operation operation) {
+    nccl_transport *self = (nccl_transport *)transport;
+    if (operation.dtype == LK_BF16)
+        LK_TRY(lk_narrowing_reserve(&self->narrowing, transport, span, &operation.data));
+    return run_beside(self, what, operation);
+}
+
 static lk_status sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype) {
-    return run_beside((nccl_transport *)transport, what, operation_on(span, LK_NCCL_SUM, dtype, 0));
+    return sum_beside(transport, what, span, operation_on(span, LK_NCCL_SUM, dtype, 0));
 }
 
 static lk_status exchange(lk_transport *transport, const char *what, const lk_message *messages,
@@ -182,7 +195,7 @@ static lk_nccl_operation operation_on_parts(const lk_comm *comm, lk_span span, l
 
 static lk_status reduce_scatter(lk_transport *transport, const char *what, lk_span span,
                                 const size_t *bounds, lk_dtype dtype) {
-    return run_beside((nccl_transport *)transport, what,
+    return sum_beside(transport, what, span,
                       operation_on_parts(transport->comm, span, LK_NCCL_SCATTER, dtype, bounds));
 }
 
@@ -200,7 +213,8 @@ static lk_status join(lk_transport *transport) {
     nccl_transport *self = (nccl_transport *)transport;
     LK_TRY(start_pending(self));
     self->holding = false;
-    return self->unjoined ? rejoin(self, transport->comm->started[LK_LANE_QUEUED]) : LK_OK;
+    LK_TRY(self->unjoined ? rejoin(self, transport->comm->started[LK_LANE_QUEUED]) : LK_OK);
+    return lk_widen_all(&self->narrowing, transport);
 }
 
 /* What a rank with a stretch brings to a meeting, instead of the number of its pending sums. */
@@ -394,6 +408,8 @@ static void close_group(nccl_transport *self) {
 static void free_transport(lk_transport *transport) {
     nccl_transport *self = (nccl_transport *)transport;
     close_group(self);
+    if (!transport->comm->failure[0]) /* or else this could wait for ever */
+        lk_narrowing_free(&self->narrowing, transport);
     if (self->inputs_ready)
         transport->backend->event_free(transport->state, self->inputs_ready);
     for (int i = 0; i < JOINS_AHEAD; i++)
@@ -492,6 +508,7 @@ lk_transport *lk_nccl_transport(lk_transport base) {
     *self = (nccl_transport){.base = base, .what = "connecting the GPUs"};
     self->base.kind = &kind;
     self->base.name = "NCCL";
+    self->base.narrows = true;
     if (open_transport(self) == LK_OK)
         return &self->base;
     free_transport(&self->base);

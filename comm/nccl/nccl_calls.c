@@ -33,6 +33,14 @@ static lk_fault is_busy(void *group, bool *busy) {
     return check(group, result == ncclSuccess ? state : result);
 }
 
+static ncclDataType_t type_of(const lk_nccl_operation *op) {
+    return op->dtype == LK_F64 ? ncclFloat64 : op->dtype == LK_BF16 ? ncclBfloat16 : ncclFloat32;
+}
+
+static char *part_of(const lk_nccl_operation *op, int rank) {
+    return (char *)op->data + op->bounds[rank] / (op->dtype == LK_BF16 ? 2 : 1);
+}
+
 static bool has_equal_parts(const lk_nccl_operation *op) {
     bool equal = true;
     for (int rank = 0; rank <= op->ranks; rank++)
@@ -43,18 +51,18 @@ static bool has_equal_parts(const lk_nccl_operation *op) {
 /* NCCL's own reduce-scatter and all-gather need equal parts. Others each go to or from a root. */
 static ncclResult_t start_parts(ncclComm_t group, const lk_nccl_operation *op,
                                 cudaStream_t stream) {
-    char *data = op->data, *own = data + op->bounds[op->rank];
+    char *data = op->data, *own = part_of(op, op->rank);
     bool sums = op->verb == LK_NCCL_SCATTER;
     if (has_equal_parts(op))
-        return sums ? ncclReduceScatter(data, own, op->bounds[1] / sizeof(float), ncclFloat32,
+        return sums ? ncclReduceScatter(data, own, op->bounds[1] / sizeof(float), type_of(op),
                                         ncclSum, group, stream)
                     : ncclAllGather(own, data, op->bounds[1], ncclUint8, group, stream);
     ncclResult_t result = ncclSuccess;
     for (int root = 0; root < op->ranks && !check(group, result); root++) {
-        char *part = data + op->bounds[root];
+        char *part = part_of(op, root);
         size_t bytes = op->bounds[root + 1] - op->bounds[root];
         if (bytes > 0)
-            result = sums ? ncclReduce(part, part, bytes / sizeof(float), ncclFloat32, ncclSum,
+            result = sums ? ncclReduce(part, part, bytes / sizeof(float), type_of(op), ncclSum,
                                        root, group, stream)
                           : ncclBroadcast(part, part, bytes, ncclUint8, root, group, stream);
     }
@@ -65,9 +73,9 @@ static ncclResult_t start_one(ncclComm_t group, const lk_nccl_operation *op, cud
     if (op->bounds)
         return start_parts(group, op, stream);
     if (op->verb == LK_NCCL_SUM)
-        return ncclAllReduce(op->data, op->data, op->bytes / lk_element_size(op->dtype),
-                             op->dtype == LK_F64 ? ncclFloat64 : ncclFloat32, ncclSum, group,
-                             stream);
+        return ncclAllReduce(op->data, op->data,
+                             op->bytes / (op->dtype == LK_F64 ? sizeof(double) : sizeof(float)),
+                             type_of(op), ncclSum, group, stream);
     if (op->verb == LK_NCCL_BROADCAST)
         return ncclBroadcast(op->data, op->data, op->bytes, ncclUint8, op->peer, group, stream);
     if (op->verb == LK_NCCL_SEND)

@@ -23,7 +23,7 @@ typedef struct {
     lk_nccl_verb verb;
     void *data;
     size_t bytes;
-    lk_dtype dtype; /* of a sum */
+    lk_dtype dtype; /* of a sum. With LK_BF16, bytes and bounds are what float32 would take */
     int peer;       /* or root */
     /* For a scatter of float32 sums, and a gather: rank r has bytes bounds[r] to bounds[r + 1]. */
     const size_t *bounds;

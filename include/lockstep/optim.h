@@ -30,6 +30,7 @@ typedef struct {
      * sqrt(max(1, rows / columns)); or with `muon_matches_adamw`, 0.2 sqrt(max(rows, columns)). */
     double muon_lr_factor;
     bool muon_matches_adamw;
+    bool bf16_exchange; /* gradients are rounded to bfloat16 between nodes, and between GPUs */
 } lk_optimizer_options;
 
 /* PyTorch's defaults for `kind`, without decay or clipping. */

@@ -42,7 +42,9 @@ lk_status lk_start_scatter(void *context, int64_t subject, lk_tensor *const *ten
     const size_t *bounds = own_part_of(optimizer, subject).bounds;
     lk_span whole = lk_span_of(tensors[0]);
     if (tensors[1] == LK_NONE)
-        return lk_transport_reduce_scatter(optimizer->transport, what, whole, bounds, LK_F32);
+        return lk_transport_reduce_scatter(
+            optimizer->transport, what, whole, bounds,
+            optimizer->narrow_from && subject != LK_THE_FRONT ? LK_BF16 : LK_F32);
     return lk_team_deal(&optimizer->sharers, what, whole, bounds, lk_span_of(tensors[1]));
 }
 

@@ -152,10 +152,15 @@ lk_status lk_lay_out(lk_optimizer *optimizer) {
     LK_TRY(share_out(optimizer));
     optimizer->length = optimizer->state_length =
         lk_round_up(LK_HEADER_SLOTS + (int64_t)model->count, LK_SEGMENT_ALIGNMENT);
+    for (size_t i = 0; optimizer->options.bf16_exchange && i < model->count; i++)
+        if (model->entry[i].is_statistic)
+            add_segment(optimizer, &model->entry[i], &optimizer->share[i]);
+    optimizer->narrow_from = optimizer->options.bf16_exchange ? optimizer->length : 0;
     for (int divided = 0; divided < 2; divided++) {
         optimizer->front = optimizer->length;
         for (size_t i = 0; i < model->count; i++)
-            if (is_trained(&model->entry[i]) && (optimizer->share[i].bounds != NULL) == divided)
+            if (is_trained(&model->entry[i]) && optimizer->share[i].segment < 0 &&
+                (optimizer->share[i].bounds != NULL) == divided)
                 add_segment(optimizer, &model->entry[i], &optimizer->share[i]);
     }
     if (optimizer->segment_count == 0)

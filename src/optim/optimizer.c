@@ -70,10 +70,10 @@ static lk_status check_same_on_all_ranks(const lk_optimizer *optimizer) {
                 e->skips_muon ? " without Muon" : "", e->lr_factor, e->decay_factor);
     }
     if (lines) {
-        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d %.17g %g %d\n", o->kind,
+        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d %.17g %g %d %d\n", o->kind,
                 o->momentum, o->beta1, o->beta2, o->epsilon, o->weight_decay, o->clip_norm,
                 o->clip_min, o->clip_max, (long long)o->bucket_bytes, o->shard, o->ema_decay,
-                o->muon_lr_factor, o->muon_matches_adamw);
+                o->muon_lr_factor, o->muon_matches_adamw, o->bf16_exchange);
         fclose(lines);
     }
     lk_status status = lk_comm_same(o->comm, "the model", text ? text : "");
@@ -233,6 +233,7 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
                         cuts, count, asked ? asked : automatic_bucket_bytes(span.bytes));
     optimizer->reducer.division = optimizer->division;
     optimizer->reducer.division_count = divided;
+    optimizer->reducer.narrow_from = (size_t)optimizer->narrow_from * sizeof(float);
     free(cuts);
     return status;
 }

@@ -29,6 +29,7 @@ struct lk_optimizer {
     lk_share *share;    /* for each tensor of the model */
     size_t share_count;
     int64_t front, length, state_length;
+    int64_t narrow_from;  /* 0 without bf16_exchange; the header and the statistics lie before it */
     size_t *front_bounds; /* among the sharers */
 
     /* One segment for each statistic and each parameter that is not frozen. */

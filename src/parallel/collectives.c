@@ -8,7 +8,7 @@
 lk_transport *lk_transport_for(lk_comm *comm, lk_device *device) {
     if (!device)
         return lk_null_argument(), NULL;
-    lk_transport *transport = lk_comm_transport(comm, device->backend, device->state, device->kind);
+    lk_transport *transport = lk_comm_transport(comm, device);
     lk_transport_guard(transport, &device->guard);
     return transport;
 }

@@ -85,6 +85,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("shard-model", SWITCH, shard_model, "and of the weights and gradients too"), FREE},
         {FLAG("shard-within", TEXT, shard_within, "node, or N: each group of N ranks holds a whole model"), FREE},
         {FLAG("transport", CHOICE, transport, "between GPUs"), FREE, .choices = "auto|nccl|mpi"},
+        {FLAG("exchange", CHOICE, bf16_exchange, "of gradients between nodes and between GPUs"), FREE, .choices = "fp32|bf16"},
         {FLAG("bucket-size", BYTES, bucket_bytes, "gradients travel in pieces of this size"), FREE},
         {FLAG("eager", SWITCH, eager, "run the model's code at each step instead of replaying it"), FREE},
 
@@ -201,6 +202,9 @@ static lk_status refuse_contradictions(const lk_settings *s) {
             lk_flag_that_needs_evaluation(s));
     if (s->shard_model && s->eager)
         return lk_fail(LK_BAD_INPUT, "--shard-model needs the replay that --eager turns off");
+    if (s->bf16_exchange && (s->exact || s->shard_within))
+        return lk_fail(LK_BAD_INPUT, "--exchange bf16 does not go with %s, whose sums are float32",
+                       s->exact ? "--exact" : "--shard-within");
     if (s->min_lr > s->lr)
         return lk_fail(LK_BAD_INPUT, "--min-lr %g is above --lr %g", s->min_lr, s->lr);
     if (s->muon_lr > 0 && s->lr == 0)
@@ -286,6 +290,7 @@ lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) 
     options.muon_matches_adamw = s->muon_scale;
     options.comm = comm;
     options.bucket_bytes = s->bucket_bytes;
+    options.bf16_exchange = s->bf16_exchange;
     options.shard = s->shard_optimizer || s->shard_model;
     return options;
 }

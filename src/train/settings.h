@@ -30,7 +30,7 @@ typedef struct {
     double min_lr, plateau_factor;
     double clip_norm, clip_value, clip_range[2];
 
-    int device, precision, transport;
+    int device, precision, transport, bf16_exchange;
     int64_t threads, bucket_bytes;
     const char *shard_within;
     bool recompute, shard_optimizer, shard_model, eager, profile;

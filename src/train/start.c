@@ -172,6 +172,8 @@ static lk_status make_optimizer(lk_trainer *t) {
     if (!optimizer)
         return lk_error_status();
     t->device = optimizer->device;
+    if (t->settings.bf16_exchange && t->rank == 0 && !lk_transport_narrows(optimizer->transport))
+        lk_warn("--exchange bf16 changes nothing here: no gradient leaves this node's memory");
     return lk_trainer_agree(t, t->settings.exact ? lk_optimizer_make_exact(optimizer) : LK_OK);
 }
 

@@ -1,5 +1,6 @@
 /* NCCL in its non-blocking mode, for one communicator over all ranks. The data travels on
  * MPI_COMM_WORLD, which the library itself leaves alone. */
+#include "kernels/math/convert.h"
 #include "tests/cuda_double/double.h"
 
 #include <mpi.h>
@@ -78,6 +79,10 @@ static void add(const operation *op, const void *terms) {
         ((float *)op->data)[i] += ((const float *)terms)[i];
     for (size_t i = 0; op->type == ncclFloat64 && i < op->bytes / sizeof(double); i++)
         ((double *)op->data)[i] += ((const double *)terms)[i];
+    uint16_t *narrow = (uint16_t *)op->data;
+    for (size_t i = 0; op->type == ncclBfloat16 && i < op->bytes / sizeof *narrow; i++)
+        narrow[i] =
+            lk_to_bf16(lk_from_bf16(narrow[i]) + lk_from_bf16(((const uint16_t *)terms)[i]));
 }
 
 static void conclude(const operation *op, meeting *m) {
@@ -173,9 +178,13 @@ ncclResult_t ncclGroupEnd(void) {
     return take_a_while();
 }
 
+static size_t size_of(ncclDataType_t type) {
+    return type == ncclFloat64 ? 8 : type == ncclFloat32 ? 4 : type == ncclBfloat16 ? 2 : 1;
+}
+
 static ncclResult_t note(ncclComm_t comm, verb v, const void *data, size_t count,
                          ncclDataType_t type, int peer, cudaStream_t stream) {
-    size_t bytes = count * (type == ncclFloat64 ? 8 : type == ncclFloat32 ? 4 : 1);
+    size_t bytes = count * size_of(type);
     DEMAND(comm == &world && world.grouping && world.pending.count < MOST_OPERATIONS);
     DEMAND(world.device == double_current_device() && double_on_device(data, bytes));
     DEMAND(!world.stream || stream == world.stream);
@@ -206,10 +215,11 @@ ncclResult_t ncclReduce(const void *source, void *target, size_t count, ncclData
 /* These two are in place only if the rank's own part lies where it does in the whole. */
 ncclResult_t ncclReduceScatter(const void *source, void *target, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-    const float *whole = source;
-    DEMAND(type == ncclFloat32 && op == ncclSum && target == whole + (size_t)world.rank * count);
+    const char *whole = source;
+    size_t bytes = count * size_of(type);
+    DEMAND(op == ncclSum && target == whole + (size_t)world.rank * bytes);
     for (int root = 0; root < world.size; root++)
-        note(comm, REDUCE, whole + (size_t)root * count, count, type, root, stream);
+        note(comm, REDUCE, whole + (size_t)root * bytes, count, type, root, stream);
     return ncclSuccess;
 }
 

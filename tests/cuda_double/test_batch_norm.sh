@@ -51,6 +51,11 @@ CUDA_DOUBLE_SEED=3 expect_status 0 ranks 3 "${train[@]}" --device cuda --out thr
 CUDA_DOUBLE_SEED=4 counted mixed --epochs 4 --cue eager --cue-rank 1 --replay
 oracle same_runs 1e-4 cpu three mixed
 
+# The gradients are narrowed inside the graph.
+CUDA_DOUBLE_SEED=6 counted narrow --epochs 4 --exchange bf16
+oracle same_runs 1e-2 cpu narrow
+expect_status 1 oracle same_runs 1e-6 long narrow
+
 expect_status 0 "${train[@]}" --device cuda --out exact1 --steps 5 --exact --micro-batch 8
 CUDA_DOUBLE_SEED=5 counted exact2 --steps 5 --exact --micro-batch 8
 oracle same_runs 0 exact1 exact2

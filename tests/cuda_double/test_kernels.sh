@@ -3,6 +3,7 @@
 # shellcheck source=tests/cuda_double/setup.sh
 source "$LOCKSTEP_SOURCE/tests/cuda_double/setup.sh"
 
-for suite in op_table gpu_kernels linear fused_step graph batch_norm convolution transformer attention; do
+for suite in op_table gpu_kernels linear fused_step graph batch_norm convolution transformer attention \
+    recompute; do
     LOCKSTEP_TEST_DEVICES=cpu,cuda "test_$suite"
 done

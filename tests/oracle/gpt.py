@@ -8,13 +8,13 @@ import h5py
 import numpy as np
 
 
-def make():
+def make(vocabulary=23):
     random = np.random.default_rng(0)
     with h5py.File("tokens.h5", "w") as file:
         for split, count in (("train", 400), ("test", 90)):
             steps = random.choice([1, 2, 5], count)  # so that there is something to learn
             file[f"{split}/tokens"] = (steps.cumsum() % 23).astype("u2")
-            file[f"{split}/tokens"].attrs["vocab_size"] = 23
+            file[f"{split}/tokens"].attrs["vocab_size"] = int(vocabulary)
 
 
 def losses(run):

@@ -234,6 +234,33 @@ static void sums_by_parts(void) {
     sum->free(sum);
 }
 
+/* Each of `size` roundings to 8 bits may be off by one part in 256. Odd sums above 256 show that
+ * there was one. */
+static void narrow_sums(lk_transport *transport) {
+    enum { COUNT = 40000 };
+    size_t bounds[65];
+    for (int owner = 0; owner <= size; owner++)
+        bounds[owner] = (size_t)(COUNT * owner / size) * sizeof(float);
+    lk_tensor *whole = own_values(COUNT, LK_F32), *divided = own_values(COUNT, LK_F32);
+    REQUIRE_OK(lk_transport_sum(transport, "narrow", lk_span_of(whole), LK_BF16));
+    REQUIRE_OK(
+        lk_transport_reduce_scatter(transport, "narrow", lk_span_of(divided), bounds, LK_BF16));
+    REQUIRE_OK(lk_transport_join(transport));
+    static double first[COUNT];
+    const double *values = values_in(whole);
+    memcpy(first, values, sizeof first);
+    REQUIRE_OK(lk_comm_broadcast(comm, "compare", first, sizeof first, 0));
+    bool rounded = false;
+    for (int64_t i = 0; i < COUNT; i++) {
+        REQUIRE(values[i] == first[i] && fabs(values[i] - sum_of(i)) <= sum_of(i) * size / 256);
+        rounded |= values[i] != sum_of(i);
+    }
+    REQUIRE(rounded == lk_transport_narrows(transport));
+    values = values_in(divided);
+    for (int64_t i = COUNT * rank / size; i < COUNT * (rank + 1) / size; i++)
+        REQUIRE(fabs(values[i] - sum_of(i)) <= sum_of(i) * size / 256);
+}
+
 static void tensor_broadcast(void) {
     lk_tensor *tensor = own_values(5000, LK_I16);
     REQUIRE_OK(lk_broadcast(comm, tensor, size - 1));
@@ -283,6 +310,7 @@ int main(int argc, char **argv) {
         sums_out_of_order(transport);
         ring_exchange(transport);
         uneven_gather(transport);
+        narrow_sums(transport);
     }
     random_sums(transport);
     if (size > 1 && lk_current_device() == lk_cpu())
