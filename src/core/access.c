@@ -39,6 +39,9 @@ static lk_status transfer(lk_tensor *remote, lk_tensor *host, lk_direction direc
 /* By way of the host, where any conversion happens too: it has every dtype. */
 static lk_status copy_across(lk_tensor *target, lk_tensor *source) {
     lk_device *cpu = lk_cpu();
+    if (target->device == cpu && target->dtype == source->dtype && lk_is_contiguous(target) &&
+        lk_shape_equal(target->shape, source->shape))
+        return transfer(lk_packed(source, source->dtype), target, LK_TO_HOST);
     if (source->device != cpu) {
         lk_tensor *host = lk_new(cpu, source->shape, source->dtype);
         LK_TRY(transfer(lk_packed(source, source->dtype), host, LK_TO_HOST));

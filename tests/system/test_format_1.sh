@@ -20,10 +20,15 @@ oracle gpt predicted old/gpt.h5 old/tokens.h5 logits.h5
 
 run=(train_mlp --data old/rows.h5 --hidden 8 --batch 16 --dropout 0.2 --standardize --lr 0.01
     --schedule cosine --epochs 3 --log-every 1 --device cpu)
-expect_status 0 ranks 2 "${run[@]}" --out old
+expect_status 0 ranks 2 "${run[@]}" --out old --shard-model
 expect_once '^Continuing from old/checkpoint-7.h5'
 expect_status 0 "${run[@]}" --out new
-oracle same_runs 1e-5 old new
+
+# So does one of format version 2.
+cp -r --no-preserve=mode "$LOCKSTEP_SOURCE/tests/data/checkpoint-format-2" second
+expect_status 0 "${run[@]}" --out second
+expect_once '^Continuing from second/checkpoint-7.h5'
+oracle same_runs 1e-5 old new second
 
 # It has no record of its loss, so it gets the default one, as it did in training.
 lockstep evaluate "$LOCKSTEP_SOURCE/tests/data/format-1/checkpoint-7.h5" --data old/rows.h5 --json --device cpu >first.json

@@ -70,7 +70,7 @@ def main() -> int:
         Contender(f"{n} threads", False, threads=n),
         Contender(f"{n} ranks, --shard-optimizer", False, ranks=n, flags="--shard-optimizer"),
     ]
-    print("| run | MB | other's stall, ms | stall | share | first stall | other's, in all | in all |")
+    print("| run | MB | other's stall, ms | stall | share | first | other's, in all | in all |")
     print("|---|---|---|---|---|---|---|---|")
     worst = 0.0
     with tempfile.TemporaryDirectory(dir=flags.folder) as name:
