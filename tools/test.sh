@@ -5,7 +5,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools/install-packages.sh build cuda opencl test
+tools/install-packages.sh build opencl test
+if PATH=$PATH:${CUDAToolkit_ROOT:-/usr/local/cuda}/bin command -v nvcc >/dev/null; then
+    tools/install-packages.sh cuda
+fi
 cmake -S . -B build "$@"
 cmake --build build -j "$(nproc)"
 ctest --test-dir build -j "$(nproc)" --output-on-failure -R "${TESTS:-.}"
