@@ -73,6 +73,35 @@ def test_as_programs_write_them():
     refused("line 3: .* has 2 cells", write("t.dat", "a b y\n1 2 3\n4 5\n6 7 8\n"), *LABEL)
 
 
+def test_rows_and_names_that_look_like_something_else():
+    rows = "# 1,.5\nb,2\n# a note, with a comma\n## 2,3\nb,4\n"
+    same(table("c,a\n" + rows, "--drop", "c")["train/x"], [[0.5], [2], [3], [4]])
+    same(table(rows, "--no-header", "--drop", 1)["train/x"], [[0.5], [2], [3], [4]])
+    same(table("c,a\n# 1,5\n# 2,6\n")["train/x"], [[1, 0, 5], [0, 1, 6]])
+    same(table("c,a\n1,5\n# 2,6\n3,7\n")["train/x"], [[1, 5], [3, 7]])
+
+    inputs = np.float32(ROWS[:, :2])
+    same(table(saved(header="made by hand"), "--label", 3)["train/x"], inputs)
+    bare = {"delimiter": ",", "comments": "", "fmt": "%g"}
+    indexed = saved(np.column_stack([np.arange(24), ROWS]), header=",0,1,2", **bare)
+    same(table(indexed, "--label", 2)["train/x"], inputs)
+    wide = saved(np.hstack([ROWS, ROWS]), header="0,1,2,3,4,5", **bare)
+    same(table(wide, "--label", 2, "--drop", "3,4,5")["train/x"], inputs)
+    refused("--header-line", write("t.csv", saved(header="0,1,2", **bare)), "--label", 3)
+    shuffled = saved(np.column_stack([np.arange(24) * 7 % 24, ROWS]), header="index,a,b,y", **bare)
+    expect("index +input.*counts the rows", table(shuffled, *LABEL)["report"])
+
+
+def test_formulas_without_a_number():
+    book = openpyxl.Workbook()
+    for row in ["a", "b", "y"], [1, "=A2*2", 0.5], ["#DIV/0!", "=A3*2", 1.5]:
+        book.active.append(row)
+    book.save("t.xlsx")
+    flags = "t.xlsx", *LABEL, "--fill-missing", -1
+    refused("line 2, column 'b'.*never calculated.*open and save", *flags)
+    same(imported(*flags, "--drop", "b")["train/x"], [[1], [-1]])
+
+
 def test_tiny_numbers_and_whole_categories():
     same(table("a,y\n1e-50,3e-60\n2e-50,0\n", *LABEL)["train/x"], [[1e-50], [2e-50]])
     found = table("g,y\n3,.5\n3.0,.5\n4.000e+00,.5\n04,.5\n", *LABEL, "--categories", "g")

@@ -115,7 +115,7 @@ def test_faults_name_their_place():
     for pattern, old, new in [
         ("line 3, column 'mass': an empty cell is a missing", "-3.5", ""),
         ("line 3, column 'mass': 'NaN' is a missing", "-3.5", "NaN"),
-        ("line 3, column 'mass': '#DIV/0!' is not a number", "-3.5", "#DIV/0!"),
+        ("line 3, column 'mass': '#DIV/0!' is a missing value", "-3.5", "#DIV/0!"),
         ("line 3, column 'mass': 'inf' is not a number", "-3.5", "inf"),
         ("line 3, column 'mass': '1e300' is too large", "-3.5", "1e300"),
         ("line 3: .* has 5 cells, but the table has 4", "-3.5", "-3,5"),

@@ -151,8 +151,9 @@ bool cell_is_date(const char *text) {
 }
 
 bool cell_is_missing(const char *text) {
-    static const char *const words[] = {"",    "?",    "na",   "n/a", "#n/a",
-                                        "nan", "-nan", "null", "<na>"};
+    static const char *const words[] = {"",        "?",     "na",    "n/a",    "#n/a",
+                                        "nan",     "-nan",  "null",  "<na>",   "#div/0!",
+                                        "#value!", "#ref!", "#num!", "#name?", "#null!"};
     if (isdigit((unsigned char)text[*text == '-']))
         return false;
     for (size_t i = 0; i < LK_LENGTH(words); i++)

@@ -72,13 +72,23 @@ static void name_columns(table_file *table, const record *header) {
     }
 }
 
+/* Like "# 4,1.5,yes" in a table whose first column holds text. */
+static bool is_like_the_rows(const table_facts *facts, const record *row) {
+    if (row->text[0] != '#' || row->cells != facts->text_row_cells)
+        return false;
+    for (size_t i = 1; i < row->cells; i++)
+        if (cell_is_number(record_cell(row, i)))
+            return true;
+    return !facts->rows_have_numbers;
+}
+
 /* A row that begins with # may be data, as a colour is, if it has the table's width. */
 static lk_status read_ahead(table_file *table) {
     for (const record *row = &table->ahead;; table->facts.comments++) {
         LK_TRY(record_read(&table->reader, &table->ahead));
         bool misfit = row->cells > 0 && row->cells < table->named_width && row->text[0] == '#' &&
                       !row->begins_quoted && !cell_is_missing(row->text);
-        if (row->cells == 0 || !(row->is_comment || misfit))
+        if (row->cells == 0 || !(row->is_comment || misfit) || is_like_the_rows(&table->facts, row))
             return LK_OK;
     }
 }
@@ -112,7 +122,8 @@ static lk_status read_header(table_file *table) {
     /* A comment may have other marks between its names than the rows have between cells. */
     if (table->ahead.is_comment)
         record_split_words(&table->ahead, &table->row);
-    bool by_words = table->ahead.is_comment && table->row.cells == facts->usual_cells &&
+    bool by_words = facts->header_line && table->ahead.is_comment &&
+                    table->row.cells == facts->usual_cells &&
                     (facts->delimiter == TABLE_BLANKS || table->ahead.cells != facts->usual_cells);
     name_columns(table, by_words ? &table->row : &table->ahead);
     if (facts->header_line)

@@ -57,6 +57,8 @@ typedef struct {
     int64_t header_line, totals_line; /* 0 for none; a last row of totals is passed over */
     const char *date_order;           /* NULL until a date has needed one */
     bool has_row_names;               /* a first column for which the header has no cell */
+    size_t text_row_cells;            /* of a row, if its first is text; otherwise 0 */
+    bool rows_have_numbers;           /* set along with that */
     int64_t comments;                 /* lines among the rows that were passed over */
     int64_t position;                 /* bytes read from the disk, for progress */
 } table_facts;

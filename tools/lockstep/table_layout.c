@@ -14,7 +14,9 @@ typedef struct {
     int64_t line;
     size_t cells, filled, numbers, words;
     bool is_comment, begins_with_hash, begins_empty, begins_quoted, ends_empty;
-    bool has_known_column;
+    bool has_known_column, begins_with_text;
+    bool is_whole;         /* nothing but digits */
+    bool counts_columns;   /* 0, 1, 2..., as pandas names them; perhaps after its index */
     size_t names;          /* of a comment: its words, if none is a number */
     bool begins_with_name; /* a word or a whole number */
     int64_t first_number;
@@ -57,8 +59,16 @@ static row_summary summarize(const record *row, const table_format *format) {
                                !first[strspn(first, "0123456789")] || !cell_is_number(first),
                            .first_number = strtoll(first, NULL, 10),
                            .first_hash = XXH3_64bits(first, strlen(first))};
+    summary.begins_with_text =
+        !cell_is_number(first) && !cell_is_date(first) && !cell_is_missing(first);
+    summary.is_whole = true;
+    summary.counts_columns = row->filled > 1;
     for (size_t i = 0; i < row->cells; i++) {
         const char *text = record_cell(row, i);
+        summary.is_whole &= !text[strspn(text, "0123456789")];
+        if (i >= summary.begins_empty)
+            summary.counts_columns &=
+                summary.is_whole && *text && strtoul(text, NULL, 10) == i - summary.begins_empty;
         if (cell_is_number(text))
             summary.numbers++;
         else
@@ -280,16 +290,38 @@ static bool heads_named_rows(const sample *first, const row_summary *header, cha
            (quoted || counted || (delimiter != ',' && end - data > 2));
 }
 
+/* A few whole numbers in a row may be a first state as well as names. */
+static bool heads_numbered_columns(const sample *first, const row_summary *header) {
+    enum { LEAST_NAMES = 5 };
+    bool indexed = header->begins_empty, unlike = header->cells >= LEAST_NAMES;
+    for (const row_summary *row = header + 1; row < first->rows + first->count; row++) {
+        indexed &= !row->begins_empty;
+        unlike &= !row->is_whole;
+    }
+    return header->counts_columns && header + 1 < first->rows + first->count && (indexed || unlike);
+}
+
+/* Where the first column holds text, that may begin with # too. */
+static void note_text_rows(const sample *first, table_facts *facts) {
+    const row_summary *typical = typical_row(first);
+    if (typical && typical->begins_with_text && typical->cells > 1 &&
+        facts->delimiter != TABLE_BLANKS) {
+        facts->text_row_cells = typical->cells;
+        facts->rows_have_numbers = typical->numbers > 0;
+    }
+}
+
 lk_status table_find_header(const table_format *format, table_facts *facts) {
     facts->header_line = format->header_line;
     if (format->no_header && format->header_line)
         return lk_fail(LK_BAD_INPUT, "give --no-header or --header-line, not both");
-    if (format->no_header)
-        return LK_OK;
     sample first;
     lk_status status = take_sample(facts->path, format, facts->delimiter, &first);
     if (status != LK_OK && !format->header_line)
         return status;
+    note_text_rows(&first, facts);
+    if (format->no_header)
+        return LK_OK;
     const row_summary *header = first.rows, *end = first.rows + first.count;
     while (header < end && header->is_comment && !format->header_line)
         header++;
@@ -309,11 +341,16 @@ lk_status table_find_header(const table_format *format, table_facts *facts) {
     if (known && known->is_comment &&
         (!header || (header->is_comment && !header->has_known_column)))
         header = known;
+    if (!header && heads_numbered_columns(&first, first_data))
+        header = first_data;
     facts->usual_cells = typical->cells;
     /* A column that is known by its number, and that no line above the data names. */
     const char *column = format->known_column;
-    if (!header && column && *column && !column[strspn(column, "0123456789")] &&
-        !first_data->has_known_column && first_data->cells == typical->cells)
+    bool unnamed = !header || (header->is_comment && !header->has_known_column);
+    bool may_be_names = first_data->counts_columns ||
+                        (first_data->has_known_column && !(header && header->is_comment));
+    if (unnamed && column && *column && !column[strspn(column, "0123456789")] && !may_be_names &&
+        first_data->cells == typical->cells)
         return LK_OK;
     if (!header)
         return lk_fail(LK_BAD_INPUT,

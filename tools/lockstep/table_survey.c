@@ -1,6 +1,7 @@
 #include "tools/lockstep/table_survey.h"
 
 #include "tools/lockstep/cell.h"
+#include "tools/lockstep/workbook.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -218,6 +219,9 @@ static const char *unit_of(const char *text) {
 
 static lk_status note_word(table_survey *survey, column_survey *column, const table_file *table) {
     const char *text = table_text(table, column->source);
+    if (strcmp(text, SHEET_UNCALCULATED) == 0)
+        return table_fail(table, column->source,
+                          "has no value; open and save the file in a spreadsheet, or give --drop");
     if (column->numbers)
         return table_fail(table, column->source,
                           "is not a number, as '%s' on line %" PRId64 " is; correct it, or give "
@@ -327,6 +331,11 @@ static lk_status conclude(const table_survey *survey, column_survey *column) {
                            column->role == COLUMN_INPUT;
     if (column->counts_rows && is_named_like_an_index(column->name))
         column->role = COLUMN_INDEX;
+    /* What is left of a counter after rows were sorted or picked. */
+    column->counts_rows |= column->role == COLUMN_INPUT && is_named_like_an_index(column->name) &&
+                           column->numbers >= LEAST_IDENTIFIERS && !column->has_fractions &&
+                           column->lowest >= 0 &&
+                           column->highest - column->lowest + 1 >= (double)column->numbers;
     if (column->role == COLUMN_INPUT && column->numbers + column->words == 0)
         return lk_fail(LK_BAD_INPUT, "%s, column '%s': every value is missing; give --drop",
                        survey->job->inputs.items[0], command_printable(column->name).text);

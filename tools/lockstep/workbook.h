@@ -13,6 +13,9 @@ lk_status workbook_prepare(const char *path, const table_format *format, bool *i
 typedef struct sheet_sink sheet_sink;
 enum { SHEET_MAX_ROWS = 1 << 24, SHEET_MAX_COLUMNS = 1 << 14, SHEET_MAX_TEXT = 1 << 20 };
 
+/* The text of a cell whose formula was saved without a value. */
+#define SHEET_UNCALCULATED "a formula that was never calculated"
+
 /* False if its cells are not wanted. */
 bool sheet_begin(sheet_sink *sink, const char *name, bool hidden);
 /* Rows and columns count from 0. */

@@ -170,7 +170,7 @@ static lk_status put_cell(xlsx *book) {
     else if (*text && is(book->type, "b"))
         text = value != 0 ? "TRUE" : "FALSE";
     else if (!*text && book->has_formula && !is(book->type, "str"))
-        text = "a formula that was never calculated";
+        text = SHEET_UNCALCULATED;
     if (!text)
         return lk_fail(LK_BAD_INPUT,
                        "%s is damaged: the text of a cell in row %" PRId64 " is missing",
