@@ -115,6 +115,18 @@ static lk_status shape_of_row(lk_shape *row, int64_t rows) {
     return LK_OK;
 }
 
+/* The default loss lets several labels a row have their scores in one flat axis. */
+static lk_shape with_axis_of_classes(lk_shape row, const lk_field_info *target) {
+    int64_t labels = lk_shape_count(target->shape);
+    if (row.ndim != 1 || labels < 2 || row.size[0] % labels != 0 || row.size[0] == labels ||
+        (target->classes && row.size[0] != labels * target->classes) ||
+        target->shape.ndim + 2 > LK_MAX_AXES)
+        return row;
+    lk_shape scores = target->shape;
+    scores.size[scores.ndim++] = row.size[0] / labels;
+    return scores;
+}
+
 static lk_status describe_output(const lk_predictor *predictor, lk_model_output *output,
                                  lk_shape row, lk_shape of_two) {
     LK_TRY(shape_of_row(&row, 1));
@@ -134,10 +146,12 @@ static lk_status describe_output(const lk_predictor *predictor, lk_model_output 
                        lk_shape_text(row).text, lk_shape_text(target->shape).text);
     info->mean = target->mean;
     info->deviation = target->deviation;
-    if (!lk_dtype_is_float(target->dtype))
-        info->classes = row.size[row.ndim - 1];
-    else if (alike)
+    if (!lk_dtype_is_float(target->dtype)) {
+        info->shape = with_axis_of_classes(row, target);
+        info->classes = info->shape.size[info->shape.ndim - 1];
+    } else if (alike) {
         info->shape = target->shape;
+    }
     return LK_OK;
 }
 

@@ -82,30 +82,38 @@ static void put_class(table_output *out, const char *prefix, int64_t index) {
     free(text);
 }
 
+/* The columns of values, or of labels. */
+static int64_t answers_of(const lk_field_info *output) {
+    return lk_shape_count(output->shape) / lk_max64(output->classes, 1);
+}
+
 /* One x and one y have the names of their columns; other outputs have their own. */
 static void put_target_name(table_output *out, const lk_field_info *output, int64_t index,
-                            int64_t count) {
+                            const char *prefix, const char *unnamed) {
+    int64_t count = answers_of(output);
     bool own = out->job->info->output_count > 1 || strcmp(output->name, "y") != 0;
     const json_t *targets = json_object_get(out->job->schema, "targets");
     const char *column =
         json_string_value(json_object_get(json_array_get(targets, (size_t)index), "name"));
     bool named = !own && column && json_array_size(targets) == (size_t)count;
-    char *stem = named || own ? command_format("predicted_%s", own ? output->name : column)
-                              : command_format("prediction");
+    char *stem = named || own ? command_format("%s_%s", prefix, own ? output->name : column)
+                              : command_format("%s", unnamed);
     char *text = command_format(named || count == 1 ? "%s" : "%s_%" PRId64, stem, index);
     put_text(out, text);
     free(stem);
     free(text);
 }
 
-/* The columns of values, or of labels. */
-static int64_t answers_of(const lk_field_info *output) {
-    return lk_shape_count(output->shape) / lk_max64(output->classes, 1);
+/* A list of labels that are each a yes or a no. */
+static bool is_multi_hot(const lk_field_info *output) {
+    return output->classes == 2 && output->shape.ndim == 2 && answers_of(output) > 1;
 }
 
-/* Only a row with one label has probabilities, and only if they fit. */
+/* Those of each class for a row with one label, or of each yes; and only if they fit. */
 static int64_t probabilities_of(const lk_field_info *output) {
     int64_t scores = output->classes;
+    if (is_multi_hot(output) && answers_of(output) < MAX_COLUMNS / 2)
+        return answers_of(output);
     return scores && answers_of(output) == 1 && scores < MAX_COLUMNS / 2 ? lk_max64(scores, 2) : 0;
 }
 
@@ -118,11 +126,14 @@ static void put_header(table_output *out) {
     for (int k = 0; k < info->output_count; k++) {
         const lk_field_info *output = info->outputs[k];
         for (int64_t i = 0; i < answers_of(output); i++)
-            put_target_name(out, output, i, answers_of(output));
+            put_target_name(out, output, i, "predicted", "prediction");
         char *prefix = command_format(info->output_count > 1 ? "probability_%s_" : "probability_",
                                       output->name);
         for (int64_t i = 0; i < probabilities_of(output); i++)
-            put_class(out, prefix, i);
+            if (is_multi_hot(output))
+                put_target_name(out, output, i, "probability", "probability");
+            else
+                put_class(out, prefix, i);
         free(prefix);
     }
     end_line(out);
@@ -132,6 +143,11 @@ static void put_probabilities(table_output *out, const lk_field_info *output,
                               const double *scores) {
     double pair[] = {0, scores[0]};
     int64_t count = probabilities_of(output);
+    if (is_multi_hot(output)) {
+        for (int64_t i = 0; i < count; i++)
+            put_number(out, 1 / (1 + exp(scores[2 * i] - scores[2 * i + 1])), 7);
+        return;
+    }
     scores = output->classes == 1 ? pair : scores;
     double top = scores[predict_best(scores, count)], total = 0;
     for (int64_t i = 0; i < count; i++)
