@@ -187,3 +187,72 @@ lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_
     }
     return LK_OK;
 }
+
+json_t *lk_axes_summarize(const lk_axes *axes, int skipped) {
+    json_auto_t *summary = json_object();
+    json_auto_t *list = json_array();
+    if (axes->units.text[0] && !strstr(axes->units.text, " since "))
+        json_object_set_new(summary, "units", json_string(axes->units.text));
+    for (int i = 0; i < axes->shape.ndim; i++) {
+        const double *values = axes->axis[i].values;
+        int64_t count = axes->shape.size[i];
+        json_auto_t *ends =
+            values && count > 0 ? json_pack("[f, f]", values[0], values[count - 1]) : NULL;
+        if (i != skipped && axes->axis[i].name.text[0])
+            json_array_append_new(
+                list, json_pack("{s:s, s:O*}", "name", short_name(&axes->axis[i]), "ends", ends));
+    }
+    if (json_array_size(list) > 0)
+        json_object_set(summary, "axes", list);
+    return json_object_size(summary) > 0 ? json_incref(summary) : NULL;
+}
+
+static lk_status compare_ends(const lk_axes *axes, int axis, const json_t *ends,
+                              lk_warnings *warnings) {
+    const double *values = axes->axis[axis].values;
+    int64_t count = axes->shape.size[axis];
+    if (!values || count == 0 || json_array_size(ends) != 2)
+        return LK_OK;
+    double first = json_number_value(json_array_get(ends, 0));
+    double last = json_number_value(json_array_get(ends, 1));
+    double tolerance = count > 1 ? 0.01 * fabs(last - first) / (double)(count - 1) : 0;
+    tolerance = fmax(tolerance, 1e-7 * fabs(first));
+    if (!isgreater(fmax(fabs(values[0] - first), fabs(values[count - 1] - last)), tolerance))
+        return LK_OK;
+    char text[1000];
+    snprintf(text, sizeof text, "%s runs from %g to %g in %.500s, but from %g to %g in training",
+             short_name(&axes->axis[axis]), values[0], values[count - 1], axes->path, first, last);
+    if (fabs(values[0] - last) <= tolerance && fabs(values[count - 1] - first) <= tolerance)
+        return lk_fail(LK_BAD_INPUT, "%s; reverse it", text);
+    lk_warnings_add(warnings, "%s; values are matched by index", text);
+    return LK_OK;
+}
+
+lk_status lk_axes_compare_with_training(const lk_axes *axes, int skipped, const json_t *summary,
+                                        lk_warnings *warnings) {
+    const char *units = json_string_value(json_object_get(summary, "units"));
+    if (units && axes->units.text[0] && strcmp(units, axes->units.text) != 0)
+        lk_warnings_add(warnings,
+                        "%s is in %s in %s, but was in %s in training; it is not converted",
+                        axes->dataset.text, axes->units.text, axes->path, units);
+    const json_t *list = json_object_get(summary, "axes");
+    int trained = (int)json_array_size(list);
+    bool has_rows = skipped != LK_NO_AXIS;
+    for (int i = 0, last = -1; i < trained; i++) {
+        const json_t *about = json_array_get(list, (size_t)i);
+        const char *name = json_string_value(json_object_get(about, "name"));
+        struct lk_axis like = {0};
+        snprintf(like.name.text, sizeof like.name, "%s", name ? name : "");
+        int axis = lk_axes_find(axes, &like);
+        if (axis >= 0 && axis < last)
+            lk_warnings_add(warnings, "%s in %s has its axes in another order than in training",
+                            axes->dataset.text, axes->path);
+        last = axis >= 0 ? axis : last;
+        /* "latitude" may be called "lat" here. */
+        if (axis < 0 && trained + has_rows == axes->shape.ndim)
+            axis = i + (has_rows && i >= skipped);
+        LK_TRY(axis >= 0 ? compare_ends(axes, axis, json_object_get(about, "ends"), warnings)
+                         : LK_OK);
+    }
+    return LK_OK;
+}

@@ -6,6 +6,8 @@
 #include "src/data/array.h"
 #include "src/data/warnings.h"
 
+#include <jansson.h>
+
 /* A zeroed one has no names. */
 typedef struct {
     const char *path;
@@ -31,5 +33,12 @@ int lk_axes_find(const lk_axes *axes, const struct lk_axis *like);
  * differences. With `same_variable`, also of different units. */
 lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_variable,
                           lk_warnings *warnings);
+
+/* For a model file: the units, and the name and the ends of each axis but `skipped`. NULL if there
+ * is nothing to say. */
+json_t *lk_axes_summarize(const lk_axes *axes, int skipped);
+/* As lk_axes_compare, with the summary of what a model was trained on. That may be NULL. */
+lk_status lk_axes_compare_with_training(const lk_axes *axes, int skipped, const json_t *summary,
+                                        lk_warnings *warnings);
 
 #endif

@@ -156,6 +156,7 @@ void lk_catalog_free(lk_catalog *catalog) {
     free(catalog->field);
     free(catalog->schema);
     json_decref(catalog->own_schema);
+    json_decref(catalog->coordinates);
     json_decref(catalog->model_schema);
     for (lk_split split = 0; split < LK_SPLITS; split++)
         lk_data_files_free(&catalog->files[split]);

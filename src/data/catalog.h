@@ -74,6 +74,7 @@ typedef struct {
     lk_class_code code;
     char *schema;
     json_t *own_schema, *model_schema; /* the first file's, and that of the options; or NULL */
+    json_t *coordinates;               /* the first part's, by column; or NULL */
     lk_warnings warnings;
 } lk_catalog;
 

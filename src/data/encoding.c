@@ -116,8 +116,10 @@ static void read_limits(hid_t dataset, const char *name, int first, int count,
     LK_H5_SCOPED type = H5Aget_type(attribute);
     double given[2], limit[2] = {-INFINITY, INFINITY};
     if (H5Sget_simple_extent_npoints(space) != count ||
-        H5Aread(attribute, H5T_NATIVE_DOUBLE, given) < 0)
+        H5Aread(attribute, H5T_NATIVE_DOUBLE, given) < 0) {
+        encoding->has_unusable_limits = true;
         return;
+    }
     bool unpacked =
         encoding->dtype < LK_F32 && H5Tget_class(type) == H5T_FLOAT && encoding->scale != 0;
     for (int i = 0; i < count; i++) {
@@ -125,8 +127,10 @@ static void read_limits(hid_t dataset, const char *name, int first, int count,
         limit[side] = unpacked ? round((given[i] - encoding->offset) / encoding->scale)
                                : as_stored(given[i], encoding, unsign);
     }
-    if (!isless(limit[0], limit[1]))
+    if (!isless(limit[0], limit[1])) {
+        encoding->has_unusable_limits = true;
         return;
+    }
     encoding->valid_min = fmax(encoding->valid_min, limit[0]);
     encoding->valid_max = fmin(encoding->valid_max, limit[1]);
     encoding->has_limits = true;

@@ -18,7 +18,8 @@ typedef struct {
     bool has_limits; /* the next three, in stored numbers, mean "missing" too */
     double default_fill, valid_min, valid_max;
     bool nan_is_missing;
-    uint8_t doubtful_byte; /* NetCDF's default fill for bytes, which counts as a value; or 0 */
+    bool has_unusable_limits; /* an attribute for them is text, or leaves no range */
+    uint8_t doubtful_byte;    /* NetCDF's default fill for bytes, which counts as a value; or 0 */
 } lk_encoding;
 
 /* The bytes that go into a dataset's identity, which checkpoints hold. They have no padding. */

@@ -264,6 +264,8 @@ static lk_status record_reading(lk_catalog *catalog) {
         LK_TRY(lk_catalog_record(catalog, "classes", lk_class_names(y->code)));
     if (catalog->channel_axis)
         LK_TRY(lk_catalog_record(catalog, "channel_axis", json_integer(catalog->channel_axis)));
+    if (catalog->coordinates)
+        LK_TRY(lk_catalog_record(catalog, "coordinates", json_incref(catalog->coordinates)));
     return catalog->part->array->matlab_version ? lk_catalog_record(catalog, "matlab", json_true())
                                                 : LK_OK;
 }

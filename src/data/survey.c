@@ -47,13 +47,27 @@ static lk_status judge_hole(surveyor *s, const lk_part *part, int column) {
     return LK_OK;
 }
 
+/* The first part stands for all, in a model file and against one. */
+static lk_status note_coordinates(lk_catalog *catalog, int column, const lk_axes *axes) {
+    const char *name = catalog->column[column].name;
+    name += *name == '/';
+    int rows = catalog->part->array[column].axis;
+    json_t *summary = lk_axes_summarize(axes, rows);
+    if (summary && !catalog->coordinates)
+        catalog->coordinates = json_object();
+    json_object_set_new(catalog->coordinates, name, summary);
+    const json_t *trained = json_object_get(catalog->model_schema, "coordinates");
+    return lk_axes_compare_with_training(axes, rows, json_object_get(trained, name),
+                                         &catalog->warnings);
+}
+
 static lk_status compare_axes(surveyor *s, const lk_part *part) {
     lk_catalog *catalog = s->catalog;
     bool apart = false;
     for (int column = 0; column < catalog->columns; column++)
         apart |= s->file[column] != s->file[0];
     /* The rows' own coordinates matter within a part alone. */
-    for (int column = 0; column < catalog->columns && s->files > 1; column++)
+    for (int column = 0; column < catalog->columns; column++)
         lk_axes_read_values(&s->axes[column], source_of(s, column),
                             apart ? LK_NO_AXIS : part->array[column].axis,
                             &s->axes[catalog->leader]);
@@ -71,6 +85,7 @@ static lk_status compare_axes(surveyor *s, const lk_part *part) {
             LK_TRY(lk_axes_compare(first, own, true, &catalog->warnings));
             continue;
         }
+        LK_TRY(note_coordinates(catalog, column, own));
         lk_axes_free(first);
         *first = *own;
         own->shape.ndim = 0;
@@ -86,6 +101,11 @@ static lk_status survey_columns(surveyor *s, lk_part *part) {
         s->hole[column] = (lk_hole){.axis = catalog->sample_axis};
         LK_TRY(lk_array_survey(array, source_of(s, column), name.text, &s->hole[column]));
         array->file = s->file[column];
+        if (array->encoding.has_unusable_limits)
+            lk_warnings_add(&catalog->warnings,
+                            "%s: %s: its valid_range, valid_min or valid_max is no range of "
+                            "numbers, and marks nothing as missing",
+                            array->file->path, name.text);
         lk_axes_free(&s->axes[column]);
         lk_axes_read(&s->axes[column], source_of(s, column), name.text, array->shape,
                      part == catalog->part && column > 0 ? &s->axes[column - 1]

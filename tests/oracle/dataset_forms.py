@@ -60,6 +60,10 @@ def test_default_fills_and_valid_ranges():
         same(result.w, np.stack([plain != 479] * len(fields), 1))
         assert "/byte holds 255" in result.warning
     refused("t.nc", "/f4, row 23, at [23, 3, 4]", "--fill-missing", x="f4", y="u")
+    for attrs in {"valid_min": "0"}, {"valid_range": [0, 1, 2]}, {"valid_range": [1, -1]}:
+        result = read(netcdf("t.nc", u=(U, GRID, attrs), v=V), x="u", y="v")
+        same(result.x, U)
+        assert "/u: its valid_range" in result.warning
 
 
 def test_filling_inputs():

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 from command_checks import run_tests
 from command_checks import write as write_text
@@ -109,6 +111,48 @@ def test_only_classes_of_the_data_are_predicted():
     write("new.h5", a=far)
     assert (network(far).argmax(1) % 2 == 0).any()
     same(predict("--data new.h5")["label"], network(far)[:, 1::2].argmax(1) * 2 + 1)
+
+
+def test_several_labels_a_row():
+    x = random.normal(size=(20, 3)).round(3)
+    np.savetxt("t.csv", np.hstack([x, x > 0]), "%g", ",", header="a,b,c,p,q,r")
+    run("lockstep import t.csv --label p,q,r -o t.h5")
+    scores = train("--data t.h5")(x).reshape(20, 3, 2)
+    header, *rows = predict_table("--data t.csv")
+    assert header == [f"{kind}_{name}" for kind in ("predicted", "probability") for name in "pqr"]
+    yes = np.exp(scores[..., 1]) / np.exp(scores).sum(2)
+    close(np.float64(rows), np.hstack([yes > 0.5, yes]))
+    found = json.loads(run("lockstep evaluate run --data t.csv --json").stdout)
+    close(found["accuracy"], np.mean((yes > 0.5) == (x > 0)))
+    shutil.rmtree("run")
+    write("maps.h5", a=x, b=np.arange(80).reshape(20, 2, 2) % 3)
+    scores = train("--data maps.h5 --x a --y b --task classes")(x).reshape(20, 2, 2, 3)
+    found = predict("--data maps.h5")
+    close(found["prediction"], scores)
+    same(found["label"], scores.argmax(3))
+
+
+def test_the_grid_is_that_of_training():
+    u = random.normal(size=(8, 3, 3))
+
+    def grid(lat, axes=("lat", "lon"), units="K"):
+        with netCDF4.Dataset("t.nc", "w") as file:
+            for name, values in {"time": random.random(8), "lat": lat, "lon": [0, 1, 2]}.items():
+                file.createDimension(name, len(values))
+                file.createVariable(name, "f8", name)[:] = values
+            file.createVariable("u", "f8", ("time", *axes))[:] = u
+            file["u"].units = units
+        return launch(["lockstep", "predict", "run", "--data", "t.nc", "-o", "out.h5"])
+
+    grid([0.1, 0.2, 0.3])
+    train("--data t.nc --x u --y time")
+    done = grid(np.float32([0.1, 0.2, 0.3]))
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    expect_refusal(grid([0.3, 0.2, 0.1]), ["lat runs from 0.3 to 0.1 in t.nc", "reverse"])
+    done = grid([5, 6, 7], ("lon", "lat"), "degC")
+    assert done.returncode == 0
+    for words in "from 5 to 7", "another order", "degC":
+        assert words in done.stderr, done.stderr
 
 
 def test_images_are_named():
