@@ -1,6 +1,7 @@
 /* Runs an op, and notes on its result how it was computed. */
 #include "src/graph/op.h"
 
+#include "src/core/block.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
 #include "src/graph/recompute.h"
@@ -159,7 +160,7 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
             result->gradient_use = gradient_use_of(&draft, result);
             result->rows = lk_rows_of_result(&draft, result);
         }
-        bool remembered = result->requires_grad || (outermost && lk_recording());
+        bool remembered = result->requires_grad || (outermost && (lk_recording() || lk_block_postpones()));
         if (outermost && tracing_batch) {
             inherit_origin(result->storage, count, inputs);
             remembered |= lk_count(result) == 1;

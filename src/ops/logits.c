@@ -38,6 +38,7 @@ lk_tensor *lk_over_logit_chunks(lk_tensor *logits, lk_tensor *labels, lk_row_fun
         lk_tensor *chunk = LK_APPLY(layer->op, &layer->attributes, lk_slice(x, 0, first, end),
                                     weight, layer->input[BIAS], LK_NONE);
         values[i] = lk_block_end(function(chunk, lk_slice(labels, 0, first, end)));
+        lk_free(chunk);
     }
     return lk_concat(values, (int)chunks, 0);
 }

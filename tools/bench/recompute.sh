@@ -11,10 +11,10 @@ fi
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 export LC_ALL=C
 
-measure=${MEASURE:-seconds} width=256 context=256 rounds=3
-[[ $measure == seconds ]] || width=64 context=64 rounds=1
+measure=${MEASURE:-seconds} width=256 context=256 batch=4 rounds=3
+[[ $measure == seconds ]] || width=64 context=32 batch=2 rounds=1
 
-train=(train_gpt --data tokens.h5 --out run --layers 12 --width "$width" --heads 4 --batch 2
+train=(train_gpt --data tokens.h5 --out run --layers 12 --width "$width" --heads 4 --batch "$batch"
     --context "$context" --device cpu --threads 1 --no-eval --log-every 1)
 median() { sort -g | awk '{ sorted[NR] = $1 } END { print sorted[int((NR + 1) / 2)] }'; }
 
@@ -24,14 +24,14 @@ activations() {
 }
 
 seconds() {
-    expect_status 0 "${train[@]}" --steps 5 "$@"
+    expect_status 0 "${train[@]}" --steps 4 "$@"
     jq 'select(.step > 1) | 1 / .samples_per_second' run/metrics.jsonl | median
 }
 
-# Of the step alone.
+# Of forward and backward alone.
 instructions() {
-    expect_status 0 valgrind --tool=callgrind --toggle-collect=lk_program_run \
-        --toggle-collect=lk_optimizer_update "${train[@]}" --steps 1 "$@"
+    expect_status 0 timeout 600 valgrind --tool=callgrind --toggle-collect=lk_program_run \
+        "${train[@]}" --steps 1 "$@"
     awk '/Collected/ { print $NF }' last.log
 }
 

@@ -11,11 +11,13 @@ fi
 source "$LOCKSTEP_SOURCE/tests/support/two_hosts.sh"
 export LC_ALL=C
 
-width=512 layers=4 megabits=200
+width=512 layers=4 megabits=100
 "${LOCKSTEP_PYTHON:-/usr/bin/python3}" -c "import h5py, numpy
 with h5py.File('rows.h5', 'w') as file:
     file['train/x'] = file['train/y'] = numpy.random.default_rng(0).random((8, $width), 'f4')"
 gradient=$((layers * width * (width + 1) * 4))
+train=(train_mlp --data rows.h5 --out run --device cpu --hidden "$width,$width,$width" --batch 8
+    --threads 1 --optimizer sgd)
 hosts=(timeout 300 mpirun --host "10.9.0.1:4,10.9.0.2:4")
 
 # In both directions, with all headers.
@@ -28,9 +30,8 @@ share() {
     for steps in 1 5; do
         rm -rf run
         before=$(link_bytes)
-        expect_status 0 "${hosts[@]}" -np 8 -x "LOCKSTEP_SHARED_MEMORY=$sharing" train_mlp \
-            --data rows.h5 --out run --device cpu --hidden $width,$width,$width --batch 8 \
-            --steps $steps --threads 1 --optimizer sgd "$@"
+        expect_status 0 "${hosts[@]}" -np 8 -x "LOCKSTEP_SHARED_MEMORY=$sharing" "${train[@]}" \
+            --steps $steps "$@"
         bytes=$(($(link_bytes) - before - bytes))
     done
     percent=$(awk "BEGIN { printf \"%.1f\", 100 * $bytes / 4 / $least }")
@@ -50,9 +51,11 @@ shape=(tc qdisc replace dev data root tbf rate "${megabits}mbit" burst 64kb late
 nsenter -t "$far" --net "${shape[@]}"
 for count in 2 3 4; do # ranks, each as a node of its own
     for way in ring mpi; do
+        rm -rf run
         expect_status 0 timeout 300 mpirun --host "10.9.0.1:$((count / 2)),10.9.0.2:$((count - count / 2))" \
-            -np $count -x LOCKSTEP_SHARED_MEMORY=0 -x LOCKSTEP_ALL_REDUCE=$way \
-            lockstep doctor --device cpu --megabytes 4
-        awk "\$1 == 4194304 { printf \"4 MiB on $count ranks at $megabits Mbit/s, by $way: %.0f ms\n\", \$2 / 1000 }" last.log
+            -np $count -x LOCKSTEP_SHARED_MEMORY=0 -x LOCKSTEP_ALL_REDUCE=$way "${train[@]}" \
+            --steps 6 --bucket-size 1G --log-every 1
+        echo "$count ranks at $megabits Mbit/s, by $way:" \
+            "$(jq -s '8000 / (.[2:] | map(.samples_per_second) | add / length) | round' run/metrics.jsonl) ms a step"
     done
 done
