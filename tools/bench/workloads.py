@@ -59,7 +59,7 @@ CPU_WORKLOADS = {
                          f"--batch 16 --precision bf16 {ADAMW}", 20, 0),
 }
 SHARDED_GPT = Workload("GPT of 100 million parameters, batch 4", "gpt", "bytes",
-                       f"--layers 14 --width 768 --heads 12 --context 64 --batch 4 {ADAMW}", 5, 0)
+                       f"--layers 14 --width 768 --heads 12 --context 64 --batch 4 {ADAMW}", 4, 0)
 GPU_WORKLOADS = {
     "mlp512": Workload("MLP 512,512, batch 128", "mlp", "images", f"--batch 128 {ADAM}", 400, 0),
     "resnet18": Workload("ResNet-18, 224x224, batch 128, bf16", "resnet", "photos",
