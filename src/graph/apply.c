@@ -160,7 +160,8 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
             result->gradient_use = gradient_use_of(&draft, result);
             result->rows = lk_rows_of_result(&draft, result);
         }
-        bool remembered = result->requires_grad || (outermost && (lk_recording() || lk_block_postpones()));
+        bool remembered =
+            result->requires_grad || (outermost && (lk_recording() || lk_block_postpones()));
         if (outermost && tracing_batch) {
             inherit_origin(result->storage, count, inputs);
             remembered |= lk_count(result) == 1;
