@@ -3,6 +3,7 @@
 
 #include "src/core/program.h"
 #include "src/core/writes.h"
+#include "src/graph/mixing.h"
 #include "src/graph/rows.h"
 
 #include <stdlib.h>
@@ -157,6 +158,7 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
         bool remembered = result->requires_grad || (outermost && lk_recording());
         if (outermost && tracing_batch) {
             inherit_origin(result->storage, count, inputs);
+            lk_note_mixing(&draft, result);
             remembered |= lk_count(result) == 1;
         }
         if (remembered && attach(result, &draft) != LK_OK) {

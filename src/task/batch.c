@@ -2,6 +2,7 @@
 
 #include "lockstep/ops.h"
 #include "src/core/program.h"
+#include "src/graph/mixing.h"
 #include "src/task/hash.h"
 
 #include <math.h>
@@ -170,6 +171,7 @@ lk_status lk_batch_run(lk_batch *batch, const lk_task *task) {
     else
         lk_run_short_form(task, batch);
     lk_trace_batch(was_tracing);
+    batch->layout->mixing_op = lk_take_mixing_op();
     return batch->status == LK_OK ? LK_OK : lk_fail(batch->status, "%s", batch->message);
 }
 

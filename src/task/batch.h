@@ -52,6 +52,7 @@ typedef struct {
      * the other tensors, or if that is NULL over the rows. */
     bool loss_is_mean;
     lk_tensor *loss_count;
+    const char *mixing_op; /* see graph/mixing.h */
 } lk_layout;
 
 /* For lk_batch_default_loss. */

@@ -2,6 +2,7 @@
 
 #include "lockstep/device.h"
 #include "src/data/order.h"
+#include "src/graph/mixing.h"
 #include "src/ops/common.h"
 #include "src/task/hash.h"
 
@@ -21,20 +22,10 @@ typedef enum {
     COMBINATION, /* of means, or a ratio of sums */
 } origin;
 
-#define IS_ONE_OF(node, ...) is_one_of(node, (const char *const[]){__VA_ARGS__, NULL})
-static bool is_one_of(const lk_node *node, const char *const *names) {
-    for (; node && *names; names++)
-        if (strcmp(node->op->name, *names) == 0)
-            return true;
-    return false;
-}
-
-static bool from_batch(const lk_tensor *tensor) {
-    return tensor->storage && tensor->storage->from_batch;
-}
-
-static bool reduces(const lk_node *node, const char *how) {
-    return IS_ONE_OF(node, how) && node->input[0]->shape.ndim > 0;
+/* To one number, by the op for all elements or by that for an axis. */
+static bool reduces(const lk_tensor *tensor, const char *all, const char *along) {
+    return LK_IS_ONE_OF(tensor->node, all, along) && tensor->shape.ndim == 0 &&
+           tensor->node->input[0]->shape.ndim > 0;
 }
 
 /* A count that is passed on from an input is the same tensor. */
@@ -51,18 +42,7 @@ static bool can_repeat(const lk_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->input[i] == LK_NONE || lk_count(node->input[i]) != 1)
             return false;
-    return !IS_ONE_OF(node, "dropout") && lk_find_op(node->op->name) == node->op;
-}
-
-/* `varies` is by input. */
-static bool is_linear(const lk_node *node, const bool *varies) {
-    if (IS_ONE_OF(node, "mul"))
-        return !varies[0] || !varies[1];
-    if (IS_ONE_OF(node, "div"))
-        return !varies[1];
-    return IS_ONE_OF(node, "add", "sub", "neg", "add_scalar", "sub_scalar", "mul_scalar",
-                     "div_scalar", "cast", "clone", "reshape", "squeeze", "unsqueeze", "sum",
-                     "mean");
+    return !LK_IS_ONE_OF(node, "dropout") && lk_find_op(node->op->name) == node->op;
 }
 
 static bool made_of_sums(origin o) {
@@ -72,30 +52,30 @@ static bool made_of_sums(origin o) {
 static origin origin_of(lk_expression *e, lk_tensor *tensor, int depth);
 
 static bool is_ratio_of_sums(lk_expression *e, const lk_node *node, int depth) {
-    return IS_ONE_OF(node, "div") && made_of_sums(origin_of(e, node->input[0], depth)) &&
+    return LK_IS_ONE_OF(node, "div") && made_of_sums(origin_of(e, node->input[0], depth)) &&
            made_of_sums(origin_of(e, node->input[1], depth));
 }
 
 static origin find_origin(lk_expression *e, lk_tensor *tensor, int depth) {
     const lk_node *node = tensor->node;
-    if (is_loss(tensor) || reduces(node, "mean"))
+    if (is_loss(tensor) || reduces(tensor, "mean", "mean_axis"))
         return MEAN;
-    if (reduces(node, "sum"))
-        return from_batch(node->input[0]) ? SUMS : PLAIN;
+    if (reduces(tensor, "sum", "sum_axis"))
+        return lk_from_batch(node->input[0]) ? SUMS : PLAIN;
     if (depth == MAX_DEPTH || !can_repeat(node))
         return PLAIN;
     bool varies[3] = {false}, found[COMBINATION + 1] = {false}, other_rows = false;
     for (int i = 0; i < node->input_count; i++) {
         origin o = origin_of(e, node->input[i], depth + 1);
         found[o] = true;
-        varies[i] = o != PLAIN || from_batch(node->input[i]);
+        varies[i] = o != PLAIN || lk_from_batch(node->input[i]);
         other_rows |= o == PLAIN && varies[i];
     }
     if (found[MEAN] || found[COMBINATION] || is_ratio_of_sums(e, node, depth + 1))
         return COMBINATION;
     if (other_rows || (!found[SUMS] && !found[OF_SUMS]))
         return PLAIN;
-    return !found[OF_SUMS] && is_linear(node, varies) ? SUMS : OF_SUMS;
+    return !found[OF_SUMS] && lk_is_linear_in(node, varies) ? SUMS : OF_SUMS;
 }
 
 /* The tensors' scratch remembers the origin, and in `users_left` the node once there is one. */
@@ -114,8 +94,9 @@ static bool divides_by_rows(const lk_expression *e, const lk_tensor *tensor) {
     for (int depth = 0; depth < 8 && tensor->node; depth++, tensor = tensor->node->input[0]) {
         const lk_node *node = tensor->node;
         double p = fabs(node->attributes.number[0]), rows = (double)e->rows;
-        if (IS_ONE_OF(node, "div", "mean_axis") || (IS_ONE_OF(node, "div_scalar") && p >= rows) ||
-            (IS_ONE_OF(node, "mul_scalar") && p * rows <= 1.001))
+        if (LK_IS_ONE_OF(node, "div", "mean_axis") ||
+            (LK_IS_ONE_OF(node, "div_scalar") && p >= rows) ||
+            (LK_IS_ONE_OF(node, "mul_scalar") && p * rows <= 1.001))
             return true;
     }
     return false;
@@ -134,7 +115,7 @@ static int append(lk_expression *e, const lk_expression_node *node) {
 
 static int add_leaf(lk_expression *e, lk_tensor *tensor, origin o, bool as_sum) {
     const lk_node *node = tensor->node;
-    bool shared = o == PLAIN && !from_batch(tensor) && !tensor->targets && !e->opaque;
+    bool shared = o == PLAIN && !lk_from_batch(tensor) && !tensor->targets && !e->opaque;
     lk_expression_node leaf = {.shape = tensor->shape,
                                .degree = shared ? LK_CONSTANT : LK_LINEAR,
                                .kind = as_sum   ? LK_LEAF_SUM
@@ -147,15 +128,19 @@ static int add_leaf(lk_expression *e, lk_tensor *tensor, origin o, bool as_sum) 
                                .elements = as_sum ? 1 : (double)e->rows};
     if (leaf.count) {
         leaf.follows_rows =
-            e->fixed_shapes && IS_ONE_OF(node, "mean_loss") && node->input[1] == LK_NONE;
+            e->fixed_shapes && LK_IS_ONE_OF(node, "mean_loss") && node->input[1] == LK_NONE;
     } else if (o == MEAN && !e->fixed_shapes) {
-        leaf.elements = (double)lk_count(node->input[0]);
+        const lk_tensor *terms = node->input[0];
+        leaf.elements = (double)(lk_count(terms) * (lk_pools_rows(terms) ? e->rows : 1));
         leaf.follows_rows = false;
     }
     if (o == SUMS && !as_sum && !divides_by_rows(e, tensor))
         e->suspect = "lk_sum";
-    if (from_batch(tensor) && IS_ONE_OF(node, "max", "min"))
-        e->suspect = IS_ONE_OF(node, "max") ? "lk_max" : "lk_min";
+    if (reduces(tensor, "mean", "mean_axis") && lk_pools_rows(node->input[0]) &&
+        LK_IS_ONE_OF(node->input[0]->node, "sum_axis"))
+        e->suspect = "lk_sum_axis";
+    if (lk_from_batch(tensor) && LK_IS_ONE_OF(node, "max", "min"))
+        e->suspect = LK_IS_ONE_OF(node, "max") ? "lk_max" : "lk_min";
     return append(e, &leaf);
 }
 
@@ -176,7 +161,7 @@ static int add_op(lk_expression *e, lk_tensor *tensor, bool in_ratio, int depth)
         varies[i] = degree != LK_CONSTANT;
         made.degree = degree > made.degree ? degree : made.degree;
     }
-    if (made.degree == LK_LINEAR && !is_linear(node, varies))
+    if (made.degree == LK_LINEAR && !lk_is_linear_in(node, varies))
         made.degree = LK_NONLINEAR;
     return append(e, &made);
 }
@@ -185,7 +170,7 @@ static int add_node(lk_expression *e, lk_tensor *tensor, bool in_ratio, int dept
     origin o = origin_of(e, tensor, depth);
     if (tensor->users_left >= 0)
         return tensor->users_left;
-    bool as_sum = o == SUMS && in_ratio && reduces(tensor->node, "sum");
+    bool as_sum = o == SUMS && in_ratio && reduces(tensor, "sum", "sum_axis");
     bool opens = o == COMBINATION || o == OF_SUMS || (o == SUMS && in_ratio && !as_sum);
     return tensor->users_left =
                opens ? add_op(e, tensor, in_ratio, depth) : add_leaf(e, tensor, o, as_sum);

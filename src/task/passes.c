@@ -52,6 +52,11 @@ void lk_runner_check_split(lk_runner *runner, const lk_layout *layout, bool chan
             "the loss or a metric has an %s of the batch that seems to be no mean, %s. See "
             "lk_mean and lk_mean_loss",
             layout->expression.suspect, consequence);
+    if (layout->mixing_op)
+        lk_warn_once(&runner->warned_of_sums,
+                     "the task mixes the batch's rows in lk_%s, %s. Reduce each row on its own, or "
+                     "go on from single numbers such as lk_mean's",
+                     layout->mixing_op, consequence);
 }
 
 /* The thread's settings, which a guest must not leave changed. */
