@@ -201,9 +201,12 @@ static bool train(lk_trainer *trainer, gpt *net) {
     return lk_trainer_progress(trainer)->finished && lk_error_status() == LK_OK && !dry_run;
 }
 
-static bool is_folder(const char *path) {
+/* A Hugging Face folder, unlike a checkpoint or a run's folder. */
+static bool has_config(const char *path) {
+    char config[4096];
     struct stat facts;
-    return path && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+    return path && snprintf(config, sizeof config, "%s/config.json", path) > 0 &&
+           stat(config, &facts) == 0;
 }
 
 int main(int argc, char **argv) {
@@ -228,7 +231,7 @@ int main(int argc, char **argv) {
     options.flags = flags;
     lk_trainer *trainer = lk_trainer_new(argc, argv, &options);
 
-    const char *init = lk_trainer_flag(trainer, "init"), *folder = is_folder(init) ? init : NULL;
+    const char *init = lk_trainer_flag(trainer, "init"), *folder = has_config(init) ? init : NULL;
     bool only_writes = folder && w.prompt && !lk_trainer_flag(trainer, "data");
     lk_model *model = lk_trainer_model(trainer);
     if (model && folder)

@@ -27,3 +27,16 @@ lk_path lk_run_model(const char *path) {
         return best;
     return model;
 }
+
+static bool holds(const char *folder, const char *name) {
+    return access(lk_path_in(folder, name).text, F_OK) == 0;
+}
+
+lk_path lk_weights_path(const char *path) {
+    if (holds(path, "latest.h5") && !holds(path, "model.safetensors") &&
+        !holds(path, "model.safetensors.index.json"))
+        return lk_run_model(path);
+    lk_path same;
+    snprintf(same.text, sizeof same.text, "%s", path);
+    return same;
+}

@@ -7,5 +7,7 @@
 /* For a folder: its best.h5 if --patience ended the run, and otherwise its latest.h5. Any other
  * path is returned as it is. */
 lk_path lk_run_model(const char *path);
+/* The same where a folder may also be Hugging Face's, which is then returned as it is. */
+lk_path lk_weights_path(const char *path);
 
 #endif

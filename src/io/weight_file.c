@@ -56,8 +56,8 @@ static lk_status open_folder(lk_weight_file *file) {
     if (access(index.text, F_OK) == 0)
         return add_indexed_shards(file, index.text);
     return lk_fail(LK_BAD_INPUT,
-                   "the folder %s has no model.safetensors (PyTorch's .bin files are not read; for "
-                   "a run's weights, name its latest.h5)",
+                   "the folder %s has no model.safetensors, nor a run's latest.h5 (PyTorch's .bin "
+                   "files are not read)",
                    file->path);
 }
 
@@ -84,7 +84,9 @@ static lk_status open_hdf5(lk_weight_file *file) {
 }
 
 lk_status lk_weight_file_open(lk_weight_file *file, const char *path) {
-    *file = (lk_weight_file){path, json_object(), .group = H5I_INVALID_HID};
+    *file = (lk_weight_file){
+        .names = json_object(), .group = H5I_INVALID_HID, .chosen = lk_weights_path(path)};
+    path = file->path = file->chosen.text;
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
         return open_folder(file);

@@ -1,9 +1,10 @@
-/* Named weights in an HDF5 file, a safetensors file or a Hugging Face folder, behind one
+/* Named weights in an HDF5 file, a safetensors file, a run's or a Hugging Face folder, behind one
  * interface. The caller silences HDF5. */
 #ifndef LK_IO_WEIGHT_FILE_H
 #define LK_IO_WEIGHT_FILE_H
 
 #include "src/io/h5.h"
+#include "src/io/run_folder.h"
 #include "src/io/safetensors.h"
 
 #include <jansson.h>
@@ -15,7 +16,8 @@ typedef struct {
     hid_t group; /* /model, or negative */
     lk_safetensors *shard;
     size_t shard_count, shard_capacity;
-    bool is_gpt2; /* a folder whose config.json says so */
+    bool is_gpt2;   /* a folder whose config.json says so */
+    lk_path chosen; /* holds `path` */
 } lk_weight_file;
 
 /* Call lk_weight_file_close even if it fails. */

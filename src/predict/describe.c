@@ -3,6 +3,7 @@
 #include "src/predict/model_file.h"
 
 #include "src/core/program.h"
+#include "src/core/random.h"
 #include "src/graph/walk.h"
 #include "src/nn/model.h"
 #include "src/ops/custom.h"
@@ -180,9 +181,12 @@ static lk_status call_task(subject *s, int64_t rows) {
     }
     s->batch.only_outputs = !s->with_results;
     lk_precision precision = lk_set_precision(LK_PRECISION_FP32);
+    lk_random_state random = lk_random_save();
+    lk_random_position(0, 0, rows);
     lk_eval_begin();
     lk_status status = lk_batch_run(&s->batch, s->task);
     lk_eval_end();
+    lk_random_restore(random);
     lk_set_precision(precision);
     return status;
 }

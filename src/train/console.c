@@ -66,9 +66,11 @@ static int terminal_columns(void) {
     return columns;
 }
 
-void lk_console_open(lk_console *console, bool every_logged_step) {
-    *console = (lk_console){
-        .on = true, .every_logged_step = every_logged_step, .columns = terminal_columns()};
+void lk_console_open(lk_console *console, bool every_logged_step, const char *goal) {
+    *console = (lk_console){.on = true,
+                            .every_logged_step = every_logged_step,
+                            .goal = goal,
+                            .columns = terminal_columns()};
 }
 
 static void clear_bar(void) {
@@ -193,12 +195,13 @@ void lk_console_step(lk_console *console, lk_step_metrics *step, lk_work work, i
         lk_console_line(console, "%s", line.text);
 }
 
-/* Balanced accuracy is worth the room only where the plain one flatters. */
-static lk_text describe_result(const lk_results *results, const lk_result *r) {
+/* Balanced accuracy is worth the room only where the plain one flatters, or if it is the goal. */
+static lk_text describe_result(const lk_console *console, const lk_results *results,
+                               const lk_result *r) {
     lk_text text = {""};
     bool balanced = strcmp(r->name, "balanced_accuracy") == 0;
-    if (r->length > 0 ||
-        (balanced && isless(lk_results_value(results, "accuracy") - r->value, 0.02)))
+    if (r->length > 0 || (balanced && strcmp(r->name, console->goal) != 0 &&
+                          isless(lk_results_value(results, "accuracy") - r->value, 0.02)))
         return text;
     if (balanced || strcmp(r->name, "accuracy") == 0)
         snprintf(text.text, sizeof text.text, "  %s %.2f%%", r->name, 100 * r->value);
@@ -209,12 +212,14 @@ static lk_text describe_result(const lk_results *results, const lk_result *r) {
 
 void lk_console_evaluation(lk_console *console, const lk_evaluation *e, bool of_text) {
     const lk_results *results = e->results;
+    if (!console->on)
+        return;
     char more[1024] = "";
     if (of_text)
         snprintf(more, sizeof more, "  perplexity %.5g", exp(fmin(results->loss, 700)));
     for (int64_t i = 0; i < results->results; i++)
         snprintf(more + strlen(more), sizeof more - strlen(more), "%s",
-                 describe_result(results, &results->result[i]).text);
+                 describe_result(console, results, &results->result[i]).text);
     lk_console_line(console, "step %" PRId64 "  %s loss %#.4g%s", e->step, lk_split_name(e->split),
                     results->loss, more);
 }

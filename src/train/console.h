@@ -9,6 +9,7 @@ typedef struct {
     bool on;
     bool every_logged_step; /* otherwise a log gets a line every few seconds */
     int columns;            /* 0 if it is no terminal */
+    const char *goal;       /* the metric of --best */
     double print_time;
 
     /* The clock for `seconds` and the rates. Evaluating and saving count towards neither rate. */
@@ -20,7 +21,7 @@ typedef struct {
     } logged, printed;
 } lk_console;
 
-void lk_console_open(lk_console *console, bool every_logged_step);
+void lk_console_open(lk_console *console, bool every_logged_step, const char *goal);
 void lk_console_line(lk_console *console, const char *format, ...) LK_PRINTF(2);
 /* To stderr, whatever the console's settings. */
 void lk_warn(const char *format, ...) LK_PRINTF(1);

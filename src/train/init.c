@@ -34,6 +34,8 @@ lk_status lk_load_initial_weights(lk_trainer *t) {
     LK_H5_QUIET;
     lk_weight_file file;
     if (lk_weight_file_open(&file, t->settings.init) == LK_OK) {
+        if (strcmp(file.path, t->settings.init) != 0)
+            lk_console_line(&t->reporter.console, "Starting from the weights in %s", file.path);
         warn_of_unused(t->model, &file);
         warn_of_other_flags(&t->settings, &file);
     }

@@ -67,6 +67,13 @@ static void announce_end(lk_trainer *t) {
         lk_console_line(&t->reporter.console, "The %s %s has not improved since step %" PRId64 ".",
                         lk_split_name(lk_watched_split(&t->evaluator)),
                         lk_goal_of(&t->settings).metric, state->best_step);
+    if (t->progress.finished && t->settings.out && state->best_step >= 0 &&
+        state->best_step != state->step)
+        lk_console_line(&t->reporter.console,
+                        "The last results are of step %" PRId64
+                        "; lockstep evaluate gives those of %s, from step %" PRId64 ".",
+                        state->step, lk_folder_file(&t->saver.folder, "best.h5").text,
+                        state->best_step);
     const char *verb = t->progress.stopped ? "Stopped" : "Finished";
     if (!t->settings.out)
         lk_console_line(&t->reporter.console, "%s at step %" PRId64 ".", verb, state->step);
@@ -144,6 +151,12 @@ static lk_status evaluate_fed(lk_trainer *t, const lk_rows *rows) {
     LK_TRY(lk_settle_steps(t));
     double start = lk_now();
     LK_TRY(evaluate(t, rows));
+    if (!isfinite(t->evaluator.latest[rows->split].loss) &&
+        lk_check_fed_values(rows, false) != LK_OK) {
+        lk_warn("step %" PRId64 ": the %s loss is not finite: %s", t->state.step,
+                lk_split_name(rows->split), lk_error());
+        lk_error_clear();
+    }
     t->reporter.console.paused_seconds += lk_now() - start;
     return goes_on(t) ? do_what_is_due(t) : LK_OK;
 }

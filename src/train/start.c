@@ -45,7 +45,10 @@ static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
         return lk_fail(LK_BAD_INPUT, "the data had %" PRId64 " training rows and now has %" PRId64,
                        saved->data_rows, t->info.rows[LK_TRAIN]);
     if (saved->data_identity != (int64_t)t->info.identity)
-        return lk_fail(LK_BAD_INPUT, "the data in %s is not what it was trained on", s->data.path);
+        return lk_fail(LK_BAD_INPUT, "the data in %s is not what it was trained on%s", s->data.path,
+                       s->data.validation_path || s->data.test_path
+                           ? ", or its --validation-data or --test-data differs"
+                           : "");
     if (!keeps_its_rates(s, saved, total_steps(t, saved)))
         return lk_fail(LK_BAD_INPUT,
                        "its %s schedule was %" PRId64 " steps long and would now be %" PRId64,
@@ -300,6 +303,8 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     bool dry = t->settings.dry_run;
     if (t->rank == 0)
         lk_warn_of_plan(t);
+    if (t->rank == 0 && t->settings.local_batch_norm && !has_statistics(t->model))
+        lk_warn("--batch-norm local has no effect: the model has no batch norm layer");
     if (dry)
         lk_dry_run_begin(t, b.resumes);
 

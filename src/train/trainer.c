@@ -149,7 +149,8 @@ static lk_status settle_in(lk_trainer *t) {
         LK_TRY(lk_comm_set_timeout(t->comm, s->timeout));
     LK_TRY(check_same_flags(t));
     if (t->rank == 0 && !s->quiet)
-        lk_console_open(&t->reporter.console, given(t, "log-every"));
+        lk_console_open(&t->reporter.console, given(t, "log-every"),
+                        lk_goal_of(&t->settings).metric);
     if (!t->guest || given(t, "transport"))
         LK_TRY(lk_comm_choose_transport(t->comm, lk_setting(s, "transport")));
     t->device = t->guest && !given(t, "device") ? lk_current_device()

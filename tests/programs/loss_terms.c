@@ -106,16 +106,26 @@ static void start(lk_trainer *trainer, lk_task task, line *net, lk_shape shape) 
     REQUIRE_OK(lk_trainer_start(trainer, &task));
 }
 
+/* Reductions along the rows' axis, in place of those over all elements. */
+static lk_tensor *by_axes(void *context, lk_tensor *p, lk_tensor *y, lk_tensor *weights) {
+    (void)context, (void)weights;
+    lk_tensor *squares = lk_square(lk_sub(p, y));
+    return lk_add(lk_sqrt(lk_mean_axis(lk_sum_axis(squares, 1), 0)),
+                  lk_log(lk_mean(lk_mean_axis(squares, 0))));
+}
+
 static void train_one_loss(int form, char *mode) {
+    lk_tensor *(*loss_function)(void *, lk_tensor *, lk_tensor *, lk_tensor *) =
+        form < FORMS ? loss_of : by_axes;
     lk_trainer *trainer = BEGIN(mode);
     line net = {.form = form},
          plain = {lk_set_requires_grad(drawn(1, LK_SHAPE(3, 2)), true), form, NULL};
-    start(trainer, (lk_task){sizeof(lk_task), .forward = forward, .loss = loss_of}, &net,
+    start(trainer, (lk_task){sizeof(lk_task), .forward = forward, .loss = loss_function}, &net,
           LK_SHAPE(3, 2));
     for (int step = 0; step < STEPS; step++) {
         lk_tensor *x = drawn(10 + step, LK_SHAPE(ROWS, 3)),
                   *y = drawn(20 + step, LK_SHAPE(ROWS, 2));
-        lk_tensor *loss = loss_of(&plain, forward(&plain, x), y, LK_NONE);
+        lk_tensor *loss = loss_function(&plain, forward(&plain, x), y, LK_NONE);
         lk_fed_field fields[] = {{"x", own(x, step), NULL}, {"y", own(y, step), NULL}, {0}};
         if (step > 0) {
             REQUIRE_OK(lk_trainer_feed_fields(trainer, LK_VALIDATION, fields));
@@ -269,6 +279,64 @@ static lk_tensor *worst_error(void *context, lk_tensor *p, lk_tensor *y, lk_tens
     return lk_max(lk_abs(lk_sub(p, y)));
 }
 
+static lk_tensor *mixed_rows(void *context, lk_tensor *p, lk_tensor *y, lk_tensor *weights) {
+    (void)weights;
+    lk_tensor *error = lk_sub(p, y), *squares = lk_square(error);
+    switch (((line *)context)->form) {
+    case 0:
+        return lk_mean(lk_square(lk_sub(error, lk_mean(error))));
+    case 1:
+        return lk_mean(lk_sqrt(lk_mean_axis(squares, 0)));
+    case 2:
+        return lk_mean(lk_div(lk_sum_axis(squares, 0), lk_sum_axis(lk_square(y), 0)));
+    case 3:
+        return lk_mean(lk_max_axis(squares, 0));
+    case 4:
+        return lk_mean(lk_matmul(p, lk_transpose(y, 0, 1)));
+    case 5:
+        return lk_mean(lk_sum_axis(squares, 0));
+    default: /* each row with itself, which mixes nothing */
+        return lk_mean(lk_matmul(lk_unsqueeze(p, 1), lk_unsqueeze(y, 2)));
+    }
+}
+
+static void mix_rows(void) {
+    for (line net = {0}; net.form < 7; net.form++) {
+        lk_trainer *trainer = BEGIN("--micro-batch=4");
+        start(trainer, (lk_task){sizeof(lk_task), .forward = forward, .loss = mixed_rows}, &net,
+              LK_SHAPE(3, 2));
+        REQUIRE_OK(
+            lk_trainer_feed(trainer, drawn(2, LK_SHAPE(ROWS, 3)), drawn(3, LK_SHAPE(ROWS, 2))));
+        REQUIRE(lk_trainer_finish(trainer) == 0);
+    }
+}
+
+static lk_tensor *add_noise(void *context, lk_tensor *x) {
+    return forward(context, lk_add(x, lk_normal(lk_shape_of(x), LK_F32, 0, 1)));
+}
+
+/* The model is described at other batch sizes than that of the last pass. */
+static void save_noisy_model(void) {
+    lk_trainer *trainer = BEGIN("--out=noisy");
+    line net;
+    start(trainer, (lk_task){sizeof(lk_task), .forward = add_noise}, &net, LK_SHAPE(3, 2));
+    REQUIRE_OK(lk_trainer_feed(trainer, drawn(2, LK_SHAPE(1, 3)), drawn(3, LK_SHAPE(1, 2))));
+    REQUIRE(lk_trainer_finish(trainer) == 0);
+}
+
+static void validate_on_nan(void) {
+    lk_trainer *trainer = BEGIN("--seed=0");
+    line net;
+    start(trainer, (lk_task){sizeof(lk_task), .forward = forward}, &net, LK_SHAPE(3, 2));
+    lk_tensor *x = drawn(2, LK_SHAPE(ROWS, 3)), *y = drawn(3, LK_SHAPE(ROWS, 2));
+    REQUIRE_OK(lk_trainer_feed(trainer, x, y));
+    REQUIRE_OK(lk_set(y, (int64_t[]){7, 1}, NAN));
+    REQUIRE_OK(lk_trainer_feed_fields(trainer, LK_VALIDATION,
+                                      (lk_fed_field[]){{"x", x, NULL}, {"y", y, NULL}, {0}}));
+    REQUIRE(lk_trainer_finish(trainer) == 1);
+    lk_error_clear();
+}
+
 /* A loop of the program's own is exact for forms 1, 6 and 7 alone. Form 4 is not noticed. */
 static void train_doubtfully(void) {
     lk_tensor *x = drawn(2, LK_SHAPE(ROWS, 3)), *y = drawn(3, LK_SHAPE(ROWS, 2));
@@ -320,10 +388,14 @@ int main(int argc, char **argv) {
     REQUIRE(argc >= 2 && (comm = lk_comm_world()));
     REQUIRE_OK(lk_use_device(lk_comm_device(comm, device = argv[1])));
     REQUIRE_OK(lk_set_threads(1));
-    if (argc > 2)
+    if (argc > 2) {
+        mix_rows();
+        save_noisy_model();
+        validate_on_nan();
         train_doubtfully();
+    }
     for (size_t mode = 0; argc == 2 && mode < LK_LENGTH(modes); mode++) {
-        for (int form = 0; form < FORMS; form++)
+        for (int form = 0; form <= FORMS; form++)
             train_one_loss(form, modes[mode]);
         train_two_terms(modes[mode]);
         score_by_hand(modes[mode]);

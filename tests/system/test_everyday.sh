@@ -32,12 +32,20 @@ oracle everyday holds w.h5/model whole/latest.h5/model
 expect_status 0 ranks 2 "${mlp[@]}" --out early --lr 0.03 --steps 90 --eval-every 1 --best accuracy --patience 6
 expect_once 'test accuracy has not improved'
 expect_once 'the model is early/best.h5'
+expect_once 'last results are of step .* those of early/best.h5'
 oracle everyday best early accuracy
 expect_status 0 lockstep predict early --data classes.h5 -o p.h5 --device cpu
 expect_once 'using early/best.h5, of step'
 oracle everyday predicts early/best.h5 model p.h5
 expect_status 0 lockstep compare whole early
 expect_once '^early .* adam .* accuracy '
+expect_status 0 lockstep export early -o w.h5
+oracle everyday holds w.h5/model early/best.h5/model
+expect_status 0 "${mlp[@]}" --out tuned --init early --steps 0 --best balanced_accuracy --batch-norm local
+expect_once 'Starting from the weights in early/best.h5'
+expect_once 'test loss .* balanced_accuracy'
+expect_once 'warning: --batch-norm local has no effect'
+oracle everyday holds tuned/latest.h5/model early/best.h5/model
 
 expect_status 0 ranks 2 "${mlp[@]}" --out clock --steps 4 --eval-every 0.000001s
 [[ $(evaluated clock) == '1 2 3 4' ]] || fail "evaluated at $(evaluated clock)"
@@ -81,6 +89,9 @@ expect_status 0 train_gpt --data tokens.h5 --out gpt --context 9 --layers 1 --wi
     --log-every 1 --device cpu --optimizer muon
 expect_once '^step 2/2 .* tokens/s .*FLOP/s'
 oracle everyday rates gpt $((9 * 6 * (12 * 64 + 23 * 8 + 9 * 8))) 9
+expect_status 0 train_gpt --data tokens.h5 --out gpt-again --init gpt --context 9 --layers 1 --width 8 --heads 2 \
+    --steps 0 --device cpu
+oracle everyday holds gpt-again/latest.h5/model gpt/latest.h5/model
 
 # One run's flags, as lines from Windows, as a script has them, and as JSON.
 printf '\xef\xbb\xbf# a trial\r\nlr = 0.5\r\nWeight_Decay:\xc2\xa00.25  # a lot\r\nexact\r\nfreeze "*0.bias"' >lines.cfg

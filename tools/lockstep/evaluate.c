@@ -207,12 +207,15 @@ static void print_confusion(const predict_job *job, const lk_metric *metric) {
 }
 
 static void print_text(const evaluation *e, const lk_metric *metrics) {
+    int width = 18;
+    for (const lk_metric *m = metrics; m->name; m++)
+        width = (int)lk_max64(width, (int64_t)strlen(m->name));
     if (e->input.split)
-        printf("%-18s %s\n", "split", e->input.split);
+        printf("%-*s %s\n", width, "split", e->input.split);
     for (const lk_metric *m = metrics; m->name; m++) {
         if (classes_of(m))
             continue;
-        printf("%-18s", m->name);
+        printf("%-*s", width, m->name);
         for (int64_t i = 0; i < lk_max64(m->length, 1); i++)
             printf(m == metrics ? " %.0f" : " %.6g", m->table ? m->table[i] : m->value);
         putchar('\n');

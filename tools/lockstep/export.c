@@ -1,6 +1,6 @@
 /* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
 #include "src/io/checkpoint_file.h"
-#include "src/io/plain_file.h"
+#include "src/io/run_folder.h"
 #include "tools/lockstep/output.h"
 
 #include <inttypes.h>
@@ -190,7 +190,10 @@ lk_status export_command(int argc, char **argv) {
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
-    r.input = files.items[0];
+    lk_path input = lk_weights_path(files.items[0]);
+    r.input = input.text;
+    if (strcmp(r.input, files.items[0]) != 0)
+        fprintf(stderr, "lockstep: using %s\n", r.input);
     lk_status status = export_model(&r);
     free(r.settings);
     return status;
