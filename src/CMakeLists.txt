@@ -3,7 +3,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/src/compat/[^/]*$")
 add_library(lockstep_objects OBJECT ${sources})
 target_compile_definitions(lockstep_objects PRIVATE LK_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE core/device.c APPEND PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE core/module.c APPEND PROPERTY COMPILE_DEFINITIONS
     LK_MODULE_VERSION="${LOCKSTEP_MODULE_VERSION}")
 foreach(variant IN LISTS LOCKSTEP_CPU_VARIANTS)
     string(TOUPPER ${variant} variant)

@@ -5,7 +5,6 @@
 #include "src/core/storage.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -17,34 +16,6 @@ static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 static lk_device *devices;
 static _Thread_local lk_device *current_device;
 static _Thread_local lk_precision current_precision;
-
-void *lk_module_open(const char *name) {
-    char path[PATH_MAX];
-    const char *folder = getenv("LOCKSTEP_MODULE_PATH");
-    Dl_info library;
-    if (folder) {
-        snprintf(path, sizeof path, "%s/liblockstep_%s.so", folder, name);
-    } else if (dladdr(&devices, &library)) {
-        const char *slash = strrchr(library.dli_fname, '/');
-        snprintf(path, sizeof path, "%.*slockstep/liblockstep_%s.so",
-                 slash ? (int)(slash + 1 - library.dli_fname) : 0, library.dli_fname, name);
-    } else {
-        return LK_FAIL_NULL(LK_FAILED,
-                            "cannot tell where the library is; set LOCKSTEP_MODULE_PATH");
-    }
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!module)
-        return LK_FAIL_NULL(LK_UNSUPPORTED, "the %s module was not built or cannot be loaded: %s",
-                            name, dlerror());
-    const char *version = dlsym(module, "lk_module_version");
-    if (version && strcmp(version, LK_MODULE_VERSION) == 0)
-        return module;
-    return LK_FAIL_NULL(LK_FAILED,
-                        "%s is a module of another build: its version is %s, and the library's "
-                        "is " LK_MODULE_VERSION "; install them together, or check "
-                        "LOCKSTEP_MODULE_PATH",
-                        path, version ? version : "not recorded");
-}
 
 /* The CPU kernels are built once per instruction set; takes the best that is here and can run. */
 static void *open_cpu_module(void) {

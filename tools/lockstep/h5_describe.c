@@ -103,6 +103,10 @@ static void print_text(const char *name, char *text) {
 static herr_t print_attribute(hid_t object, const char *name, const H5A_info_t *info,
                               void *unused) {
     (void)info, (void)unused;
+    if (!strcmp(name, "_Netcdf3") || !strcmp(name, LK_WHOLE_ATTRIBUTE) ||
+        !strcmp(name, LK_CONTENTS_ATTRIBUTE) ||
+        !strncmp(name, LK_AXIS_ATTRIBUTE, strlen(LK_AXIS_ATTRIBUTE)))
+        return 0; /* they are not in the file */
     LK_H5_SCOPED attribute = H5Aopen(object, name, H5P_DEFAULT);
     if (attribute < 0)
         return -1;

@@ -2,7 +2,7 @@
 #ifndef LK_TOOLS_H5_DESCRIBE_H
 #define LK_TOOLS_H5_DESCRIBE_H
 
-#include "src/io/h5.h"
+#include "src/data/source.h"
 #include "tools/lockstep/command.h"
 
 /* In NumPy's words where it has them: "float32", "big-endian int16", "bool", "text". */
@@ -24,6 +24,6 @@ typedef struct {
 } h5_contents;
 
 /* Reads every element, in bounded memory, and compares the checksum that import stores. */
-lk_status h5_scan(hid_t dataset, lk_shape shape, h5_contents *contents);
+lk_status h5_scan(const lk_source *source, hid_t dataset, lk_shape shape, h5_contents *contents);
 
 #endif

@@ -10,6 +10,7 @@
 enum { BLOCK_BYTES = 4 << 20, MOST_UNWRITTEN_VALUES = 1 << 28 };
 
 typedef struct {
+    const lk_source *source;
     hid_t dataset, type;
     lk_shape shape, block;
     size_t element_bytes; /* room for one as it is stored, and as a double */
@@ -86,7 +87,9 @@ static lk_status scan_block(const scan *s, const hsize_t *start, size_t *element
     LK_H5_SCOPED in_file = H5Dget_space(s->dataset);
     if (s->shape.ndim > 0)
         H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start, NULL, sizes, NULL);
-    if (H5Dread(s->dataset, s->type, in_memory, in_file, H5P_DEFAULT, s->values) < 0)
+    if (s->source->foreign)
+        LK_TRY(lk_source_read(s->source, s->dataset, s->shape.ndim, start, sizes, s->values));
+    else if (H5Dread(s->dataset, s->type, in_memory, in_file, H5P_DEFAULT, s->values) < 0)
         return lk_h5_fail(LK_BAD_INPUT, "it cannot be read");
     *elements = (size_t)H5Sget_simple_extent_npoints(in_memory);
     XXH3_64bits_update(s->hash, s->values, *elements * H5Tget_size(s->type));
@@ -116,11 +119,11 @@ static lk_status scan_blocks(const scan *s, command_progress *progress) {
     return LK_OK;
 }
 
-lk_status h5_scan(hid_t dataset, lk_shape shape, h5_contents *contents) {
+lk_status h5_scan(const lk_source *source, hid_t dataset, lk_shape shape, h5_contents *contents) {
     *contents = (h5_contents){.lowest = INFINITY, .highest = -INFINITY};
     if (lk_shape_count(shape) == 0)
         return LK_OK;
-    contents->mostly_unwritten = is_mostly_unwritten(dataset, shape);
+    contents->mostly_unwritten = !source->foreign && is_mostly_unwritten(dataset, shape);
     if (contents->mostly_unwritten)
         return LK_OK;
     char *checksum = lk_h5_get_text(dataset, DATASET_CHECKSUM);
@@ -129,7 +132,7 @@ lk_status h5_scan(hid_t dataset, lk_shape shape, h5_contents *contents) {
     free(checksum);
 
     LK_H5_SCOPED type = H5Dget_type(dataset);
-    scan s = {dataset, type, shape, .hash = XXH3_createState(), .contents = contents};
+    scan s = {source, dataset, type, shape, .hash = XXH3_createState(), .contents = contents};
     if (XXH3_64bits_reset(s.hash) != XXH_OK)
         return lk_fail(LK_OUT_OF_MEMORY, "out of memory");
     s.element_bytes = (size_t)lk_max64((int64_t)H5Tget_size(type), sizeof(double));

@@ -1,4 +1,4 @@
-/* `lockstep inspect`: lists an HDF5 file, reads all of it, and applies the checks of its kind. */
+/* `lockstep inspect`: lists a data file, reads all of it, and applies the checks of its kind. */
 #include "src/data/array_storage.h"
 #include "src/io/checkpoint_file.h"
 #include "tools/lockstep/h5_describe.h"
@@ -13,6 +13,7 @@ enum { MAX_DEPTH = 64, NAME_WIDTH = 24 };
 
 typedef struct {
     const char *path;
+    lk_source source;
     bool quick;
     int64_t arrays, parameters, checksums;
     int64_t faults;
@@ -50,6 +51,12 @@ static void print_contents(const char *name, const h5_contents *contents) {
 }
 
 static lk_status inspect_array(inspection *in, hid_t dataset, const char *name) {
+    char *other = in->source.foreign ? lk_h5_get_text(dataset, LK_CONTENTS_ATTRIBUTE) : NULL;
+    if (other) {
+        printf("/%-*s %s, not read\n", NAME_WIDTH, command_printable(name).text, other);
+        free(other);
+        return LK_OK;
+    }
     LK_H5_SCOPED type = H5Dget_type(dataset);
     LK_H5_SCOPED creation = H5Dget_create_plist(dataset);
     lk_shape shape;
@@ -61,7 +68,7 @@ static lk_status inspect_array(inspection *in, hid_t dataset, const char *name) 
     if (status == LK_OK && has_storage)
         status = lk_array_check_storage(dataset, (int64_t[LK_MAX_AXES]){0}, &hole);
     if (status == LK_OK && !in->quick)
-        status = h5_scan(dataset, shape, &contents);
+        status = h5_scan(&in->source, dataset, shape, &contents);
     printf("/%-*s %s %s%s", NAME_WIDTH, command_printable(name).text, h5_type_text(type).text,
            shape_text.text, h5_storage_text(dataset).text);
     print_contents(name, &contents);
@@ -190,9 +197,8 @@ static bool is_checkpoint(hid_t file) {
 static lk_status inspect_file(inspection *in) {
     LK_H5_QUIET;
     LK_TRY(input_peek(in->path, &(char){0}, 1, &(size_t){0})); /* names a folder or pipe as such */
-    LK_H5_SCOPED file = lk_h5_open(in->path);
-    if (file < 0)
-        return LK_BAD_INPUT;
+    LK_TRY(lk_source_open(&in->source, in->path));
+    hid_t file = in->source.file;
     LK_TRY(list_file(in, file));
     if (in->quick)
         puts("the values were not read, so nothing is verified");
@@ -201,9 +207,9 @@ static lk_status inspect_file(inspection *in) {
     else if (lk_h5_exists(file, "train/x") || lk_h5_exists(file, "train/tokens"))
         return verify_dataset(in, file);
     else
-        printf("an HDF5 file with %" PRId64 " arrays and no faults; to train on it, name some with "
+        printf("%s file with %" PRId64 " arrays and no faults; to train on it, name some with "
                "--x and --y\n",
-               in->arrays);
+               in->source.foreign ? "a" : "an HDF5", in->arrays);
     return LK_OK;
 }
 
@@ -213,13 +219,14 @@ lk_status inspect_command(int argc, char **argv) {
         {"quick", NULL, "list the file without reading its values", .on = &in.quick}, {0}};
     const command_syntax syntax = {
         "FILE [--quick]",
-        "Lists a dataset, a checkpoint or any HDF5 file, and reads all of it. The exit status is\n"
-        "2 if it is damaged, or is a dataset that a trainer would refuse.",
+        "Lists a dataset, a checkpoint or any HDF5, NetCDF, MATLAB or .npz file, and reads all of\n"
+        "it. The exit status is 2 if it is damaged, or is a dataset that a trainer would refuse.",
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
     in.path = files.items[0];
     lk_status status = inspect_file(&in);
+    lk_source_close(&in.source);
     free(in.first_fault);
     return status;
 }

@@ -48,3 +48,8 @@ void command_announce_model(const char *model) {
         fprintf(stderr, "lockstep: using %s%s, of step %lld\n",
                 averaged ? "the moving average in " : "", path.text, (long long)step);
 }
+
+/* For the library's files that the command compiles; the library does not export its own. */
+void *lk_allocate(size_t count, size_t size) {
+    return command_allocate(count, size);
+}
