@@ -114,6 +114,47 @@ void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped, co
                 read_coordinates(source, axes->axis[i].name.text, axes->shape.size[i]);
 }
 
+/* Of the last two axes, at the start of any others. A missing one is NAN. */
+static bool read_corners(const lk_source *source, const char *name, double corner[4]) {
+    if (!lk_h5_exists(source->file, name))
+        return false;
+    LK_H5_SCOPED dataset = H5Dopen2(source->file, name, H5P_DEFAULT);
+    lk_encoding encoding;
+    lk_shape shape;
+    if (lk_encoding_read(&encoding, dataset) != LK_OK || lk_h5_shape(dataset, &shape) != LK_OK ||
+        shape.ndim < 2 || lk_shape_count(shape) == 0)
+        return false;
+    for (int i = 0; i < 4; i++) {
+        hsize_t start[LK_MAX_AXES] = {0}, size[LK_MAX_AXES];
+        for (int axis = 0; axis < shape.ndim; axis++)
+            size[axis] = 1;
+        start[shape.ndim - 2] = i / 2 ? (hsize_t)shape.size[shape.ndim - 2] - 1 : 0;
+        start[shape.ndim - 1] = i % 2 ? (hsize_t)shape.size[shape.ndim - 1] - 1 : 0;
+        double stored;
+        bool present;
+        if (lk_source_read(source, dataset, shape.ndim, start, size, &stored) != LK_OK)
+            return false;
+        if (lk_decode(&encoding, (const char *)&stored, 1, &corner[i], &present))
+            corner[i] = NAN;
+    }
+    return true;
+}
+
+void lk_axes_read_maps(lk_axes *axes, const lk_source *source) {
+    LK_H5_SCOPED dataset = lk_array_open(source, axes->dataset.text, H5P_DEFAULT);
+    lk_text names = text_attribute(dataset, "coordinates");
+    char *rest = NULL;
+    for (char *name = strtok_r(names.text, " ", &rest); name && axes->maps < LK_MAX_COORDINATE_MAPS;
+         name = strtok_r(NULL, " ", &rest)) {
+        struct lk_coordinate_map *map = &axes->map[axes->maps];
+        snprintf(map->name.text, sizeof map->name, "%s", name);
+        if (read_corners(source, name, map->corner))
+            axes->maps++;
+        else
+            lk_error_clear();
+    }
+}
+
 void lk_axes_free(lk_axes *axes) {
     for (int axis = 0; axis < axes->shape.ndim; axis++)
         free(axes->axis[axis].values);
@@ -163,6 +204,19 @@ static lk_status compare_axis(const lk_axes *first, int a, const lk_axes *other,
     return LK_OK;
 }
 
+static void compare_maps(const lk_axes *first, const lk_axes *other, lk_warnings *warnings) {
+    for (const struct lk_coordinate_map *a = first->map; a < first->map + first->maps; a++)
+        for (const struct lk_coordinate_map *b = other->map; b < other->map + other->maps; b++)
+            for (int i = 0; i < 4 && strcmp(a->name.text, b->name.text) == 0; i++)
+                if (isgreater(fabs(a->corner[i] - b->corner[i]),
+                              1e-6 * fmax(fabs(a->corner[i]), 1)))
+                    lk_warnings_add(warnings,
+                                    "a corner of %s is %g in %s, but %g in %s; their values are "
+                                    "matched by index",
+                                    a->name.text, a->corner[i], first->path, b->corner[i],
+                                    other->path);
+}
+
 lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_variable,
                           lk_warnings *warnings) {
     if (same_variable && first->units.text[0] && other->units.text[0] &&
@@ -170,6 +224,7 @@ lk_status lk_axes_compare(const lk_axes *first, const lk_axes *other, bool same_
         lk_warnings_add(warnings, "%s is in %s in %s, but in %s in %s, and is not converted",
                         first->dataset.text, first->units.text, first->path, other->units.text,
                         other->path);
+    compare_maps(first, other, warnings);
     for (int b = 0, last = -1; b < other->shape.ndim; b++) {
         int a = lk_axes_find(first, &other->axis[b]);
         if (a >= 0 && a < last)

@@ -8,6 +8,8 @@
 
 #include <jansson.h>
 
+enum { LK_MAX_COORDINATE_MAPS = 4 };
+
 /* A zeroed one has no names. */
 typedef struct {
     const char *path;
@@ -18,6 +20,11 @@ typedef struct {
         lk_text name;   /* the path of its scale */
         double *values; /* NULL if it has none, or they were not read; times are in seconds */
     } axis[LK_MAX_AXES];
+    int maps; /* CF's auxiliary coordinates with two axes or more, as on a curved grid */
+    struct lk_coordinate_map {
+        lk_text name;
+        double corner[4];
+    } map[LK_MAX_COORDINATE_MAPS];
 } lk_axes;
 
 /* `like` may have the same names, which saves searching the file for them. */
@@ -25,6 +32,8 @@ void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_s
                   const lk_axes *like);
 /* The coordinates of all axes but `skipped`, and but those that `read` has in the same file. */
 void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped, const lk_axes *read);
+/* Those that the attribute "coordinates" names. */
+void lk_axes_read_maps(lk_axes *axes, const lk_source *source);
 void lk_axes_free(lk_axes *axes);
 /* The axis of `axes` that has the name of `like`, or -1. */
 int lk_axes_find(const lk_axes *axes, const struct lk_axis *like);

@@ -71,6 +71,9 @@ static lk_status compare_axes(surveyor *s, const lk_part *part) {
         lk_axes_read_values(&s->axes[column], source_of(s, column),
                             apart ? LK_NO_AXIS : part->array[column].axis,
                             &s->axes[catalog->leader]);
+    for (int column = 0; column < catalog->columns && s->files > 1; column++)
+        if (column == catalog->leader || s->file[column] != part->file)
+            lk_axes_read_maps(&s->axes[column], source_of(s, column));
     for (int column = 0; column < catalog->columns; column++)
         if (column != catalog->leader)
             LK_TRY(lk_axes_compare(&s->axes[catalog->leader], &s->axes[column], false,

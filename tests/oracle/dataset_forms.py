@@ -8,7 +8,7 @@ import h5py
 import netCDF4
 import numpy as np
 import scipy.io
-from dataset_tool import CLASSES, NONE, VALUES, facts, read, refused, run_tests, same, write
+from dataset_tool import CLASSES, NONE, VALUES, facts, launch, read, refused, run_tests, same, write
 
 random = np.random.default_rng(0)
 U, V = random.normal(size=(2, 24, 4, 5)).astype("f4")
@@ -208,6 +208,14 @@ def test_files_with_other_coordinates():
     refused("g1.nc," + grid("g2.nc", lat[::-1], name="v"), "lat differs", x="u", y="v")
     warning = facts("g1.nc," + grid("g2.nc", lat + 5, "degC"), **window).warning
     assert "lat differs" in warning and "degC in g2.nc" in warning
+    curved = (U, GRID, {"coordinates": "height nav_lat"})
+    netcdf("g1.nc", u=curved, nav_lat=V[0])
+    netcdf("g2.nc", "NETCDF3_CLASSIC", u=curved, nav_lat=np.float64(V[0]))
+    assert not facts("g1.nc,g2.nc", **window).warning
+    netcdf("g2.nc", "NETCDF3_CLASSIC", v=curved, nav_lat=changed(V[0], (3, 4), 9))
+    assert "nav_lat is" in facts("g1.nc,g2.nc", x="u", y="v").warning
+    netcdf("g2.nc", u=curved, nav_lat=changed(V[0], (3, 0), 9))
+    assert "but 9 in g2.nc" in facts("g1.nc,g2.nc", **window).warning
     netcdf("t.nc", u=U, lat=(V[:, 0, 0], ("time",), {}))
     same(read("t.nc", x="u", y="lat").y, V[:, 0, :1])
 
@@ -254,7 +262,10 @@ def test_other_formats():
     for budget in 0, 1000:
         same(read("t.npz", memory_budget=budget, **NAMED).x, X)
     scipy.io.savemat("t.mat", {"b": Y, "a": X})
-    for path in "t.nc", "t.mat", "t.npz":
+    for path, values in ("t.nc", U), ("t.mat", X), ("t.npz", X):
+        done = launch(["lockstep", "inspect", path])
+        summary = f"from {values.min():.6g} to {values.max():.6g}"
+        assert done.returncode == 0 and summary in done.stdout, done
         Path(path).write_bytes(Path(path).read_bytes()[:-8])
         refused(path, path, "truncated", **NAMED)
 
