@@ -132,6 +132,16 @@ def test_several_labels_a_row():
     same(found["label"], scores.argmax(3))
 
 
+def test_columns_that_are_known_by_number():
+    write_text("t.txt", "# made by hand\n.5 2 .1\n.25 3 .2\n")
+    run("lockstep import t.txt --label 3 -o t.h5")
+    expected = train("--data t.h5")([[0.5, 2], [0.25, 3]])
+    close(predict("--data t.txt")["prediction"], expected)
+    write_text("new.csv", ",0,1,2\n0,.5,2,.1\n")
+    done = launch(["lockstep", "predict", "run", "--data", "new.csv", "-o", "out.h5"])
+    expect_refusal(done, ["new.csv numbers its columns from 0", "--header-line 1"])
+
+
 def test_the_grid_is_that_of_training():
     u = random.normal(size=(8, 3, 3))
 

@@ -95,6 +95,22 @@ static lk_status refuse_lookalikes(const predict_input *input, const predict_job
     return lk_error_status();
 }
 
+/* pandas numbers its columns from 0, and a table without a header has them from 1. */
+static lk_status refuse_other_numbering(const table_file *table, const predict_job *job) {
+    const table_facts *facts = table_describe(table);
+    const char *first = job->format.known_column,
+               *own = facts->names[!*facts->names[0] && facts->columns > 1];
+    const json_t *target = json_array_get(json_object_get(job->schema, "targets"), 0);
+    const char *label = json_string_value(json_object_get(target, "name"));
+    if (job->format.header_line || !first || strcmp(first, "1") != 0 || strcmp(own, "0") != 0 ||
+        (label && strcmp(label, "0") == 0))
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "%s numbers its columns from 0, and the model's begin at 1; rename them, or if "
+                   "the numbers do agree, give --header-line %" PRId64,
+                   facts->path, facts->header_line);
+}
+
 static lk_status open_table(predict_input *input, const predict_job *job) {
     const lk_predictor_info *model = job->info;
     if (job->x || job->y || job->split || job->sample_axis != PREDICT_AS_TRAINED)
@@ -104,6 +120,7 @@ static lk_status open_table(predict_input *input, const predict_job *job) {
         return lk_fail(LK_BAD_INPUT, "the model takes tokens, which come from HDF5 files");
     if (!(input->table = table_open(job->data, &job->format)))
         return lk_error_status();
+    LK_TRY(refuse_other_numbering(input->table, job));
     for (int i = 0; i < model->input_count; i++)
         LK_TRY(add_table_field(input, job, model->inputs[i]));
     for (int i = 0; job->with_targets && i < model->target_count; i++)
