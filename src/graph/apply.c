@@ -4,6 +4,7 @@
 #include "src/core/block.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
+#include "src/graph/mixing.h"
 #include "src/graph/recompute.h"
 #include "src/graph/rows.h"
 
@@ -164,6 +165,7 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
             result->requires_grad || (outermost && (lk_recording() || lk_block_postpones()));
         if (outermost && tracing_batch) {
             inherit_origin(result->storage, count, inputs);
+            lk_note_mixing(&draft, result);
             remembered |= lk_count(result) == 1;
         }
         if (remembered && attach(result, &draft) != LK_OK) {
