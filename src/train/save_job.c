@@ -173,6 +173,7 @@ lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **made) 
                          .step = request->contents.state->step,
                          .best_step = request->contents.state->best_step,
                          .keep = request->keep,
+                         .yields = request->snapshot,
                          .log = request->log};
     sem_init(&job->told, 0, 0);
     lk_status status = begin(job, request);

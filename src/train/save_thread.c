@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -202,7 +203,11 @@ lk_status lk_save_settle(lk_save_job *job, lk_status status) {
 }
 
 void *lk_save_thread(void *context) {
+    /* About a sixth of a busy core: more would hold up a whole team of threads at its barriers. */
+    enum { NICENESS = 7 };
     lk_save_job *job = context;
+    if (job->yields) /* on Linux, of this thread alone */
+        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     lk_status status = job->file >= 0 ? write_and_read_back(job) : LK_OK;
     if (job->rank == 0 && status == LK_OK) {
         job->stage = LK_SAVE_WRITTEN;

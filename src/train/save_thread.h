@@ -49,7 +49,8 @@ struct lk_save_job {
 
     pthread_t thread;
     bool has_thread;
-    _Atomic int64_t progress;    /* rises with each read and write */
+    bool yields;              /* training goes on meanwhile, and has the first claim to the cores */
+    _Atomic int64_t progress; /* rises with each read and write */
     _Atomic lk_save_stage stage; /* `sum` is final from WRITTEN on, and the next three at ENDED */
     lk_status status;
     char message[2048];
