@@ -3,6 +3,8 @@
 # system/test_*.sh the built programs, end to end; exit status 77 means skipped
 # A folder with a CMakeLists.txt of its own adds tests that need more than that.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+# The tests' own code is not worth the time that optimizing it takes.
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-O1>)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support})

@@ -50,8 +50,8 @@ static lk_fault find_proof(ledger *book, const lk_gpu_op *op, const lk_gpu_path 
     for (lk_view *view = trial.arg; view < trial.arg + LK_MAX_KERNEL_ARGS; view++)
         view->buffer = view->buffer ? book : NULL;
     for (*found = book->proofs; *found; *found = (*found)->next)
-        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the same bytes are the same case
         if ((*found)->op == op && (*found)->path == path &&
+            // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the same bytes, the same case
             !memcmp(&(*found)->trial, &trial, sizeof trial))
             return NULL;
     proof *made = malloc(sizeof *made);

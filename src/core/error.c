@@ -79,6 +79,7 @@ lk_status lk_read_options(const char *call, void *options, size_t size, const vo
     return LK_OK;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the exchange writes it
 void lk_warn_once(bool *given, const char *format, ...) {
     if (__atomic_exchange_n(given, true, __ATOMIC_RELAXED))
         return;

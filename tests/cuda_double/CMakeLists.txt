@@ -29,7 +29,8 @@ const lk_gpu_program lk_gpu_programs[] = {\n${programs}{0}};\n")
 add_library(cuda_double SHARED counts.c cublas.c cublas_interpreter.c
     devices.c kernels.c nccl.c streams.c ${kernel_sources})
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_compile_options(cuda_double PRIVATE -fno-sanitize=all -fno-strict-aliasing)
+target_compile_options(cuda_double PRIVATE -fno-sanitize=all -fno-strict-aliasing
+    $<$<COMPILE_LANGUAGE:C>:-O3>)
 target_link_libraries(cuda_double PRIVATE ${MPI_C_LIBRARIES} m)
 target_include_directories(cuda_double SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
 if(TARGET lockstep_cudnn_parts)
