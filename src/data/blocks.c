@@ -122,7 +122,7 @@ static void map_arrays(lk_blocks *blocks, lk_part *part) {
         return;
     for (lk_array *array = part->array; array < part->array + catalog->columns; array++) {
         if (array->file_offset < 0 || array->axis != 0 || array->file != part->file ||
-            array->code || array->channel_axis ||
+            array->code || array->channel_axis || array->repeat ||
             (int64_t)array_bytes(array) > part->file->facts.st_size - array->file_offset)
             continue;
         array->mapped = lk_file_maps_add(&blocks->maps, part->file, file, array->file_offset,

@@ -22,12 +22,14 @@ typedef struct {
     char *name;
     int64_t start, end; /* the steps that its fields span */
     bool is_static;     /* one step, which every row of a part has */
+    bool is_spread;     /* NAME@grid; the same dataset without that is another column */
 } lk_column;
 
 typedef struct {
     int column;
     int64_t start, length;
     bool has_step_axis; /* it was given as a range, so its steps are an axis of the row */
+    bool is_spread;
     bool is_target;
     bool is_index;         /* labels or tokens */
     int named;             /* the named field that it is a part of */

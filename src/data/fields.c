@@ -16,10 +16,11 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
     if (catalog->fields == LK_MAX_FIELDS)
         return lk_fail(LK_BAD_INPUT, "x and y name more than %d datasets", LK_MAX_FIELDS);
     lk_column *column = catalog->column, *end = column + catalog->columns;
-    while (column < end && (strncmp(column->name, name, length) != 0 || column->name[length]))
+    while (column < end && (strncmp(column->name, name, length) != 0 || column->name[length] ||
+                            column->is_spread != field.is_spread))
         column++;
     if (column == end) {
-        *column = (lk_column){strndup(name, length), .start = field.start};
+        *column = (lk_column){strndup(name, length), .start = field.start, .is_spread = field.is_spread};
         if (!column->name)
             return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
         catalog->columns++;
@@ -34,13 +35,18 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
     return LK_OK;
 }
 
-/* NAME, NAME@STEP or NAME@FIRST:END. */
+/* NAME, NAME@STEP or NAME@FIRST:END, and perhaps @grid. */
 static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length) {
     for (; length > 0 && text[0] == ' '; length--)
         text++;
     while (length > 0 && text[length - 1] == ' ')
         length--;
     lk_field field = {.length = 1};
+    const size_t mark = strlen("@grid");
+    field.is_spread = length > mark && memcmp(text + length - mark, "@grid", mark) == 0;
+    if (field.is_spread && catalog->named[catalog->names - 1].info.is_target)
+        return lk_fail(LK_BAD_INPUT, "'%.*s': @grid is for inputs", (int)length, text);
+    length -= field.is_spread ? mark : 0;
     const char *at = memrchr(text, '@', length);
     if (!at || !isdigit((unsigned char)at[1]))
         return add_field(catalog, text, length, field);
@@ -98,6 +104,9 @@ static lk_status add_declared(lk_catalog *catalog, const char *declared, const c
         snprintf(source, sizeof source, "%.*s", (int)f->source_length, f->source);
         LK_TRY(add_named(catalog, f->name, source, is_target));
         LK_TRY(parse_field(catalog, f->source, f->source_length));
+        if (catalog->field[catalog->fields - 1].is_spread)
+            return lk_fail(LK_BAD_INPUT, "@grid has no meaning here: the program takes %s apart",
+                           f->name);
         catalog->named[catalog->names - 1].may_have_gaps |= f->masked;
         catalog->named[catalog->names - 1].info.masked = f->masked;
         catalog->field[catalog->fields - 1].is_index = f->is_index;

@@ -176,38 +176,82 @@ static lk_status move_channels(const lk_catalog *catalog, lk_part *part) {
     return LK_OK;
 }
 
-/* Beside fields on a grid, a single number or one of the grid's coordinates becomes a channel. */
-static void spread_over_grid(const lk_catalog *catalog, lk_part *part, const lk_axes *axes) {
-    int series = -1;
+/* The axes that the inputs share, but for those that may be spread over them. `*series` is the
+ * column with the most axes. */
+static lk_shape find_grid(const lk_catalog *catalog, const lk_part *part, int *series) {
     lk_shape grid = {0};
+    *series = -1;
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
          field++) {
         const lk_array *array = &part->array[field->column];
-        if (field->is_target || (array->axis == LK_NO_AXIS && array->step.ndim < 2))
+        if (field->is_target || field->is_spread ||
+            (array->axis == LK_NO_AXIS && array->step.ndim < 2))
             continue;
-        grid = series < 0 ? array->step : lk_common_ending(grid, array->step);
-        series = series < 0 || axes[field->column].shape.ndim > axes[series].shape.ndim
-                     ? field->column
-                     : series;
+        grid = *series < 0 ? array->step : lk_common_ending(grid, array->step);
+        if (*series < 0 || array->shape.ndim > part->array[*series].shape.ndim)
+            *series = field->column;
     }
-    if (catalog->channel_axis && grid.ndim > 0 && grid.ndim == part->array[series].step.ndim)
+    if (catalog->channel_axis && grid.ndim > 0 && grid.ndim == part->array[*series].step.ndim)
         memmove(grid.size, grid.size + 1, (size_t)--grid.ndim * sizeof *grid.size);
-    for (int column = 0; column < catalog->columns && grid.ndim >= 2; column++) {
+    return grid;
+}
+
+/* The axis of the grid that a column's step lies along; any, for a single number. Or negative. */
+static int place_on_grid(const lk_catalog *catalog, const lk_part *part, const lk_axes *axes,
+                         int column, int series, lk_shape grid) {
+    const lk_array *array = &part->array[column];
+    if (grid.ndim == 0 || lk_shape_count(array->step) == 1)
+        return grid.ndim - 1;
+    if (array->step.ndim > 1 || catalog->channel_axis || part->array[series].axis != 0)
+        return -1;
+    int named = lk_axes_find(&axes[series], &axes[column].axis[array->shape.ndim - 1]);
+    int along = grid.ndim - 1 - (named < 0 ? 0 : axes[series].shape.ndim - 1 - named);
+    return along >= 0 && grid.size[along] == array->step.size[0] ? along : -1;
+}
+
+/* Beside fields on a grid, a static number or one of the grid's coordinates becomes a channel. One
+ * that changes with the rows does so only as NAME@grid, since models exist that take it flat. */
+static lk_status spread_over_grid(const lk_catalog *catalog, lk_part *part, const lk_axes *axes) {
+    int series;
+    lk_shape grid = find_grid(catalog, part, &series);
+    for (int column = 0; column < catalog->columns; column++) {
         lk_array *array = &part->array[column];
-        if (array->axis != LK_NO_AXIS || array->step.ndim >= 2)
+        bool asked = catalog->column[column].is_spread;
+        if (!asked && (array->axis != LK_NO_AXIS || grid.ndim < 2))
             continue;
-        int named = array->step.ndim
-                        ? lk_axes_find(&axes[series], &axes[column].axis[array->shape.ndim - 1])
-                        : -1;
-        int along = grid.ndim - 1 - (named < 0 ? 0 : axes[series].shape.ndim - 1 - named);
-        if (array->step.ndim && (along < 0 || grid.size[along] != array->step.size[0] ||
-                                 catalog->channel_axis || part->array[series].axis != 0))
+        int along = place_on_grid(catalog, part, axes, column, series, grid);
+        if (along < 0 && asked)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s: %s@grid has rows of %s, but needs one number or one axis of a grid "
+                           "that all other inputs share",
+                           array->file->path, catalog->column[column].name,
+                           lk_shape_text(array->step).text);
+        if (along < 0)
             continue;
+        array->channel_axis = 0;
         array->repeat = 1;
         for (int axis = along + 1; axis < grid.ndim; axis++)
             array->repeat *= (int32_t)grid.size[axis];
         lk_array_set_step(array, grid);
     }
+    return LK_OK;
+}
+
+static void warn_of_flattening(lk_catalog *catalog) {
+    const char *single = NULL, *gridded = NULL;
+    for (const lk_field *field = catalog->field;
+         field < catalog->field + catalog->fields && !field->is_target; field++) {
+        const lk_array *array = &catalog->part->array[field->column];
+        if (lk_shape_count(array->step) == 1 && array->axis != LK_NO_AXIS)
+            single = catalog->column[field->column].name;
+        else if (array->step.ndim >= 2)
+            gridded = catalog->column[field->column].name;
+    }
+    if (single && gridded && !catalog->model_schema)
+        lk_warnings_add(&catalog->warnings,
+                        "%.200s is one number a row, so the grid of %.200s is flattened; to make it "
+                        "a channel, add @grid to it in --x",
+                        single, gridded);
 }
 
 static lk_status compare_with_first(const lk_catalog *catalog, const lk_part *part, int column) {
@@ -231,8 +275,9 @@ lk_status lk_layout_part(lk_catalog *catalog, const lk_dataset_options *options,
     for (int column = 0; column < catalog->columns; column++)
         LK_TRY(check_rows(catalog, part, column));
     LK_TRY(catalog->channel_axis ? move_channels(catalog, part) : LK_OK);
-    if (!options->input_fields)
-        spread_over_grid(catalog, part, axes);
+    LK_TRY(options->input_fields ? LK_OK : spread_over_grid(catalog, part, axes));
+    if (!options->input_fields && part == catalog->part)
+        warn_of_flattening(catalog);
     for (int column = 0; column < catalog->columns; column++)
         LK_TRY(compare_with_first(catalog, part, column));
     return LK_OK;

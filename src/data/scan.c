@@ -167,7 +167,7 @@ static void note_final_zeros(scanner *s, const lk_block *block, const char *cons
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
          field++) {
         const lk_array *array = &block->part->array[field->column];
-        if (array->axis == LK_NO_AXIS || array->was_imported || field->is_index)
+        if (array->axis == LK_NO_AXIS || array->repeat || array->was_imported || field->is_index)
             continue;
         int64_t rows = 0;
         while (rows < block->rows &&

@@ -177,6 +177,25 @@ def test_static_fields_and_levels():
     same(read(write("t.h5", u=U, z=V[0]), x="u,z", targets=NONE).x[:, 1], [V[0]] * 24)
 
 
+def test_a_number_for_each_row():
+    co2, zonal = V[:, 0, 0], V[:, :, 1]
+    spread = np.broadcast_to(co2[:, None, None], U.shape)
+    netcdf("t.nc", u=U, co2=(co2, ("time",), {}), zonal=(zonal, ("time", "lat"), {}))
+    result = read("t.nc", x="u,co2", targets=NONE)
+    same(result.x, np.c_[U.reshape(24, -1), co2])
+    assert "add @grid" in result.warning
+    result = read("t.nc", x="co2@0:2@grid,u@1,zonal@grid", y="co2@2", memory_budget=4000)
+    same(result.x, np.stack([spread[:22], spread[1:23], U[1:23], zonal[:22, :, None] + 0 * U[2:]], 1))
+    same(result.y, co2[2:, None])
+    assert result.slots > 0 and not result.warning
+    write("t.h5", u=U, co2=co2[:, None], rgb=np.stack([U, V], 3))
+    same(read("t.h5", x="u,co2@grid", targets=NONE).x, np.stack([U, spread], 1))
+    result = read("t.h5", x="rgb,co2@grid", targets=NONE, channel_axis=-1)
+    same(result.x, np.stack([U, V, spread], 1))
+    refused("t.h5", "co2@grid has rows of", x="co2@grid", targets=NONE)
+    refused("t.h5", "@grid is for inputs", x="u", y="co2@grid")
+
+
 def test_one_variable_a_file():
     def times(first, units):
         return (np.arange(12.0) + first, ("time",), {"units": units})

@@ -165,6 +165,14 @@ def test_the_grid_is_that_of_training():
         assert words in done.stderr, done.stderr
 
 
+def test_a_number_stays_spread_over_the_grid():
+    u, co2 = random.normal(size=(8, 2, 3)), random.normal(size=8)
+    write("t.h5", u=u, co2=co2)
+    network = train("--data t.h5 --x u,co2@grid --y co2")
+    expected = network(np.stack(np.broadcast_arrays(u, co2[:, None, None]), 1))
+    close(predict("--data t.h5")["prediction"], expected)
+
+
 def test_images_are_named():
     pixels = random.integers(0, 256, (5, 4, 6, 3), dtype="u1")
     names = ["pets/cat/0.png", "pets/dog/0.png", "new/1.png", "new/10.png", "new/more/2.png"]
