@@ -155,6 +155,7 @@ void lk_catalog_free(lk_catalog *catalog) {
     free(catalog->column);
     free(catalog->field);
     free(catalog->schema);
+    free(catalog->former_schema);
     json_decref(catalog->own_schema);
     json_decref(catalog->coordinates);
     json_decref(catalog->model_schema);

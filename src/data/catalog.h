@@ -75,6 +75,7 @@ typedef struct {
     lk_label_survey labels; /* a sample of the targets, where their meaning is open */
     lk_class_code code;
     char *schema;
+    char *former_schema; /* before lk_filling_adopt; a program may still point to it */
     json_t *own_schema, *model_schema; /* the first file's, and that of the options; or NULL */
     json_t *coordinates;               /* the first part's, by column; or NULL */
     lk_warnings warnings;
@@ -102,6 +103,8 @@ lk_status lk_targets_choose(lk_catalog *catalog, const lk_dataset_options *optio
 /* filling.c. Before the scan, and after it with the means of the values that are there. */
 lk_status lk_filling_plan(lk_catalog *catalog, const lk_dataset_options *options);
 lk_status lk_filling_finish(lk_catalog *catalog, const double *mean, const double *count);
+/* Replaces the means by those that `means` has under a field's name, where they fit its rows. */
+lk_status lk_filling_adopt(lk_catalog *catalog, const json_t *means, bool *adopted);
 
 /* fields.c: the first step of lk_catalog_build, and the last. */
 lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options);

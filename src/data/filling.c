@@ -4,6 +4,7 @@
 #include "src/data/gaps.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool can_be_filled(const lk_named_field *named) {
@@ -102,10 +103,7 @@ static void take_means(const lk_catalog *catalog, const lk_field *field, const d
                    (lk_channel_layout){channels, lk_shape_count(step) / channels});
 }
 
-lk_status lk_filling_finish(lk_catalog *catalog, const double *mean, const double *count) {
-    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
-        if (catalog->named[field->named].fills_with_mean)
-            take_means(catalog, field, mean, count);
+static lk_status record_fills(lk_catalog *catalog) {
     json_auto_t *fills = json_object();
     bool marked = false;
     for (const lk_named_field *named = catalog->named; named < catalog->named + catalog->names;
@@ -118,4 +116,29 @@ lk_status lk_filling_finish(lk_catalog *catalog, const double *mean, const doubl
     if (json_object_size(fills) > 0)
         LK_TRY(lk_catalog_record(catalog, "fill", json_incref(joined ? joined : fills)));
     return marked ? lk_catalog_record(catalog, "marked", json_true()) : LK_OK;
+}
+
+lk_status lk_filling_finish(lk_catalog *catalog, const double *mean, const double *count) {
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
+        if (catalog->named[field->named].fills_with_mean)
+            take_means(catalog, field, mean, count);
+    return record_fills(catalog);
+}
+
+lk_status lk_filling_adopt(lk_catalog *catalog, const json_t *means, bool *adopted) {
+    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
+        const json_t *recorded = json_object_get(means, named->info.name);
+        if (named->fills_with_mean &&
+            (json_is_number(recorded) || (int64_t)json_array_size(recorded) == named->values)) {
+            LK_TRY(take_fill(named, recorded));
+            *adopted = true;
+        }
+    }
+    if (!*adopted)
+        return LK_OK;
+    free(catalog->former_schema);
+    catalog->former_schema = catalog->schema;
+    if (!(catalog->schema = strdup(catalog->former_schema)))
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+    return record_fills(catalog);
 }

@@ -1,4 +1,5 @@
 /* Weights that come from a file keep the meaning that their fields had in training. */
+#include "src/data/dataset.h"
 #include "src/io/weight_file.h"
 #include "src/predict/model_file.h"
 #include "src/predict/record.h"
@@ -7,14 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NULL, without an error, if the file has none that can be read. */
-static json_t *description_in(const char *path) {
+/* NULL, without an error, if the file has none that can be read. Its schema keeps "fill" only if
+ * that comes from the same --fill-missing as this run's. */
+static json_t *description_in(const char *path, const lk_settings *settings) {
     LK_H5_QUIET;
     lk_weight_file file;
     json_t *description = NULL;
     if (lk_weight_file_open(&file, path) == LK_OK && file.group >= 0) {
         LK_H5_SCOPED root = H5Iget_file_id(file.group);
         description = lk_parse_description(root, path);
+        char *flags = lk_h5_get_text(root, "settings");
+        if (!flags || !lk_setting_unchanged(settings, flags, "fill-missing"))
+            json_object_del(json_object_get(description, "schema"), "fill");
+        free(flags);
     }
     lk_weight_file_close(&file);
     lk_error_clear();
@@ -126,13 +132,31 @@ static lk_status check_fields(lk_trainer *t, const char *path, const lk_field_re
     return LK_OK;
 }
 
-/* On rank 0. The file's record of its fields as text, if it has one. */
+/* By field: the means that filled its gaps in training, or else those that standardized it. */
+static json_t *means_in(const json_t *description) {
+    const json_t *schema = json_object_get(description, "schema");
+    const json_t *fields = json_object_get(description, "fields");
+    json_t *means = json_object(), *fills = json_object_get(schema, "fill");
+    for (size_t i = 0; i < json_array_size(fields); i++) {
+        const json_t *field = json_array_get(fields, i);
+        const char *name = json_string_value(json_object_get(field, "name"));
+        json_t *fill = json_is_object(fills) ? json_object_get(fills, name) : fills;
+        json_t *mean = json_copy(fill ? fill : json_object_get(field, "mean"));
+        size_t size = json_array_size(mean);
+        while (!fill && json_object_get(schema, "marked") && json_array_size(mean) > size / 2)
+            json_array_remove(mean, json_array_size(mean) - 1);
+        json_object_set_new(means, name, mean);
+    }
+    return means;
+}
+
+/* On rank 0. The file's record of its fields and their means as text, if it has one. */
 static lk_status find_record(lk_trainer *t, const char *checkpoint, char **text) {
     const char *path = checkpoint, *init = t->settings.init;
-    json_auto_t *description = path ? description_in(path) : NULL;
+    json_auto_t *description = path ? description_in(path, &t->settings) : NULL;
     if (!description && init)
-        description = description_in(path = init);
-    const json_t *fields = json_object_get(description, "fields");
+        description = description_in(path = init, &t->settings);
+    json_t *fields = json_object_get(description, "fields");
     lk_field_record record = {0};
     lk_status status = fields ? lk_read_field_record(&record, fields) : LK_OK;
     if (status != LK_OK)
@@ -149,17 +173,27 @@ static lk_status find_record(lk_trainer *t, const char *checkpoint, char **text)
             lk_warn("%s holds no statistics, so --standardize takes this data's", path);
     }
     lk_field_record_free(&record);
-    *text = json_dumps(fields, JSON_COMPACT);
+    json_t *means = fields && t->settings.data.fill_missing ? means_in(description) : NULL;
+    json_auto_t *shared = fields ? json_pack("{s:O, s:o*}", "fields", fields, "means", means) : NULL;
+    *text = json_dumps(shared, JSON_COMPACT);
     return status;
 }
 
-static lk_status prepare_dataset(lk_trainer *t, const char *text) {
-    json_auto_t *fields = json_loads(text, 0, NULL);
+static lk_status prepare_dataset(lk_trainer *t, const char *text, bool resumes) {
+    json_auto_t *shared = json_loads(text, 0, NULL);
     lk_field_record record = {0};
-    lk_status status = lk_read_field_record(&record, fields);
+    lk_status status = lk_read_field_record(&record, json_object_get(shared, "fields"));
     if (status == LK_OK)
         status = lk_prepare_as_recorded(t->dataset, &record, true);
     lk_field_record_free(&record);
+    lk_catalog *catalog = &t->dataset->catalog;
+    bool adopted = false;
+    if (status == LK_OK)
+        status = lk_filling_adopt(catalog, json_object_get(shared, "means"), &adopted);
+    t->info.schema = t->dataset->info.schema = catalog->schema;
+    if (adopted && !resumes)
+        lk_console_line(&t->reporter.console, "Filling gaps with the means in %s",
+                        t->settings.init);
     return status;
 }
 
@@ -180,7 +214,7 @@ lk_status lk_bind_to_weights(lk_trainer *t, bool resumes) {
         if ((status = lk_trainer_agree(t, text ? LK_OK : LK_OUT_OF_MEMORY)) == LK_OK)
             status = lk_comm_broadcast(t->comm, what, text, length, 0);
         if (status == LK_OK)
-            status = lk_trainer_agree(t, prepare_dataset(t, text));
+            status = lk_trainer_agree(t, prepare_dataset(t, text, resumes));
     }
     free(text);
     return status;

@@ -98,6 +98,25 @@ def test_statistics_stay_with_the_weights():
     predicts("tuned --data other.h5", network("tuned", standard))
 
 
+def test_means_for_gaps_stay_with_the_weights():
+    x, other = random.normal(size=(2, 8, 3)) + [[[0]], [[5]]]
+    other[::2, 1:] = np.nan
+    filled = np.where(np.isnan(other), x.mean(0), other)
+    write("first.h5", train_x=x, train_y=np.full(8, 0.5))
+    write("other.h5", train_x=other, train_y=np.full(8, 0.5))
+    run(f"{TRAIN} --data first.h5 --out gaps --steps 1 --fill-missing mean")
+    tune = f"{TRAIN} --data other.h5 --fill-missing mean --log-every 1"
+    run(f"mpirun -np 2 {tune} --out refilled --init gaps --steps 1")
+    loss = np.mean((network("gaps", filled) - 0.5) ** 2)
+    assert abs(json.loads(Path("refilled/metrics.jsonl").read_text())["loss"] - loss) < 1e-5
+    run(f"{tune} --out refilled --steps 2")
+    predicts("refilled --data other.h5", network("refilled", filled))
+
+    run(f"{TRAIN} --data first.h5 --out zeros --steps 0 --fill-missing 0 --standardize")
+    run(f"{tune} --out means --init zeros --steps 0")
+    predicts("means --data other.h5", network("means", filled))
+
+
 def test_a_rare_class_shows():
     x = random.normal(size=(400, 2))
     rare = np.arange(400) % 33 == 0
