@@ -1,4 +1,4 @@
-/* NumPy's .npz: a zip archive of .npy files. */
+/* NumPy's .npz, a zip archive of .npy files; and one of those alone. */
 #include "formats/format.h"
 
 #include <stdlib.h>
@@ -6,7 +6,8 @@
 #include <zip.h>
 
 typedef struct {
-    zip_t *zip;
+    zip_t *zip; /* or: */
+    char *bare_path;
     lk_status (*read_header)(FILE *file, const char *path, lk_npy_header *header);
 } npz;
 
@@ -20,9 +21,11 @@ static int close_member(void *member) {
 
 /* A stream at the first element; NULL unless the member is an array of numbers. */
 static FILE *open_array(const npz *file, const char *name, lk_npy_header *header) {
-    zip_file_t *member = zip_fopen(file->zip, name, 0);
+    zip_file_t *member = file->zip ? zip_fopen(file->zip, name, 0) : NULL;
     cookie_io_functions_t calls = {.read = read_member, .close = close_member};
-    FILE *stream = member ? fopencookie(member, "r", calls) : NULL;
+    FILE *stream = member      ? fopencookie(member, "r", calls)
+                   : file->zip ? NULL
+                               : fopen(file->bare_path, "rbe");
     if (stream && file->read_header(stream, name, header) == LK_OK)
         return stream;
     if (stream)
@@ -32,11 +35,40 @@ static FILE *open_array(const npz *file, const char *name, lk_npy_header *header
     return NULL;
 }
 
+/* Returns whether it holds numbers. */
+static bool announce(const npz *file, lk_format_host *host, const char *member, const char *name) {
+    lk_npy_header header = {0};
+    FILE *stream = open_array(file, member, &header);
+    lk_format_variable variable = {name, .dtype = header.dtype, .shape = header.shape,
+                                   .only_whole = true};
+    if (!stream || header.dtype == LK_LONG_DOUBLE)
+        variable.contents = "strings, objects, records, complex values or long doubles";
+    if (stream)
+        fclose(stream);
+    host->variable(host, &variable);
+    return !variable.contents;
+}
+
+static bool is_bare(const char *path) {
+    FILE *stream = fopen(path, "rbe");
+    bool bare = stream && fgetc(stream) == 0x93;
+    if (stream)
+        fclose(stream);
+    return bare;
+}
+
 static lk_fault open_file(const char *path, lk_format_host *host, void **opened) {
     npz *file = *opened = calloc(1, sizeof *file);
-    if (!file || !(file->zip = zip_open(path, ZIP_RDONLY, NULL)))
-        return "it is truncated or damaged";
+    if (!file)
+        return "out of host memory";
     file->read_header = host->read_npy_header;
+    if (is_bare(path))
+        return (file->bare_path = strdup(path)) &&
+                       announce(file, host, path, lk_npy_array_name(path).text)
+                   ? NULL
+                   : "it is truncated or damaged, or holds no plain numbers";
+    if (!(file->zip = zip_open(path, ZIP_RDONLY, NULL)))
+        return "it is truncated or damaged";
     for (zip_int64_t i = 0; i < zip_get_num_entries(file->zip, 0); i++) {
         const char *member = zip_get_name(file->zip, (zip_uint64_t)i, 0);
         int length = member ? (int)strlen(member) - 4 : 0;
@@ -44,15 +76,7 @@ static lk_fault open_file(const char *path, lk_format_host *host, void **opened)
             continue;
         char name[1024];
         snprintf(name, sizeof name, "%.*s", length, member);
-        lk_npy_header header = {0};
-        FILE *stream = open_array(file, member, &header);
-        lk_format_variable variable = {name, .dtype = header.dtype, .shape = header.shape,
-                                       .only_whole = true};
-        if (!stream || header.dtype == LK_LONG_DOUBLE)
-            variable.contents = "strings, objects, records, complex values or long doubles";
-        if (stream)
-            fclose(stream);
-        host->variable(host, &variable);
+        announce(file, host, member, name);
     }
     return NULL;
 }
@@ -111,6 +135,7 @@ static void close_file(void *opened) {
     npz *file = opened;
     if (file && file->zip)
         zip_discard(file->zip);
+    free(file ? file->bare_path : NULL);
     free(file);
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     int channel_axis;  /* moves to the front of a row; counted like sample_axis */
     bool mark_missing; /* doubles the inputs' channels: the second half is 1 where it was filled */
     bool keep_missing; /* inputs that nothing fills read as NaN instead of being refused */
+    double input_scale; /* multiplies the first input's stored values; 0 for none */
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})

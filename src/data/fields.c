@@ -279,9 +279,29 @@ static lk_status record_reading(lk_catalog *catalog) {
                                                 : LK_OK;
 }
 
+static lk_status scale_inputs(lk_catalog *catalog, double scale) {
+    bool scaled[LK_MAX_FIELDS] = {0};
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        if (field->named == 0)
+            scaled[field->column] = true;
+        if (scaled[field->column] && (field->named > 0 || field->is_index))
+            return lk_fail(LK_BAD_INPUT, "--scale cannot apply to %s: it is not only input values",
+                           catalog->column[field->column].name);
+    }
+    for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++)
+        for (int column = 0; column < catalog->columns; column++) {
+            part->array[column].encoding.scale *= scaled[column] ? scale : 1;
+            part->array[column].encoding.offset *= scaled[column] ? scale : 1;
+        }
+    return LK_OK;
+}
+
 lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *options,
                              lk_dataset_info *info) {
     LK_TRY(lk_targets_choose(catalog, options));
+    if (options->input_scale != 0 && options->input_scale != 1)
+        LK_TRY(scale_inputs(catalog, options->input_scale));
     for (int named = 0; named < catalog->names; named++)
         LK_TRY(join_fields(catalog, named));
     if (options->context > 0 && catalog->named->info.shape.ndim != 1)

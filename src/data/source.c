@@ -91,7 +91,8 @@ static const format_kind *kind_of(const char *path) {
                              matlab = {"matlab", "a MATLAB file before v7.3", "matio",
                                        "save -v7.3"},
                              npz = {"npz", "an .npz archive", "libzip",
-                                    "unzip, and lockstep import"};
+                                    "unzip, and lockstep import"},
+                             npy = {"npz", "an .npy file", "libzip", "lockstep import"};
     char start[128] = "";
     FILE *file = fopen(path, "rbe");
     if (!file)
@@ -101,6 +102,8 @@ static const format_kind *kind_of(const char *path) {
     if (length == sizeof start &&
         (!memcmp(start + 124, "\0\1IM", 4) || !memcmp(start + 124, "\1\0MI", 4)))
         return &matlab;
+    if (!memcmp(start, "\x93NUMPY", 6))
+        return &npy;
     return !memcmp(start, "CDF", 3) ? &netcdf : !memcmp(start, "PK\3\4", 4) ? &npz : NULL;
 }
 
@@ -140,7 +143,7 @@ lk_status lk_source_open(lk_source *source, const char *path) {
                        : (source->file = lk_h5_open(path)) < 0 ? LK_BAD_INPUT
                                                                : LK_OK;
     if (status != LK_OK && !kind && H5Fis_hdf5(path) == 0)
-        lk_fail(status, "%s; tables, .npy files and text need lockstep import first", lk_error());
+        lk_fail(status, "%s; tables, text, IDX and gzipped files need lockstep import first", lk_error());
     if (status != LK_OK)
         lk_source_close(source);
     return status;
@@ -189,7 +192,7 @@ static const char *read_whole(lk_foreign_file *foreign, const char *name, hid_t 
     int64_t count = H5Sget_simple_extent_npoints(space);
     if (count > MAX_WHOLE_BYTES / (int64_t)element)
         return LK_FAIL_NULL(LK_BAD_INPUT, "it must be read at once, and is past the limit of 4 GiB "
-                                          "for that; lockstep import converts an .npz of any size");
+                                          "for that; lockstep import converts NumPy's files of any size");
     whole_variable *variable = lk_allocate(1, sizeof *variable);
     if (!variable)
         return NULL;

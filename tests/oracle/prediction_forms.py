@@ -84,6 +84,17 @@ def test_gaps_among_scaled_inputs():
     expected = train("--data t.h5 --fill-missing 0")([[4, 2, 1, 0], [3, 4, 0, 0], [5, 3, 0, 1]])
     close(predict("--data t.h5")["prediction"], expected)
     close(predict("--data t.npz --x x --scale 0.1")["prediction"], expected)
+    np.save("new,rows.npy", np.asfortranarray(np.load("t.npz")["x"], ">f4"))
+    close(predict("--data new,rows.npy --scale 0.1 --fill-missing mean")["prediction"], expected)
+    write_text("new.csv", "a,b\n,20\n30,40\n")
+    close(predict("--data new.csv --scale 0.1 --fill-missing 40")["prediction"], expected[:2])
+    np.save("y.npy", [0.5, 1, 2])
+    Path("new,rows.npy").rename("x.npy")
+    done = run("lockstep evaluate run --data x.npy,y.npy --x x --y y --scale 0.1 --json")
+    close(json.loads(done.stdout)["loss"], np.mean((expected[:, 0] - [0.5, 1, 2]) ** 2))
+    write_text("x.npy", Path("x.npy").read_bytes()[:-1])
+    done = launch(["lockstep", "predict", "run", "--data", "x.npy", "-o", "out.h5"])
+    expect_refusal(done, ["x.npy", "truncated"])
 
 
 def test_a_row_with_a_gap():

@@ -58,8 +58,6 @@ static lk_status predict_rows(prediction *p, int64_t first, int64_t rows, lk_ten
         p->job.skip_incomplete && rows > 0 ? lk_data(lk_zeros(LK_SHAPE(rows), LK_U8)) : NULL;
     for (int i = 0; has_gap && i < p->input.fields; i++)
         find_gaps(&p->input.field[i], values[i], rows, has_gap);
-    if (p->job.scale != 0)
-        x->values = lk_mul_scalar(x->values, p->job.scale);
     for (int i = 0; i < p->input.fields; i++)
         if (!lk_dtype_is_float(p->input.field[i].wanted->dtype))
             x[i].values = lk_cast(x[i].values, p->input.field[i].wanted->dtype);
@@ -178,7 +176,7 @@ static lk_status take_fill_flag(predict_job *job) {
             return lk_fail(LK_BAD_INPUT,
                            "the model knows no means, since it was trained without "
                            "--fill-missing and --standardize; give --fill-missing a number");
-        json_t *fill = isnan(value) ? json_array() : json_real(value);
+        json_t *fill = isnan(value) ? json_array() : json_real(value * (job->scale ? job->scale : 1));
         for (int64_t k = 0; isnan(value) && k < lk_shape_count(field->shape); k++)
             json_array_append_new(fill, json_real(field->mean[k]));
         json_object_set_new(fills, field->name, fill);
@@ -218,7 +216,10 @@ lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int 
                        command_printable(split).text);
     if (split && job->x)
         return lk_fail(LK_BAD_INPUT, "--x names its datasets in full, so leave out --split");
-    return load_model(job);
+    LK_TRY(load_model(job));
+    if (job->scale != 0 && job->info->inputs[0]->scale == 0 && !predict_is_images(job->data))
+        return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
+    return LK_OK;
 }
 
 void predict_job_end(predict_job *job) {
@@ -230,8 +231,6 @@ static lk_status predict_all(prediction *p) {
     const predict_job *job = &p->job;
     if (job->keep && !(predict_is_table(job->data) && is_table_name(job->output)))
         return lk_fail(LK_BAD_INPUT, "--keep copies columns from a table to a .csv or .tsv file");
-    if (job->scale != 0 && job->info->inputs[0]->scale == 0 && !predict_is_images(job->data))
-        return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
     LK_TRY(lk_comm_agree(p->job.comm, command_is_first_rank() ? check_output(&p->job) : LK_OK));
     LK_TRY(predict_input_open(&p->input, &p->job));
     lk_status status = lk_comm_agree(p->job.comm, open_output(p));
@@ -258,8 +257,6 @@ lk_status predict_command(int argc, char **argv) {
          .text = &job->keep},
         {"skip-incomplete", NULL, "a row with a missing input gets a blank, or NaN",
          .on = &job->skip_incomplete},
-        {"scale", "F", "multiplies raw inputs, as import's --scale did for training",
-         .number = &job->scale, .low = 1e-30, .high = 1e30},
         PREDICT_OPTIONS(job),
         {0}};
     const command_syntax syntax = {

@@ -36,6 +36,8 @@ typedef struct {
      .integer = &(job)->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                \
     {"fill-missing", "VALUE", "what stands for a missing input: a number, or mean (as in training)",\
      .text = &(job)->fill_missing},                                                                \
+    {"scale", "F", "multiplies raw inputs, as import's --scale did for training",                  \
+     .number = &(job)->scale, .low = 1e-30, .high = 1e30},                                         \
     {"batch", "N", "rows that a rank computes at once (up to 256)", .integer = &(job)->batch,      \
      .low = 1, .high = 1 << 24},                                                                   \
     {"device", "KIND", "auto, cpu, cuda or opencl (auto)", .text = &(job)->device},                \
@@ -79,7 +81,8 @@ typedef struct {
     int64_t next_row;   /* of the table */
     bool keep_gaps;     /* missing inputs are read as NAN */
     image_format image; /* or, if it has channels, `names` are images */
-    double pixel_scale;
+    double scale;       /* of its pixels, or of the first `scaled_values` of a table's row */
+    int64_t scaled_values;
     path_list names; /* of each row's file; or none */
 } predict_input;
 

@@ -1,6 +1,7 @@
 /* Opens HDF5 files so that they give a saved model's fields, bound by the names it was trained on.
  */
 #include "src/io/h5.h"
+#include "src/io/npy_header.h"
 #include "src/io/plain_file.h"
 #include "tools/lockstep/input.h"
 #include "tools/lockstep/predict.h"
@@ -258,12 +259,9 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     options->path = job->data;
     options->targets = job->with_targets ? LK_TARGETS_AUTO : LK_TARGETS_NONE;
     options->no_shuffle = true;
-    json_auto_t *schema = json_copy(job->schema);
-    /* What fills gaps is scaled already, so after --scale the model itself must fill them. */
-    bool fills_later =
-        job->scale != 0 && !job->fill_missing && json_object_del(schema, "fill") == 0;
-    options->schema = schema ? json_dumps(schema, JSON_COMPACT) : NULL;
-    options->keep_missing = job->skip_incomplete || fills_later;
+    options->schema = job->schema ? json_dumps(job->schema, JSON_COMPACT) : NULL;
+    options->keep_missing = job->skip_incomplete;
+    options->input_scale = job->scale;
     options->memory_budget = lk_max64(MEMORY_BUDGET, 8 * predict_row_values(model) * 8);
     for (int i = 0; i < model->input_count; i++)
         options->double_inputs |= model->inputs[i]->mean || model->inputs[i]->dtype != LK_F32;
@@ -289,9 +287,21 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     return file < 0 ? LK_OK : compare_columns(job, file);
 }
 
+/* One .npy file holds the rows of inputs, whatever it is called, unless it has the name of the
+ * series that the model takes windows of. */
+static bool is_bare_input(const predict_job *job, const char *name) {
+    const char *trained = job->info->inputs[0]->source;
+    return !job->x && !job->split && job->info->input_count == 1 &&
+           lk_ends_with(job->data, ".npy") && input_size(job->data) > 0 &&
+           !(trained && strchr(trained, '@') && alike(name, trained, WITHOUT_WINDOW));
+}
+
 lk_dataset *predict_dataset_open(const predict_job *job, const char **split) {
+    lk_text array = lk_npy_array_name(job->data);
+    predict_job named = *job;
+    named.x = is_bare_input(job, array.text) ? array.text : job->x;
     lk_dataset_options options = LK_DATASET_OPTIONS;
-    lk_status status = lk_comm_agree(job->comm, model_dataset_options(job, &options, split));
+    lk_status status = lk_comm_agree(job->comm, model_dataset_options(&named, &options, split));
     lk_dataset *dataset = status == LK_OK ? lk_dataset_open(job->comm, &options) : NULL;
     free((char *)options.schema);
     free((char *)options.x);

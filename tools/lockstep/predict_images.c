@@ -55,7 +55,7 @@ lk_status predict_images_open(predict_input *input, const predict_job *job) {
                                   .channels = row.ndim == 3 ? (int)row.size[0] : 1,
                                   .on_black = json_object_get(job->schema, "background") != NULL,
                                   .deep = fabs(x->scale * UINT16_MAX - 1) < 1e-6};
-    input->pixel_scale = x->scale != 0 ? x->scale : 1;
+    input->scale = x->scale != 0 ? x->scale : job->scale != 0 ? job->scale : 1;
     input->field[input->fields++] = (predict_field){x, row, .dtype = LK_F64};
     LK_TRY(list_images(&input->names, job->data));
     input->rows = (int64_t)input->names.count;
@@ -73,7 +73,7 @@ lk_status predict_images_read(const predict_input *input, int64_t first, int64_t
             status = image_read(path, input->image, planes);
         for (size_t i = 0; i < size; i++)
             *values++ =
-                input->pixel_scale * (input->image.deep ? planes[i] : ((uint8_t *)planes)[i]);
+                input->scale * (input->image.deep ? planes[i] : ((uint8_t *)planes)[i]);
     }
     free(planes);
     return status;

@@ -11,8 +11,8 @@ void predict_warn_of_scale(const predict_job *job) {
     if (scale != 0 && job->scale == 0 && command_is_first_rank())
         fprintf(stderr,
                 "lockstep: warning: training multiplied its inputs by %.9g, and these have no "
-                "scale. If they are raw values, %s --scale %.9g\n",
-                scale, job->with_targets ? "import them with" : "give", scale);
+                "scale. If they are raw values, give --scale %.9g\n",
+                scale, scale);
 }
 
 /* For a model that knows no column names: all the columns, in their order. */
@@ -37,14 +37,17 @@ static json_t *columns_of(const predict_job *job, const lk_field_info *field,
     return named || job->with_targets ? named : columns_by_place(table);
 }
 
-/* A schema's "fill" is for the values of a row, and "marked" adds a mark for each. */
+/* A schema's "fill" is for the values of a row, and "marked" adds a mark for each. The fill is
+ * scaled already, and the cells have yet to be. */
 static void fill_columns(const predict_job *job, const lk_field_info *field, json_t *columns) {
     json_t *fill = json_object_get(job->schema, "fill");
     fill = json_is_object(fill) ? json_object_get(fill, field->name) : fill;
     bool marked = json_is_true(json_object_get(job->schema, "marked"));
     for (size_t i = 0, place = 0, count = json_array_size(columns); fill && i < count; i++) {
         json_t *column = json_array_get(columns, i);
-        json_object_set(column, "fill", json_is_array(fill) ? json_array_get(fill, place) : fill);
+        const json_t *own = json_is_array(fill) ? json_array_get(fill, place) : fill;
+        double raw = json_number_value(own) / (job->scale ? job->scale : 1);
+        json_object_set_new(column, "fill", own ? json_real(raw) : NULL);
         place +=
             (size_t)lk_max64((int64_t)json_array_size(json_object_get(column, "categories")), 1);
         if (marked)
@@ -127,6 +130,9 @@ static lk_status open_table(predict_input *input, const predict_job *job) {
         LK_TRY(add_table_field(input, job, model->target_fields[i]));
     LK_TRY(refuse_lookalikes(input, job));
     predict_warn_of_scale(job);
+    bool marked = json_is_true(json_object_get(job->schema, "marked"));
+    input->scale = job->scale;
+    input->scaled_values = job->scale ? input->field->row.size[0] / (marked ? 2 : 1) : 0;
     LK_TRY(table_count_rows(job->data, &job->format, &input->rows));
     return input->rows ? LK_OK : lk_fail(LK_BAD_INPUT, "%s has no rows", job->data);
 }
@@ -176,6 +182,8 @@ lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
             const predict_field *field = &input->field[i];
             double *row = (double *)values[i] + (input->next_row - first) * field->row.size[0];
             LK_TRY(table_encode(field->encoder, row, input->keep_gaps));
+            for (int64_t k = 0; i == 0 && k < input->scaled_values; k++)
+                row[k] *= input->scale;
         }
     }
     return LK_OK;
