@@ -8,7 +8,8 @@ LK_BEGIN_API
 
 /* Sets every tensor of the model from the one of the same name in `path`: an HDF5 file with
  * /model/NAME, such as a checkpoint; a safetensors file; or a Hugging Face folder. Others in the
- * file are ignored. If one is missing, misshapen or not finite, the model is left as it was. */
+ * file are ignored. If one is missing, misshapen or not finite, or a checkpoint is damaged,
+ * the model is left as it was. */
 lk_status lk_model_load(lk_model *model, const char *path);
 /* A new model with no layers, holding every float tensor of such a file under its stored name. */
 lk_model *lk_model_from_file(const char *path);

@@ -216,3 +216,15 @@ lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting) {
                        path);
     return LK_OK;
 }
+
+lk_status lk_checkpoint_verify_weights(hid_t file, const char *path, lk_comm *waiting) {
+    if (H5Aexists_by_name(file, "/", "checksum", H5P_DEFAULT) == 0)
+        return LK_OK;
+    lk_status status = lk_checkpoint_verify_for(path, waiting);
+    if (status != LK_BAD_INPUT)
+        return status;
+    return lk_fail(status,
+                   "%s. If it was edited on purpose, delete its root attribute checksum (in h5py: "
+                   "del file.attrs['checksum']), and its weights are taken as they are",
+                   lk_error());
+}

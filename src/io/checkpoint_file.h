@@ -19,6 +19,9 @@ enum { LK_CHECKPOINT_VERSION = 2 };
 lk_status lk_checkpoint_verify(const char *path);
 /* Likewise, while telling the other ranks of `waiting` that this one is getting on. */
 lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting);
+/* Likewise, for taking its weights alone. The open `file` passes if it lacks the attribute
+ * `checksum`: bare weights do, and that is how a user owns up to an edit. */
+lk_status lk_checkpoint_verify_weights(hid_t file, const char *path, lk_comm *waiting);
 
 /* An array that has its room in the file, but not yet its values. */
 typedef struct {

@@ -87,14 +87,11 @@ static lk_status load(lk_model *model, const lk_weight_file *file, lk_tensor **s
     return LK_OK;
 }
 
-/* HDF5 has no checksum of its own for a checkpoint's weights; but an edit may be meant. */
+/* HDF5 itself guards the weights of format version 1, but not those of later ones. */
 static lk_status open_checked(lk_weight_file *file, const char *path, lk_comm *waiting) {
     LK_TRY(lk_weight_file_open(file, path));
-    if (file->group >= 0 && lk_h5_exists(file->group, "/" LK_CHECKSUM_DATASET) &&
-        lk_checkpoint_verify_for(path, waiting) != LK_OK) {
-        lk_warn_once(&(bool){false}, "%s; its weights are used as they are", lk_error());
-        lk_error_clear();
-    }
+    if (file->group >= 0 && lk_h5_exists(file->group, "/" LK_CHECKSUM_DATASET))
+        return lk_checkpoint_verify_weights(file->group, file->path, waiting);
     return LK_OK;
 }
 

@@ -33,7 +33,11 @@ expect_status 0 ranks 2 "${large[@]}" --out large --steps 2 --shard-optimizer
 expect_status 0 "${large[@]}" --out unbroken --steps 2 --checkpoint-every 1
 oracle same_runs 0 unbroken large
 
-# Its weights are no longer known to be the trained ones, but may be meant.
+# Changed weights are refused, until the file says that it was edited.
 oracle survival nudge large/latest.h5 model/layers.1.weight
-expect_status 0 "${large[@]}" --out edited --steps 0 --init large/latest.h5
-expect_once 'warning: .*does not match its checksum'
+expect_status 2 "${large[@]}" --out edited --steps 0 --init large
+expect_once 'does not match its checksum. If it was edited on purpose'
+"${LOCKSTEP_PYTHON:-/usr/bin/python3}" -c "import h5py; del h5py.File('large/latest.h5', 'r+').attrs['checksum']"
+expect_status 0 "${large[@]}" --out edited --steps 0 --init large
+expect_status 0 lockstep export large -o edited.h5
+expect_status 0 lockstep diff edited.h5 edited/latest.h5

@@ -39,7 +39,7 @@ static lk_status read_settings(request *r) {
     if (file < 0)
         return LK_BAD_INPUT;
     r->settings = lk_h5_get_text(file, "settings");
-    return H5Aexists(file, "checksum") > 0 ? lk_checkpoint_verify(r->input) : LK_OK;
+    return lk_checkpoint_verify_weights(file, r->input, NULL);
 }
 
 static bool has_ending(const char *path, const char *const *endings) {
