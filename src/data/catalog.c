@@ -123,6 +123,23 @@ static lk_status number_rows(lk_catalog *catalog, const lk_dataset_options *opti
     return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path, all ? " for training" : "");
 }
 
+/* A file may well give its own /test beside its /train, so the groups count too. */
+static void warn_of_shared_rows(lk_catalog *catalog) {
+    json_auto_t *trained = json_object();
+    for (const lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
+        char key[64];
+        snprintf(key, sizeof key, "%jx %jx %s", (uintmax_t)part->file->facts.st_dev,
+                 (uintmax_t)part->file->facts.st_ino, part->group);
+        if (part->split == LK_TRAIN)
+            json_object_set_new(trained, key, json_true());
+        else if (json_object_get(trained, key))
+            lk_warnings_add(&catalog->warnings,
+                            "--%s-data names %.900s, whose rows are trained on too, so its results "
+                            "will be too good",
+                            lk_split_name(part->split), part->file->path);
+    }
+}
+
 lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
                            lk_dataset_info *info) {
     LK_H5_QUIET;
@@ -133,6 +150,8 @@ lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *option
         if ((catalog->rows += catalog->part[i].rows) > LK_MAX_ROWS)
             return lk_fail(LK_BAD_INPUT, "%s has more than the limit of 2^40 rows", options->path);
     sort_parts(catalog);
+    if (options->validation_path || options->test_path)
+        warn_of_shared_rows(catalog);
     LK_TRY(hold_out(catalog, options));
     LK_TRY(number_rows(catalog, options, info));
     return lk_fields_describe(catalog, options, info);

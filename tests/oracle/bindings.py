@@ -125,6 +125,11 @@ def test_a_rare_class_shows():
     run("lockstep import rare.csv --label kind -o rare.h5")
     done = run(f"{TRAIN} --data rare.h5 --test-data rare.h5 --out rare --steps 30 --lr 0.05")
     assert "accuracy 96.75%  balanced_accuracy 50.00%" in done.stdout, done.stdout
+    assert "--test-data names rare.h5, whose rows are trained on too" in done.stderr
+    done = run("lockstep import rare.csv --label kind --validation-data ./rare.csv -o both.h5")
+    assert "--validation-data names ./rare.csv" in done.stderr
+    done = run(f"{TRAIN} --data both.h5 --validation-data both.h5 --out both --steps 0")
+    assert "trained on too" not in done.stderr  # it gives its own group
 
     scores = network("rare", x)
     confusion = np.zeros((2, 2), int)

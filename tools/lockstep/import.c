@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef enum { ARRAYS, TABLE, TEXT, IMAGES, UNKNOWN } input_kind;
 
@@ -204,6 +205,25 @@ static lk_status add_list(import_job *job, const char *list, input_kind forced, 
     return status;
 }
 
+static void warn_of_shared_files(const import_job *job) {
+    json_auto_t *trained = json_object();
+    lk_split *splits = import_splits(job);
+    for (size_t i = 0; i < job->inputs.count; i++) {
+        struct stat facts = {0};
+        stat(job->inputs.items[i], &facts);
+        char key[64];
+        snprintf(key, sizeof key, "%jx %jx", (uintmax_t)facts.st_dev, (uintmax_t)facts.st_ino);
+        if (splits[i] == LK_TRAIN)
+            json_object_set_new(trained, key, json_true());
+        else if (i >= job->inputs_end[LK_TRAIN] && json_object_get(trained, key))
+            fprintf(stderr,
+                    "lockstep: warning: --%s-data names %s, whose rows are trained on too, so its "
+                    "results will be too good\n",
+                    splits[i] == LK_TEST ? "test" : "validation", job->inputs.items[i]);
+    }
+    free(splits);
+}
+
 static lk_status run(import_job *job, command_operands inputs, const char *const *lists,
                      input_kind forced) {
     input_kind kind = forced;
@@ -215,6 +235,7 @@ static lk_status run(import_job *job, command_operands inputs, const char *const
     }
     LK_TRY(check_flags(job, kind));
     LK_TRY(command_check_output(job->output, OUTPUT_DATASET, job->force));
+    warn_of_shared_files(job);
     return importers[kind].run(job);
 }
 
