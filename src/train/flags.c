@@ -300,7 +300,8 @@ void lk_flags_print_help(const lk_flag_table *table, FILE *out) {
         for (const char *c = spec->help; c && *c; c++)
             fprintf(out, "%c%*s", *c, *c == '\n' ? HELP_COLUMN : 0, "");
         bool has_default = !table->hides_defaults && spec->text && spec->type != LK_FLAG_SWITCH &&
-                           spec->type != LK_FLAG_RANGE && strcmp(spec->text, "0") != 0;
+                           spec->type != LK_FLAG_RANGE && strcmp(spec->text, "0") != 0 &&
+                           strcmp(spec->text, "0s") != 0;
         if (has_default)
             fprintf(out, " (%s)", spec->text);
         fputc('\n', out);

@@ -45,6 +45,12 @@ def test_validation_picks_and_test_ends():
     assert table(name)[1] == "größe? 30 10 1 0.5 0.25 4".split()
 
 
+def test_an_interval_that_is_not_set():
+    rows = table(run("a", "eval-every=0s", -1, []), run("b", "eval-every=5", -1, []))
+    assert [row[1] for row in rows] == ["--eval-every", "-", "5"]
+    assert "--eval-every" not in table("a", run("c", "lr=1", -1, []))[0]
+
+
 def test_refusals():
     write("cut/latest.h5", "no HDF5")
     for pattern, arguments in [

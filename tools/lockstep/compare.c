@@ -27,6 +27,8 @@ static json_t *json_text(const char *text) {
 static void read_flags(json_t *flags, char *settings) {
     for (char *value; (value = strsep(&settings, "\n"));) {
         const char *name = strsep(&value, "=");
+        if (value && strcmp(name, "eval-every") == 0 && strcmp(value, "0s") == 0)
+            *value = '\0'; /* not set: each epoch */
         if (value && strcmp(name, "out") != 0 && strcmp(name, "config") != 0)
             json_object_set_new(flags, name, json_text(value));
     }
