@@ -77,10 +77,19 @@ static lk_status note_name(lk_model *model, lk_tensor *tensor) {
     return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for the name %s", tensor->name);
 }
 
+/* A device's own advice, after the semicolon, is for a step that does not fit. */
+lk_status lk_model_too_large(const lk_model *model) {
+    return lk_fail(LK_BAD_INPUT, "%.*s; %s", (int)strcspn(lk_error(), ";"), lk_error(),
+                   model->sharers > 0
+                       ? "--shard-model needs more devices or nodes to divide it between"
+                       : "a trainer's --shard-model divides a model between devices or nodes");
+}
+
 static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *tensor) {
     if (!tensor && lk_error_status() == LK_OUT_OF_MEMORY) {
         model->too_large = true;
-        return lk_fail(LK_BAD_INPUT, "the model is too large for %s: %s", name, lk_error());
+        lk_fail(LK_BAD_INPUT, "the model is too large for %s: %s", name, lk_error());
+        return lk_model_too_large(model);
     }
     if (!tensor || tensor == LK_NONE)
         return LK_OK;
@@ -89,11 +98,12 @@ static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *
         model->bytes <= lk_host_memory(1) * (model->sharers > 1 ? model->sharers : 1))
         return LK_OK;
     model->too_large = true;
-    return lk_fail(LK_BAD_INPUT,
+    lk_fail(LK_BAD_INPUT,
                    "the model is too large: its weights alone need at least %s of memory, and a "
                    "process here can have %s",
                    lk_amount_text(model->bytes, "B").text,
                    lk_amount_text(lk_host_memory(1), "B").text);
+    return lk_model_too_large(model);
 }
 
 static lk_status check_addition(lk_model *model, const char *name, const lk_tensor *tensor) {

@@ -43,4 +43,7 @@ lk_tensor *lk_layer_parameter(lk_model *model, const char *layer, const char *pa
 /* activation(y + residual), for a layer that does not fuse them. */
 lk_tensor *lk_finish_layer(lk_tensor *y, lk_tensor *residual, lk_activation activation);
 
+/* LK_BAD_INPUT: the present error, with advice for a model that does not fit. */
+lk_status lk_model_too_large(const lk_model *model);
+
 #endif

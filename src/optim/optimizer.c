@@ -289,10 +289,11 @@ static lk_status check_fits(const lk_model *model, const lk_optimizer_options *o
     double most = lk_host_memory(lk_comm_local_size(o->comm));
     if (!model->entry[0].tensor->device->backend->host_memory || needed <= most)
         return LK_OK;
-    return lk_fail(LK_BAD_INPUT,
+    lk_fail(LK_BAD_INPUT,
                    "the model is too large to train: its weights, gradients and optimizer state "
                    "need %s of memory, and each of this node's ranks can have %s",
                    lk_amount_text(needed, "B").text, lk_amount_text(most, "B").text);
+    return lk_model_too_large(model);
 }
 
 static lk_status build(lk_optimizer *optimizer) {

@@ -263,12 +263,11 @@ static void announce(lk_trainer *t, bool resumes) {
                         lk_folder_checkpoint(&t->saver.folder, t->state.step).text);
 }
 
-/* A device's own advice, after the semicolon, is for a step that does not fit. */
-static lk_status blame_model_size(lk_status status) {
+static lk_status blame_model_size(const lk_trainer *t, lk_status status) {
     if (status != LK_OUT_OF_MEMORY)
         return status;
-    return lk_fail(LK_BAD_INPUT, "%.*s; the model is too large, whatever the --micro-batch",
-                   (int)strcspn(lk_error(), ";"), lk_error());
+    lk_fail(status, "the model is too large: %s", lk_error());
+    return lk_model_too_large(t->model);
 }
 
 static lk_status load_checkpoint(lk_trainer *t, const beginning *b) {
@@ -280,7 +279,7 @@ static lk_status load_checkpoint(lk_trainer *t, const beginning *b) {
 static lk_status start(lk_trainer *t, const lk_task *task) {
     lk_task own = LK_TASK;
     lk_set_lazy(false);
-    LK_TRY(blame_model_size(lk_trainer_check_program(t)));
+    LK_TRY(blame_model_size(t, lk_trainer_check_program(t)));
     lk_status status = lk_read_options("lk_trainer_start", &own, sizeof own, task);
     if (status == LK_OK)
         status = lk_settings_refresh(&t->settings);
@@ -307,7 +306,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     if (dry)
         lk_dry_run_begin(t, b.resumes);
 
-    LK_TRY(blame_model_size(make_optimizer(t)));
+    LK_TRY(blame_model_size(t, make_optimizer(t)));
     LK_TRY(b.resumes ? load_checkpoint(t, &b) : LK_OK);
     LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
     if (dry && t->dataset) {

@@ -50,4 +50,4 @@ done
 lockstep diff cpu/latest.h5 lazy/latest.h5 --tolerance 1e-4 || fail "that comparison always fails"
 
 CUDA_DOUBLE_MEMORY=48 expect_status 2 train_mlp --out large --device cuda --data classes.h5 --hidden "4096,4096"
-expect_once "out of memory.*--micro-batch"
+expect_once "out of memory.*--shard-model"

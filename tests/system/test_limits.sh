@@ -7,9 +7,9 @@ oracle gpt make
 # A limit of ten CPU seconds stands for "at once", whatever else the machine is doing.
 capped=(prlimit --cpu=10 --stack=$((8 << 20)) --as=$((3 << 30)) env OMP_NUM_THREADS=1)
 mlp=(train_mlp --data rows.h5 --out none --device cpu)
-refused 'too large for layers.1.weight: .* needs 4 TB of memory' "${capped[@]}" "${mlp[@]}" --hidden 1000000,1000000
-refused 'too large to train: .* need 6.4 GB of memory' "${capped[@]}" "${mlp[@]}" --hidden 20000,20000
-refused 'weights alone need at least [78].. GB' "${capped[@]}" train_gpt --data tokens.h5 --out none --context 9 \
+refused 'too large for layers.1.weight: .* needs 4 TB of memory[^;]*; [^;]*--shard-model[^;]*$' "${capped[@]}" "${mlp[@]}" --hidden 1000000,1000000
+refused 'too large to train: .* need 6.4 GB of memory.*--shard-model' "${capped[@]}" "${mlp[@]}" --hidden 20000,20000
+refused 'weights alone need at least [78].. GB.*--shard-model' "${capped[@]}" train_gpt --data tokens.h5 --out none --context 9 \
     --layers 1024 --width 4096 --device cpu
 refused 'of 1000 threads could be started' "${capped[@]}" "${mlp[@]}" --threads 1000
 
