@@ -92,6 +92,24 @@ def test_rows_and_names_that_look_like_something_else():
     expect("index +input.*counts the rows", table(shuffled, *LABEL)["report"])
 
 
+def test_rows_that_begin_with_a_percent_sign():
+    rows = "%CPU 1 2\nmem 3 4\n% run 9\n% 5 6\n%old run\n% mem 0 0\n!x 7 8\n#mem 0 0\nmem 9 10\n"
+    found = table("unit a b\n" + rows, "--keep-case")
+    assert found["schema"]["inputs"][0]["categories"] == ["!x", "%", "%CPU", "mem"]
+    same(found["train/x"][:, 4:], np.arange(1, 11).reshape(5, 2))
+    same(table("a b\n1 2\n%3 4\n5 6\n")["train/x"], [[1, 2], [5, 6]])
+
+
+def test_files_that_were_joined():
+    for header in "a,b\n", '\ufeff"a","b"\n', "a b\n":
+        rows = "1,2\n3,4\n".replace(",", " " if " " in header else ",")
+        found = table((header + rows) * 3)
+        same(found["train/x"], [[1, 2], [3, 4]] * 3)
+        expect("2 repeats of the header", found["report"])
+    same(table(",0,1\n0,5,6\n1,7,8\n" * 2, "--header-line", 1)["train/x"], [[5, 6], [7, 8]] * 2)
+    same(table("0,1\n5,6\n0,1\n", "--header-line", 1)["train/x"], [[5, 6], [0, 1]])
+
+
 def test_formulas_without_a_number():
     book = openpyxl.Workbook()
     for row in ["a", "b", "y"], [1, "=A2*2", 0.5], ["#DIV/0!", "=A3*2", 1.5]:

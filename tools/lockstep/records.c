@@ -66,13 +66,21 @@ static void trim(const char **text, size_t *length) {
 static bool keep_between_blanks(parse_state *state, const char **text, size_t *length) {
     record *row = state->row;
     if (row->cells == 0 && !row->begins_quoted && *length > 0 && strchr("#%!", **text)) {
-        row->is_comment = true;
-        for (char mark = **text; *length > 0 && **text == mark; --*length)
+        const char *start = *text;
+        for (; *length > 0 && **text == *start; --*length)
             ++*text;
+        bool may_be_text = !row->is_comment && *start != '#' && *text - start < 4;
+        snprintf(row->mark, sizeof row->mark, "%.*s%s", may_be_text ? (int)(*text - start) : 0,
+                 start, may_be_text && *length == 0 ? " " : "");
+        row->is_comment = true;
         return *length > 0;
     }
-    if (row->cells == 0) /* as in "# columns: a b" */
-        return !(row->is_comment && *length > 0 && (*text)[*length - 1] == ':');
+    if (row->cells == 0 && row->is_comment && *length > 0 && (*text)[*length - 1] == ':') {
+        row->mark[0] = '\0'; /* as in "% columns: a b" */
+        return false;
+    }
+    if (row->cells == 0)
+        return true;
     state->in_remark |= *length == 1 && **text == '#';
     bool is_unit =
         *length > 2 && (**text == '(' || **text == '[') && !isdigit((unsigned char)(*text)[1]);
@@ -150,6 +158,7 @@ static lk_status read_any_record(record_reader *reader, record *row) {
     row->line = reader->line;
     row->cells = row->filled = row->length = 0;
     row->is_comment = row->begins_quoted = false;
+    row->mark[0] = '\0';
     parse_state state = {.row = row, .blanks = reader->blanks};
     unsigned char options = reader->blanks ? CSV_EMPTY_IS_NULL : 0; /* unless it is in quotes */
     for (size_t bytes = 0, length = 0; !state.ended; bytes += length) {
@@ -215,6 +224,19 @@ void record_split_words(const record *comment, record *words) {
              next += length)
             add_cell((void *)next, length, &(parse_state){.row = words});
     }
+}
+
+void record_restore_mark(const record *comment, record *row) {
+    bool apart = strchr(comment->mark, ' ');
+    char *first = command_format("%s%s", comment->mark, apart ? "" : comment->text);
+    parse_state state = {.row = row};
+    row->line = comment->line;
+    row->cells = row->filled = row->length = 0;
+    row->is_comment = false;
+    add_cell(first, strlen(first), &state);
+    for (size_t i = !apart; i < comment->cells; i++)
+        add_cell((void *)record_cell(comment, i), strlen(record_cell(comment, i)), &state);
+    free(first);
 }
 
 void record_free(record *row) {

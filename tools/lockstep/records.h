@@ -15,6 +15,7 @@ typedef struct {
     size_t cells, filled; /* all, and those that are not empty */
     bool begins_quoted;
     bool is_comment; /* between blanks, its # is no part of the cells */
+    char mark[8];    /* the % or ! that made it one there, and a blank if one follows; or empty */
     size_t *starts;
     char *text;
     size_t length, text_capacity, cell_capacity;
@@ -40,6 +41,8 @@ lk_status record_read(record_reader *reader, record *out);
 const char *record_cell(const record *row, size_t index);
 /* The words of a comment as cells, whether blanks or commas stand between them. */
 void record_split_words(const record *comment, record *words);
+/* The cells of a comment that has a `mark`, as they are if that is no more than text. */
+void record_restore_mark(const record *comment, record *row);
 void record_free(record *row);
 
 #endif

@@ -21,6 +21,7 @@ struct table_file {
     table_format format;
     record_reader reader;
     record row, ahead;
+    record header; /* empty unless a row like it is to be passed over */
     name_set names;
     size_t named_width;   /* up to the last column with a name */
     int64_t decimal_line; /* that showed the decimal mark; 0 if none did */
@@ -74,22 +75,75 @@ static void name_columns(table_file *table, const record *header) {
 
 /* Like "# 4,1.5,yes" in a table whose first column holds text. */
 static bool is_like_the_rows(const table_facts *facts, const record *row) {
-    if (row->text[0] != '#' || row->cells != facts->text_row_cells)
+    if (row->text[0] != '#' || row->cells != facts->text_row_cells || facts->delimiter == TABLE_BLANKS)
         return false;
     for (size_t i = 1; i < row->cells; i++)
         if (cell_is_number(record_cell(row, i)))
             return true;
-    return !facts->rows_have_numbers;
+    return facts->usual_numbers == 0;
+}
+
+/* Between blanks, "%CPU 1.5 2" is such a row, and so is "% 1.5 2". Prose may have as many words, so
+ * it needs all the numbers of a row. */
+static void restore_if_data(table_file *table) {
+    const table_facts *facts = &table->facts;
+    record *row = &table->ahead;
+    bool apart = strchr(row->mark, ' ');
+    if (!row->mark[0] || row->cells + apart != facts->text_row_cells)
+        return;
+    size_t numbers = 0;
+    for (size_t i = !apart; i < row->cells; i++)
+        numbers += cell_is_number(record_cell(row, i)) || cell_is_missing(record_cell(row, i));
+    if (numbers < facts->usual_numbers || (apart && facts->usual_numbers == 0))
+        return;
+    record comment = *row;
+    *row = (record){0};
+    record_restore_mark(&comment, row);
+    record_free(&comment);
+}
+
+/* Keeps the header, if no row of data could be the same. One could be "0,1,2". */
+static void remember_header(table_file *table) {
+    size_t numbers = 0;
+    for (size_t i = 0; i < table->ahead.cells; i++)
+        numbers += cell_is_number(record_cell(&table->ahead, i));
+    if (table->ahead.filled - numbers < 2 && numbers >= table->facts.usual_numbers)
+        return;
+    table->header = table->ahead;
+    table->ahead = (record){0};
+}
+
+/* Each of the files that were joined may have begun with a byte-order mark. */
+static bool repeats_header(const record *header, const record *row) {
+    for (size_t i = 0; i < row->cells && row->cells == header->cells; i++) {
+        const char *text = record_cell(row, i), *name = record_cell(header, i);
+        size_t length = strlen(name);
+        bool marked = i == 0 && strncmp(text, "\ufeff", 3) == 0;
+        text += marked ? 3 : 0;
+        bool quoted = marked && *text == '"';
+        if (strncmp(text + quoted, name, length) != 0 ||
+            strcmp(text + quoted + length, quoted ? "\"" : "") != 0)
+            return false;
+    }
+    return row->cells == header->cells;
 }
 
 /* A row that begins with # may be data, as a colour is, if it has the table's width. */
 static lk_status read_ahead(table_file *table) {
-    for (const record *row = &table->ahead;; table->facts.comments++) {
+    for (const record *row = &table->ahead;;) {
         LK_TRY(record_read(&table->reader, &table->ahead));
-        bool misfit = row->cells > 0 && row->cells < table->named_width && row->text[0] == '#' &&
-                      !row->begins_quoted && !cell_is_missing(row->text);
-        if (row->cells == 0 || !(row->is_comment || misfit) || is_like_the_rows(&table->facts, row))
+        if (row->cells == 0)
             return LK_OK;
+        if (repeats_header(&table->header, row)) {
+            table->facts.repeated_headers++;
+            continue;
+        }
+        restore_if_data(table);
+        bool misfit = row->cells < table->named_width && row->text[0] == '#' &&
+                      !row->begins_quoted && !cell_is_missing(row->text);
+        if (!(row->is_comment || misfit) || is_like_the_rows(&table->facts, row))
+            return LK_OK;
+        table->facts.comments++;
     }
 }
 
@@ -126,8 +180,10 @@ static lk_status read_header(table_file *table) {
                     table->row.cells == facts->usual_cells &&
                     (facts->delimiter == TABLE_BLANKS || table->ahead.cells != facts->usual_cells);
     name_columns(table, by_words ? &table->row : &table->ahead);
-    if (facts->header_line)
+    if (facts->header_line) {
+        remember_header(table);
         LK_TRY(read_ahead(table));
+    }
     if (table->ahead.cells == 0)
         return lk_fail(LK_BAD_INPUT, "%s has no rows below its header on line %" PRId64,
                        facts->path, facts->header_line);
@@ -153,6 +209,7 @@ void table_close(table_file *table) {
     name_set_free(&table->names);
     record_free(&table->row);
     record_free(&table->ahead);
+    record_free(&table->header);
     record_reader_close(&table->reader);
     free(table);
 }

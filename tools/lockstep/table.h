@@ -58,7 +58,8 @@ typedef struct {
     const char *date_order;           /* NULL until a date has needed one */
     bool has_row_names;               /* a first column for which the header has no cell */
     size_t text_row_cells;            /* of a row, if its first is text; otherwise 0 */
-    bool rows_have_numbers;           /* set along with that */
+    size_t usual_numbers;             /* the cells of a row that hold one */
+    int64_t repeated_headers;         /* passed over, as in files that were joined */
     int64_t comments;                 /* lines among the rows that were passed over */
     int64_t position;                 /* bytes read from the disk, for progress */
 } table_facts;

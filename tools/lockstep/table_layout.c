@@ -301,14 +301,12 @@ static bool heads_numbered_columns(const sample *first, const row_summary *heade
     return header->counts_columns && header + 1 < first->rows + first->count && (indexed || unlike);
 }
 
-/* Where the first column holds text, that may begin with # too. */
+/* Where the first column holds text, that may begin like a comment. */
 static void note_text_rows(const sample *first, table_facts *facts) {
     const row_summary *typical = typical_row(first);
-    if (typical && typical->begins_with_text && typical->cells > 1 &&
-        facts->delimiter != TABLE_BLANKS) {
+    facts->usual_numbers = typical ? typical->numbers : 0;
+    if (typical && typical->begins_with_text && typical->cells > 1)
         facts->text_row_cells = typical->cells;
-        facts->rows_have_numbers = typical->numbers > 0;
-    }
 }
 
 lk_status table_find_header(const table_format *format, table_facts *facts) {

@@ -272,6 +272,8 @@ static void print_format(const table_facts *facts, int64_t rows, lk_split split)
         printf(", row names first");
     if (facts->comments)
         printf(", %" PRId64 " comments left out", facts->comments);
+    if (facts->repeated_headers)
+        printf(", %" PRId64 " repeats of the header left out", facts->repeated_headers);
     if (facts->totals_line)
         printf(", totals on line %" PRId64 " left out", facts->totals_line);
     putchar('\n');
