@@ -85,6 +85,12 @@ json_t *lk_class_names(const lk_class_code *code) {
     return names;
 }
 
+bool lk_classes_are_numbers(const json_t *names) {
+    lk_class_code plain = {.count = (int64_t)json_array_size(names), .step = 1};
+    json_auto_t *numbers = lk_class_names(&plain);
+    return json_equal(names, numbers);
+}
+
 int32_t lk_class_of(const lk_class_code *code, const double *values) {
     if (!code->one_hot)
         return (int32_t)((values[0] - code->first) / code->step);

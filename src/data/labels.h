@@ -48,6 +48,8 @@ typedef struct {
 lk_class_code lk_labels_as_classes(const lk_label_survey *survey);
 /* A new array of the classes' values, as text. */
 json_t *lk_class_names(const lk_class_code *code);
+/* Whether each of these names is its class's number, as in ["0", "1"]. */
+bool lk_classes_are_numbers(const json_t *names);
 /* Reads `count` values of a one-hot row, and otherwise one. */
 int32_t lk_class_of(const lk_class_code *code, const double *values);
 

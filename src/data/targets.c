@@ -114,6 +114,13 @@ lk_status lk_targets_choose(lk_catalog *catalog, const lk_dataset_options *optio
             ? options->targets == LK_TARGETS_CLASSES
             : options->classes ||
                   (single && guess_classes(catalog, stored->dtype < LK_F32 && is_unpacked(stored)));
+    const json_t *names = json_object_get(catalog->own_schema, "classes");
+    if (!y->is_index && catalog->part->array[y->column].classes && names &&
+        !lk_classes_are_numbers(names))
+        lk_warnings_add(&catalog->warnings,
+                        "import has numbered the classes of %s from 0, and those numbers are now "
+                        "regressed; for the labels' own values, import with --task regression",
+                        options->path);
     if (y->is_index && !single)
         return lk_fail(LK_BAD_INPUT, "class labels must be one dataset, but y names several");
     lk_class_code code = catalog->code = lk_labels_as_classes(&catalog->labels);

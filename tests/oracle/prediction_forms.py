@@ -124,6 +124,33 @@ def test_only_classes_of_the_data_are_predicted():
     same(predict("--data new.h5")["label"], network(far)[:, 1::2].argmax(1) * 2 + 1)
 
 
+def test_task_settles_whole_floats():
+    x, y = random.normal(size=(9, 2)).round(3), np.arange(9.0) % 3
+    np.savetxt("t.csv", np.c_[x, y], "%.3f", ",", header="a,b,y")
+    np.savez("t.npz", x=x, y=y)
+    run("lockstep import t.csv --label y -o classes.h5")
+    run("lockstep import t.csv --label y --task regression -o values.h5")
+    run("lockstep import t.npz --task classes -o arrays.h5")
+    for flags, data, classes in [
+        ("values.h5", "t.csv", False),
+        ("arrays.h5", "arrays.h5", True),
+        ("classes.h5 --task regression", "t.csv", False),
+        ("values.h5 --task classes", "t.csv", True),
+        ("t.npz --x x --y y --task classes", "t.npz", True),
+    ]:
+        found = train(f"--data {flags}")(x)
+        assert found.shape == (9, 3 if classes else 1), flags
+        picked = found[np.arange(9), y.astype(int) * classes]
+        losses = np.log(np.exp(found).sum(1)) - picked if classes else (picked - y) ** 2
+        done = run(f"lockstep evaluate run --data {data} --json --device cpu")
+        close(json.loads(done.stdout)["loss"], losses.mean())
+        shutil.rmtree("run")
+    write_text("signs.csv", "a,y\n1,-1.0\n2,1.0\n")
+    run("lockstep import signs.csv --label y -o signs.h5")
+    done = run("train_mlp --data signs.h5 --task regression --out run --steps 0 --device cpu")
+    assert "import with --task regression" in done.stderr
+
+
 def test_several_labels_a_row():
     x = random.normal(size=(20, 3)).round(3)
     np.savetxt("t.csv", np.hstack([x, x > 0]), "%g", ",", header="a,b,c,p,q,r")

@@ -1,4 +1,5 @@
 /* A model's fields, from a table, from images or from datasets. */
+#include "src/data/labels.h"
 #include "tools/lockstep/input.h"
 #include "tools/lockstep/predict.h"
 
@@ -31,9 +32,11 @@ static json_t *columns_of(const predict_job *job, const lk_field_info *field,
         return json_pack("[{s:s}]", "name", path_name(field->source ? field->source : field->name));
     json_t *named =
         json_deep_copy(json_object_get(job->schema, field->is_target ? "targets" : "inputs"));
-    if (field->is_target && json_array_size(named) == 1)
-        json_object_set(json_array_get(named, 0), "categories",
-                        json_object_get(job->schema, "classes"));
+    json_t *classes = json_object_get(job->schema, "classes");
+    /* A trainer's --task regression makes values of classes that import numbered. */
+    if (field->is_target && json_array_size(named) == 1 &&
+        !(lk_dtype_is_float(field->dtype) && lk_classes_are_numbers(classes)))
+        json_object_set(json_array_get(named, 0), "categories", classes);
     return named || job->with_targets ? named : columns_by_place(table);
 }
 
@@ -68,8 +71,8 @@ static lk_status add_table_field(predict_input *input, const predict_job *job,
     if (!(field->encoder = table_encoder_create(input->table, columns)))
         return lk_error_status();
     field->row = LK_SHAPE(table_encoder_width(field->encoder));
-    bool one_of_classes =
-        wanted->is_target && !lk_dtype_is_float(wanted->dtype) && wanted->shape.ndim == 0;
+    bool one_of_classes = wanted->is_target && lk_shape_count(wanted->shape) == 1 &&
+                          (!lk_dtype_is_float(wanted->dtype) || json_array_size(columns) == 1);
     if (field->row.size[0] != lk_shape_count(wanted->shape) && !one_of_classes)
         return lk_fail(LK_BAD_INPUT, "%s gives %" PRId64 " values a row, but the model takes %s",
                        job->data, field->row.size[0], lk_shape_text(wanted->shape).text);
