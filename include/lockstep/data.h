@@ -42,9 +42,9 @@ typedef struct {
     const char *fill_missing;
     /* The schema of a model. Inputs are then filled, marked and ordered as they were for it. */
     const char *schema;
-    int channel_axis;  /* moves to the front of a row; counted like sample_axis */
-    bool mark_missing; /* doubles the inputs' channels: the second half is 1 where it was filled */
-    bool keep_missing; /* inputs that nothing fills read as NaN instead of being refused */
+    int channel_axis;   /* moves to the front of a row; counted like sample_axis */
+    bool mark_missing;  /* doubles the inputs' channels: the second half is 1 where it was filled */
+    bool keep_missing;  /* inputs that nothing fills read as NaN instead of being refused */
     double input_scale; /* multiplies the first input's stored values; 0 for none */
 } lk_dataset_options;
 

@@ -20,7 +20,8 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
                             column->is_spread != field.is_spread))
         column++;
     if (column == end) {
-        *column = (lk_column){strndup(name, length), .start = field.start, .is_spread = field.is_spread};
+        *column =
+            (lk_column){strndup(name, length), .start = field.start, .is_spread = field.is_spread};
         if (!column->name)
             return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
         catalog->columns++;

@@ -248,10 +248,11 @@ static void warn_of_flattening(lk_catalog *catalog) {
             gridded = catalog->column[field->column].name;
     }
     if (single && gridded && !catalog->model_schema)
-        lk_warnings_add(&catalog->warnings,
-                        "%.200s is one number a row, so the grid of %.200s is flattened; to make it "
-                        "a channel, add @grid to it in --x",
-                        single, gridded);
+        lk_warnings_add(
+            &catalog->warnings,
+            "%.200s is one number a row, so the grid of %.200s is flattened; to make it "
+            "a channel, add @grid to it in --x",
+            single, gridded);
 }
 
 static lk_status compare_with_first(const lk_catalog *catalog, const lk_part *part, int column) {

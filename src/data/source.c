@@ -143,7 +143,8 @@ lk_status lk_source_open(lk_source *source, const char *path) {
                        : (source->file = lk_h5_open(path)) < 0 ? LK_BAD_INPUT
                                                                : LK_OK;
     if (status != LK_OK && !kind && H5Fis_hdf5(path) == 0)
-        lk_fail(status, "%s; tables, text, IDX and gzipped files need lockstep import first", lk_error());
+        lk_fail(status, "%s; tables, text, IDX and gzipped files need lockstep import first",
+                lk_error());
     if (status != LK_OK)
         lk_source_close(source);
     return status;
@@ -191,8 +192,9 @@ static const char *read_whole(lk_foreign_file *foreign, const char *name, hid_t 
     int ndim = H5Sget_simple_extent_dims(space, sizes, NULL);
     int64_t count = H5Sget_simple_extent_npoints(space);
     if (count > MAX_WHOLE_BYTES / (int64_t)element)
-        return LK_FAIL_NULL(LK_BAD_INPUT, "it must be read at once, and is past the limit of 4 GiB "
-                                          "for that; lockstep import converts NumPy's files of any size");
+        return LK_FAIL_NULL(LK_BAD_INPUT,
+                            "it must be read at once, and is past the limit of 4 GiB "
+                            "for that; lockstep import converts NumPy's files of any size");
     whole_variable *variable = lk_allocate(1, sizeof *variable);
     if (!variable)
         return NULL;

@@ -99,10 +99,9 @@ static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *
         return LK_OK;
     model->too_large = true;
     lk_fail(LK_BAD_INPUT,
-                   "the model is too large: its weights alone need at least %s of memory, and a "
-                   "process here can have %s",
-                   lk_amount_text(model->bytes, "B").text,
-                   lk_amount_text(lk_host_memory(1), "B").text);
+            "the model is too large: its weights alone need at least %s of memory, and a "
+            "process here can have %s",
+            lk_amount_text(model->bytes, "B").text, lk_amount_text(lk_host_memory(1), "B").text);
     return lk_model_too_large(model);
 }
 

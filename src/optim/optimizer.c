@@ -290,9 +290,9 @@ static lk_status check_fits(const lk_model *model, const lk_optimizer_options *o
     if (!model->entry[0].tensor->device->backend->host_memory || needed <= most)
         return LK_OK;
     lk_fail(LK_BAD_INPUT,
-                   "the model is too large to train: its weights, gradients and optimizer state "
-                   "need %s of memory, and each of this node's ranks can have %s",
-                   lk_amount_text(needed, "B").text, lk_amount_text(most, "B").text);
+            "the model is too large to train: its weights, gradients and optimizer state "
+            "need %s of memory, and each of this node's ranks can have %s",
+            lk_amount_text(needed, "B").text, lk_amount_text(most, "B").text);
     return lk_model_too_large(model);
 }
 

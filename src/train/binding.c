@@ -174,7 +174,8 @@ static lk_status find_record(lk_trainer *t, const char *checkpoint, char **text)
     }
     lk_field_record_free(&record);
     json_t *means = fields && t->settings.data.fill_missing ? means_in(description) : NULL;
-    json_auto_t *shared = fields ? json_pack("{s:O, s:o*}", "fields", fields, "means", means) : NULL;
+    json_auto_t *shared =
+        fields ? json_pack("{s:O, s:o*}", "fields", fields, "means", means) : NULL;
     *text = json_dumps(shared, JSON_COMPACT);
     return status;
 }

@@ -185,7 +185,9 @@ def test_a_number_for_each_row():
     same(result.x, np.c_[U.reshape(24, -1), co2])
     assert "add @grid" in result.warning
     result = read("t.nc", x="co2@0:2@grid,u@1,zonal@grid", y="co2@2", memory_budget=4000)
-    same(result.x, np.stack([spread[:22], spread[1:23], U[1:23], zonal[:22, :, None] + 0 * U[2:]], 1))
+    same(
+        result.x, np.stack([spread[:22], spread[1:23], U[1:23], zonal[:22, :, None] + 0 * U[2:]], 1)
+    )
     same(result.y, co2[2:, None])
     assert result.slots > 0 and not result.warning
     write("t.h5", u=U, co2=co2[:, None], rgb=np.stack([U, V], 3))

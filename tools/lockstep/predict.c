@@ -176,7 +176,8 @@ static lk_status take_fill_flag(predict_job *job) {
             return lk_fail(LK_BAD_INPUT,
                            "the model knows no means, since it was trained without "
                            "--fill-missing and --standardize; give --fill-missing a number");
-        json_t *fill = isnan(value) ? json_array() : json_real(value * (job->scale ? job->scale : 1));
+        json_t *fill =
+            isnan(value) ? json_array() : json_real(value * (job->scale ? job->scale : 1));
         for (int64_t k = 0; isnan(value) && k < lk_shape_count(field->shape); k++)
             json_array_append_new(fill, json_real(field->mean[k]));
         json_object_set_new(fills, field->name, fill);

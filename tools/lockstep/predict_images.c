@@ -72,8 +72,7 @@ lk_status predict_images_read(const predict_input *input, int64_t first, int64_t
         if ((status = image_describe(path, &(image_format){0})) == LK_OK) /* for its limits */
             status = image_read(path, input->image, planes);
         for (size_t i = 0; i < size; i++)
-            *values++ =
-                input->scale * (input->image.deep ? planes[i] : ((uint8_t *)planes)[i]);
+            *values++ = input->scale * (input->image.deep ? planes[i] : ((uint8_t *)planes)[i]);
     }
     free(planes);
     return status;

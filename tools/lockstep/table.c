@@ -75,7 +75,8 @@ static void name_columns(table_file *table, const record *header) {
 
 /* Like "# 4,1.5,yes" in a table whose first column holds text. */
 static bool is_like_the_rows(const table_facts *facts, const record *row) {
-    if (row->text[0] != '#' || row->cells != facts->text_row_cells || facts->delimiter == TABLE_BLANKS)
+    if (row->text[0] != '#' || row->cells != facts->text_row_cells ||
+        facts->delimiter == TABLE_BLANKS)
         return false;
     for (size_t i = 1; i < row->cells; i++)
         if (cell_is_number(record_cell(row, i)))
