@@ -39,5 +39,6 @@ expect_status 2 "${large[@]}" --out edited --steps 0 --init large
 expect_once 'does not match its checksum. If it was edited on purpose'
 "${LOCKSTEP_PYTHON:-/usr/bin/python3}" -c "import h5py; del h5py.File('large/latest.h5', 'r+').attrs['checksum']"
 expect_status 0 "${large[@]}" --out edited --steps 0 --init large
-expect_status 0 lockstep export large -o edited.h5
-expect_status 0 lockstep diff edited.h5 edited/latest.h5
+expect_status 0 lockstep export large -o weights.h5
+expect_status 0 lockstep export edited -o taken.h5
+expect_status 0 lockstep diff weights.h5 taken.h5
