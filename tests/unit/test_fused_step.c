@@ -117,6 +117,29 @@ START_TEST(every_product_of_the_step_is_one_call_of_cublas) {
     ck_assert_int_eq(calls_of(gpu, "cuBLASLt padded") + calls_of(gpu, "portable"), 0);
 }
 
+/* GELU is fused where nothing is saved too, but not on operands that are out of line. */
+START_TEST(inference_on_a_device_that_is_released_and_opened_again) {
+    NEEDS_CUDA();
+    lk_tensor *x = lk_normal(LK_SHAPE(1 + 8 * 16), LK_F32, 0, 1);
+    lk_tensor *weight = lk_normal(LK_SHAPE(8, 16), LK_F32, 0, 0.25);
+    lk_tensor *bias = lk_normal(LK_SHAPE(8), LK_F32, 0, 1);
+    lk_set_precision(LK_PRECISION_TF32);
+    for (int offset = 0; offset < 2; offset++) {
+        lk_device *gpu = test_device_of("cuda");
+        lk_pool *pool = lk_pool_new();
+        lk_pool_enter(pool);
+        lk_tensor *there = lk_strided(lk_to_device(x, gpu), LK_SHAPE(8, 16), NULL, offset);
+        assert_near(lk_linear(there, lk_to_device(weight, gpu), lk_to_device(bias, gpu), LK_GELU),
+                    lk_linear(lk_strided(lk_cast(x, LK_F64), LK_SHAPE(8, 16), NULL, offset),
+                              lk_cast(weight, LK_F64), lk_cast(bias, LK_F64), LK_GELU),
+                    5e-3);
+        ck_assert_int_eq(calls_of(gpu, "cuBLASLt fused"), offset == 0);
+        lk_pool_free(pool);
+        ASSERT_OK(lk_device_release(gpu));
+        ck_assert_ptr_null(gpu->state);
+    }
+}
+
 /* Records the loss, or its square, with its backward pass, and returns how many kernels merged. */
 static int64_t replay_fused(lk_tensor *variable, lk_tensor *labels, bool squared, lk_tensor *loss) {
     lk_program *program = lk_program_new();
@@ -177,4 +200,5 @@ START_TEST(a_narrow_table_counts_every_use_of_a_row) {
 
 TEST_MAIN(tiny_fused_step, tiny_cross_entropy_in_one_pass_gives_the_same_bits,
           fusion_changes_no_gradient, every_product_of_the_step_is_one_call_of_cublas,
+          inference_on_a_device_that_is_released_and_opened_again,
           large_equal_logits_share_the_probability, a_narrow_table_counts_every_use_of_a_row)
