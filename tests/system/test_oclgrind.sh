@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Every unit test named tiny_* runs on Oclgrind's simulated GPU, with no race or overrun reported.
+# Unit tests named tiny_* run on Oclgrind's simulated GPU, with no race or overrun reported.
+# Usage: test_oclgrind.sh [PREFIX [SUITES]]; tests/long/oclgrind.sh takes all suites.
 # An argument replaces "tiny".
 # shellcheck source=tests/support/lib.sh
 source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
@@ -28,6 +29,7 @@ while read -r program name; do
         failed+=("$name")
     fi
 done < <(cd "$LOCKSTEP_SOURCE/tests/unit" && grep -oE "^START_TEST\(${1:-tiny}_\w+" test_*.c |
+    grep -E "^test_(${2:-gpu_kernels|transformer|batch_norm})\.c" |
     sed 's/\.c:START_TEST(/ /')
 ((clean > 0 && ${#failed[@]} == 0)) || fail "$clean tests are clean, and these are not: ${failed[*]}"
 
