@@ -31,6 +31,18 @@ typedef struct lk_op {
     unsigned optional_inputs; /* bit i: input i may be LK_NONE */
     const void *data;         /* for ops that share their functions */
     lk_axis_move moves_axes;
+
+    /* One of these three lets the op be differentiated any number of times. Without, it can be
+     * differentiated once, and an error names it after that. The two functions run outside any
+     * scope, and use only public ops, on `node->input` and their arguments. */
+    /* Bit i: the result is linear in input i while the others stay fixed, as padding is in its one
+     * input and a convolution in each of two. Any other input with a gradient is an optional term
+     * that is added, such as a bias. */
+    unsigned factors;
+    /* The same result from other ops. */
+    lk_tensor *(*composed)(const lk_node *node);
+    /* What `grad`, the gradient of `result`, gives one input: in its shape or a broadcast one. */
+    lk_tensor *(*derivative)(const lk_node *node, lk_tensor *result, lk_tensor *grad, int input);
 } lk_op;
 
 /* LK_OP(identifier) = {...}; defines an op that lk_find_op knows. */
