@@ -20,6 +20,7 @@ endif()
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/onnx.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(formats)

@@ -19,6 +19,6 @@ target_include_directories(lockstep_command SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(lockstep_command PRIVATE lockstep::lockstep HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB
     PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CSV_LIBRARY} m
     lockstep_format_LIBZIP lockstep_format_EXPAT lockstep_format_FREEXL lockstep_format_LIBEXIF
-    lockstep_format_LZF Threads::Threads ${CMAKE_DL_LIBS})
+    lockstep_format_LZF lockstep_format_ONNX Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/core/module.c APPEND PROPERTY COMPILE_DEFINITIONS
     LK_MODULE_VERSION="${LOCKSTEP_MODULE_VERSION}")

@@ -26,6 +26,8 @@ dependencies:
   - expat
   - freexl
   - libexif
+  - protobuf-c
+  - libonnx
   # For the tests.
   - check
   - h5py
