@@ -46,9 +46,44 @@ typedef struct {
     bool mark_missing;  /* doubles the inputs' channels: the second half is 1 where it was filled */
     bool keep_missing;  /* inputs that nothing fills read as NaN instead of being refused */
     double input_scale; /* multiplies the first input's stored values; 0 for none */
+    /* With a `schema`, zero in the next six means "as for the model". */
+    int64_t time_stride, space_stride; /* keep every Nth step, and every Nth point of the grid */
+    int64_t window_stride;             /* the kept steps from one row's start to the next one's */
+    bool on_grid;       /* every row is [channels, grid...], with a grid of 1 to 3 axes */
+    bool join_files;    /* the files continue each other in time, and windows run across them */
+    bool skip_gaps;     /* leaves out the rows that have gaps */
+    bool has_time_axis; /* windows then run along it, within each entry of the sample axis */
+    int time_axis;      /* counted like sample_axis */
+    bool holdout_last;  /* holds out the end of each series */
+    bool standardize_channels; /* like `standardize`, with one statistic for each variable */
+    int64_t ahead; /* further steps that every row has behind it, for lk_dataset_read_ahead */
+    /* Adds the targets NAME.1 to NAME.unroll-1 for each field: the same, moved on by that many
+     * times lk_dataset_info.advance. */
+    int64_t unroll;
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
+
+/* An axis of the data, after any stride. */
+typedef struct {
+    const char *name;             /* the file's; or else x, y, z, time or component */
+    const char *units, *calendar; /* or NULL */
+    int64_t size;
+    const double *values; /* its coordinates; NULL if the file has none */
+} lk_axis_info;
+
+/* One step of one component of a variable. */
+typedef struct {
+    const char *variable;               /* its dataset, as it was named, without a window */
+    const char *units;                  /* or NULL */
+    const char *file, *dataset;         /* where it first occurs */
+    int64_t step;                       /* K of NAME@K */
+    int64_t component, components;      /* such as a level, or the direction of a velocity */
+    const lk_axis_info *component_axis; /* NULL if the variable has no such axis */
+    int64_t place, values;              /* its run within a row */
+    bool is_static;                     /* the same at every step of a trajectory */
+    bool is_mark;                       /* of `mark_missing` */
+} lk_channel;
 
 /* Owned by the dataset. Later versions may add fields at the end. */
 typedef struct {
@@ -62,7 +97,11 @@ typedef struct {
     /* What `standardize` subtracts and divides by, per element of a row; otherwise NULL. An input
      * that is constant in training has an infinite deviation, and so always reads as 0. */
     const double *mean, *deviation;
-    double scale; /* the scale_factor of its first dataset, which reading applies; 0 if none */
+    double scale;  /* the scale_factor of its first dataset, which reading applies; 0 if none */
+    int grid_axes; /* the last axes of `shape`; 0 if its datasets were flattened */
+    int64_t channel_count; /* 0 for indices */
+    const lk_channel *channels;
+    int64_t ahead; /* K of a field NAME.K that `unroll` has added; otherwise 0 */
 } lk_field_info;
 
 /* Owned by the dataset. Later versions may add fields at the end. With named fields, x and y are
@@ -84,6 +123,11 @@ typedef struct {
     /* The inputs, then the targets. Unless they were given names, they are "x" and "y". */
     int field_count;
     const lk_field_info *const *fields;
+    int grid_axes; /* of the first file, if it has at most three */
+    lk_axis_info grid[3];
+    lk_axis_info time; /* its name, and what lk_dataset_window's times are in; no size or values */
+    /* How many steps a variable's last target lies after its last input; 0 if none is both. */
+    int64_t advance;
 } lk_dataset_info;
 
 /* NULL, with an error, if there is none of that name. */
@@ -106,6 +150,25 @@ lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, in
  * for `masks`, leaves that out. A mask is written only for a masked field. */
 lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
                                  int64_t count, void *const *values, float *const *masks);
+/* Likewise for the same rows `steps` steps later, up to the options' `ahead`. */
+lk_status lk_dataset_read_ahead(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                                int64_t count, int64_t steps, void *const *values,
+                                float *const *masks);
+
+/* Where a row begins. The texts are the dataset's. */
+typedef struct {
+    const char *file;
+    const char *group;  /* what a * in the datasets' names stands for; or NULL */
+    int64_t trajectory; /* counted through all files that were given for its split */
+    int64_t step;       /* the index along the file's axis of time, or of rows */
+    bool has_times;     /* the file has a coordinate for that axis */
+} lk_window;
+
+/* Row `index` of a split, in the files' order. times[K] becomes the time of the row's step K, for
+ * K below `steps`; past the end of the data they go on evenly. Without a coordinate they are
+ * indices. */
+lk_status lk_dataset_window(const lk_dataset *dataset, lk_split split, int64_t index,
+                            lk_window *window, int64_t steps, double *times);
 
 LK_END_API
 #endif
