@@ -10,6 +10,7 @@
 #include "lockstep/device.h"
 #include "lockstep/graph.h"
 #include "lockstep/inspect.h"
+#include "lockstep/language.h"
 #include "lockstep/losses.h"
 #include "lockstep/nn.h"
 #include "lockstep/ops.h"

@@ -20,6 +20,7 @@ struct lk_model {
     void **owned; /* layers and names */
     size_t owned_count, owned_capacity;
     int sharers; /* if not 0, its optimizer divides it among teams of so many ranks in a row */
+    const char *language; /* its config.json, from lk_language_declare; or NULL */
     bool in_optimizer;
     bool broken; /* a part of it could not be made */
 };

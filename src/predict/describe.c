@@ -291,10 +291,12 @@ static json_t *describe_task(subject *s) {
     return graph;
 }
 
-static char *assemble(const lk_dataset_info *info, json_t *graph) {
+static char *assemble(const lk_model *model, const lk_dataset_info *info, json_t *graph) {
     json_auto_t *whole = json_pack("{s:i, s:o, s:o*}", "format", LK_DESCRIPTION_FORMAT, "fields",
                                    lk_record_fields(info), "schema",
                                    info->schema ? json_loads(info->schema, 0, NULL) : NULL);
+    if (model && model->language)
+        json_object_set_new(whole, "language", json_loads(model->language, 0, NULL));
     char *text = json_object_update(whole, graph) == 0 ? json_dumps(whole, JSON_COMPACT) : NULL;
     if (!text)
         return no_memory(), NULL;
@@ -313,5 +315,5 @@ char *lk_describe_model(const lk_model *model, const lk_task *task, lk_loss_opti
     json_auto_t *graph = describe_task(&s);
     if (graph && lk_json_length(graph, "outputs") == 0)
         return LK_FAIL_NULL(LK_UNSUPPORTED, "it has no output; see lk_batch_output");
-    return graph ? assemble(info, graph) : NULL;
+    return graph ? assemble(model, info, graph) : NULL;
 }
