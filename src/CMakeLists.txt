@@ -10,8 +10,8 @@ foreach(variant IN LISTS LOCKSTEP_CPU_VARIANTS)
     set_property(SOURCE core/device.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_CPU_${variant})
 endforeach()
 target_link_libraries(lockstep_objects PUBLIC HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB PkgConfig::JANSSON
-    PkgConfig::PCRE2 PkgConfig::XXHASH ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m
-    lockstep_format_LZF)
+    PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH ${CSV_LIBRARY} Threads::Threads
+    ${CMAKE_DL_LIBS} m lockstep_format_LZF)
 
 add_library(lockstep SHARED)
 add_library(lockstep::lockstep ALIAS lockstep)

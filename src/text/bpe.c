@@ -3,6 +3,8 @@
 #include "src/text/bpe.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
 
 enum { NONE = -1 };
 
@@ -11,10 +13,18 @@ typedef struct lk_symbol {
     int32_t previous, next;
 } symbol;
 
+lk_status lk_append_tokens(lk_token_list *list, const int32_t *tokens, size_t count) {
+    LK_TRY(lk_reserve(&list->token, &list->capacity, list->count + count + 1, sizeof *tokens));
+    memcpy(list->token + list->count, tokens, count * sizeof *tokens);
+    list->count += count;
+    return LK_OK;
+}
+
 void lk_bpe_free(lk_bpe *bpe) {
     free(bpe->spelling);
     free(bpe->bytes);
     free(bpe->merge);
+    free(bpe->whole);
     free(bpe->symbol);
     free(bpe->heap);
 }
@@ -32,6 +42,16 @@ lk_merge *lk_bpe_merge_slot(const lk_bpe *bpe, int32_t left, int32_t right) {
         lk_merge *merge = &bpe->merge[slot & (bpe->merge_slots - 1)];
         if (merge->rank == 0 || (merge->left == left && merge->right == right))
             return merge;
+    }
+}
+
+int32_t *lk_bpe_whole_slot(const lk_bpe *bpe, const char *word, size_t length) {
+    for (size_t slot = XXH3_64bits(word, length);; slot++) {
+        int32_t *token = &bpe->whole[slot & (bpe->whole_slots - 1)];
+        if (*token == LK_NO_TOKEN ||
+            (bpe->spelling[*token].length == length &&
+             memcmp(bpe->bytes + bpe->spelling[*token].start, word, length) == 0))
+            return token;
     }
 }
 
@@ -87,17 +107,36 @@ static void apply_merges(lk_bpe *bpe) {
     }
 }
 
+/* Returns how many symbols the bytes make. */
+static int32_t link_symbols(lk_bpe *bpe, const uint8_t *word, size_t length) {
+    int32_t count = 0;
+    for (size_t i = 0; i < length; i++) {
+        int32_t token = bpe->of_byte[word[i]];
+        if (token == LK_NO_TOKEN &&
+            !(bpe->fuses_unknowns && i > 0 && bpe->of_byte[word[i - 1]] == LK_NO_TOKEN))
+            token = bpe->unknown;
+        if (token == LK_NO_TOKEN)
+            continue;
+        bpe->symbol[count] = (symbol){token, count - 1, count + 1};
+        count++;
+    }
+    if (count > 0)
+        bpe->symbol[count - 1].next = NONE;
+    return count;
+}
+
 lk_status lk_bpe_encode(lk_bpe *bpe, const char *word, size_t length, lk_token_list *list) {
+    const int32_t *whole = bpe->whole ? lk_bpe_whole_slot(bpe, word, length) : NULL;
+    if (whole && *whole != LK_NO_TOKEN)
+        return lk_append_tokens(list, whole, 1);
     LK_TRY(lk_reserve(&bpe->symbol, &bpe->symbol_capacity, length, sizeof *bpe->symbol));
     LK_TRY(lk_reserve(&bpe->heap, &bpe->heap_capacity, 2 * length, sizeof *bpe->heap));
     LK_TRY(lk_reserve(&list->token, &list->capacity, list->count + length, sizeof *list->token));
-    int32_t last = (int32_t)length - 1;
-    for (int32_t i = 0; i <= last; i++)
-        bpe->symbol[i] = (symbol){bpe->of_byte[(uint8_t)word[i]], i - 1, i < last ? i + 1 : NONE};
-    for (int32_t i = 0; i < last; i++)
+    int32_t count = link_symbols(bpe, (const uint8_t *)word, length);
+    for (int32_t i = 0; i + 1 < count; i++)
         offer_pair(bpe, i);
     apply_merges(bpe);
-    for (int32_t i = 0; i != NONE; i = bpe->symbol[i].next)
+    for (int32_t i = count ? 0 : NONE; i != NONE; i = bpe->symbol[i].next)
         list->token[list->count++] = bpe->symbol[i].token;
     return LK_OK;
 }

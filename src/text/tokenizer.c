@@ -1,95 +1,27 @@
-/* Cuts a stream of text into documents and words, and hands each word to the merges. */
-#include "lockstep/tokenizer.h"
+/* Encodes a stream of text, and decodes tokens. */
+#include "src/text/tokenizer.h"
 
-#include "src/text/bpe.h"
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-enum { MAX_WORD = 4 << 20, SHORT_TAIL = 1024, CACHED_WORDS = 1 << 16 };
-enum { MARKER_LENGTH = sizeof LK_END_OF_TEXT - 1 };
+enum { MAX_WORD = 4 << 20, SHORT_TAIL = 1024, CACHED_WORDS = 1 << 16, MAX_CHARACTER = 4 };
 
-/* GPT-2's words. Unicode's white space is spelt out, because PCRE2's \s has one character more. */
-#define SPACE "\\t-\\r\\x{85}\\p{Z}"
-static const char word_pattern[] = "'(?:[stmd]|re|ve|ll)| ?\\p{L}+| ?\\p{N}+"
-                                   "| ?[^" SPACE "\\p{L}\\p{N}]+"
-                                   "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]+";
-
-typedef struct {
+typedef struct lk_cached_word {
     uint8_t length, count;
     char bytes[14];
     int32_t token[4];
 } cached_word;
 
-struct lk_tokenizer {
-    lk_bpe bpe;
-    pcre2_code *pattern; /* NULL if each byte is a token */
-    pcre2_match_data *match;
-    cached_word *cache;
-
-    char *pending; /* text that has no tokens yet */
-    size_t pending_length, pending_capacity;
-    size_t held;                    /* how much of it the last scan left */
-    int64_t bytes_done, lines_done; /* before it */
-
-    lk_token_list tokens;
-    char *decoded;
-    size_t decoded_capacity;
-};
-
-lk_tokenizer *lk_tokenizer_bytes(void) {
-    lk_tokenizer *tokenizer = lk_allocate(1, sizeof *tokenizer);
-    if (tokenizer)
-        tokenizer->bpe = (lk_bpe){.size = 256, .end_of_text = -1};
-    return tokenizer;
-}
-
-static lk_status prepare_matching(lk_tokenizer *t) {
-    int code;
-    PCRE2_SIZE offset;
-    t->pattern = pcre2_compile((PCRE2_SPTR)word_pattern, PCRE2_ZERO_TERMINATED,
-                               PCRE2_UTF | PCRE2_ANCHORED, &code, &offset, NULL);
-    t->match = pcre2_match_data_create(1, NULL);
-    if (!t->pattern || !t->match)
-        return lk_fail(LK_FAILED, "lk_tokenizer_open: PCRE2 failed with error %d", code);
-    pcre2_jit_compile(t->pattern, PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
-    t->cache = lk_allocate(CACHED_WORDS, sizeof *t->cache);
-    return t->cache ? LK_OK : lk_error_status();
-}
-
-lk_tokenizer *lk_tokenizer_open(const char *folder) {
-    if (!folder)
-        return lk_null_argument(), NULL;
-    lk_tokenizer *tokenizer = lk_allocate(1, sizeof *tokenizer);
-    if (tokenizer && lk_bpe_read(&tokenizer->bpe, folder) == LK_OK &&
-        prepare_matching(tokenizer) == LK_OK)
-        return tokenizer;
-    lk_tokenizer_free(tokenizer);
-    return NULL;
-}
-
-void lk_tokenizer_free(lk_tokenizer *tokenizer) {
-    if (!tokenizer)
-        return;
-    lk_bpe_free(&tokenizer->bpe);
-    pcre2_code_free(tokenizer->pattern);
-    pcre2_match_data_free(tokenizer->match);
-    free(tokenizer->cache);
-    free(tokenizer->pending);
-    free(tokenizer->tokens.token);
-    free(tokenizer->decoded);
-    free(tokenizer);
-}
-
 int64_t lk_tokenizer_size(const lk_tokenizer *tokenizer) {
-    return tokenizer ? tokenizer->bpe.size : 0;
+    return !tokenizer ? 0 : tokenizer->definition ? tokenizer->bpe.size : 256;
 }
 
 int32_t lk_tokenizer_end_of_text(const lk_tokenizer *tokenizer) {
-    return tokenizer ? tokenizer->bpe.end_of_text : -1;
+    return tokenizer ? tokenizer->end_of_text : LK_NO_TOKEN;
+}
+
+int32_t lk_tokenizer_begin_of_text(const lk_tokenizer *tokenizer) {
+    return tokenizer ? tokenizer->begin_of_text : LK_NO_TOKEN;
 }
 
 static int64_t count_lines(const char *text, size_t length) {
@@ -99,24 +31,29 @@ static int64_t count_lines(const char *text, size_t length) {
     return lines;
 }
 
+static void pass_over(lk_tokenizer *t, const char *text, size_t length) {
+    t->bytes_done += (int64_t)length;
+    t->lines_done += count_lines(text, length);
+}
+
 /* `place` is within the pending text. */
 static lk_status fail_at(const lk_tokenizer *t, size_t place, const char *cause) {
     return lk_fail(LK_BAD_INPUT, "line %lld, byte %lld of the text: %s",
-                   (long long)t->lines_done + count_lines(t->pending, place) + 1,
+                   (long long)t->lines_done + count_lines(t->pending.bytes, place) + 1,
                    (long long)t->bytes_done + (long long)place, cause);
 }
 
-static lk_status append_tokens(lk_token_list *list, const int32_t *tokens, size_t count) {
-    LK_TRY(lk_reserve(&list->token, &list->capacity, list->count + count, sizeof *tokens));
-    memcpy(list->token + list->count, tokens, count * sizeof *tokens);
-    list->count += count;
-    return LK_OK;
+static lk_status refuse_long_word(const lk_tokenizer *t, size_t place) {
+    return fail_at(t, place, "a word or a run of white space is longer than 4 MiB");
 }
 
-static lk_status encode_word(lk_tokenizer *t, const char *word, size_t length) {
+static lk_status encode_word(void *context, const char *word, size_t length) {
+    lk_tokenizer *t = context;
+    if (length > MAX_WORD)
+        return refuse_long_word(t, (size_t)(word - t->pending.bytes));
     cached_word *entry = &t->cache[XXH3_64bits(word, length) % CACHED_WORDS];
     if (entry->length == length && memcmp(entry->bytes, word, length) == 0)
-        return append_tokens(&t->tokens, entry->token, entry->count);
+        return lk_append_tokens(&t->tokens, entry->token, entry->count);
     size_t first = t->tokens.count;
     LK_TRY(lk_bpe_encode(&t->bpe, word, length, &t->tokens));
     size_t count = t->tokens.count - first;
@@ -128,62 +65,75 @@ static lk_status encode_word(lk_tokenizer *t, const char *word, size_t length) {
     return LK_OK;
 }
 
-/* Encodes the pending text from `*done` to `end`. Unless a document ends there, it stops before a
- * word that could go on. */
-static lk_status encode_words(lk_tokenizer *t, size_t *done, size_t end, bool document_ends) {
-    uint32_t options = document_ends ? 0 : PCRE2_PARTIAL_HARD;
-    for (; *done < end; options |= PCRE2_NO_UTF_CHECK) { /* the first match checks it all */
-        const char *word = t->pending + *done;
-        int result =
-            pcre2_match(t->pattern, (PCRE2_SPTR)word, end - *done, 0, options, t->match, NULL);
-        if (result <= PCRE2_ERROR_UTF8_ERR1 && result >= PCRE2_ERROR_UTF8_ERR21)
-            return fail_at(t, *done + pcre2_get_startchar(t->match), "it is not UTF-8");
-        if (result < 0 && result != PCRE2_ERROR_PARTIAL)
-            return lk_fail(LK_FAILED, "lk_tokenizer_encode: PCRE2 failed with error %d", result);
-        size_t length = pcre2_get_ovector_pointer(t->match)[1];
-        /* A run of white space may yet give its last character to the next word. */
-        if (length > (size_t)MAX_WORD + (result < 0 ? 3 : 0))
-            return fail_at(t, *done, "a word or a run of white space is longer than 4 MiB");
-        if (result < 0)
-            break;
-        LK_TRY(encode_word(t, word, length));
-        *done += length;
-    }
-    return LK_OK;
+static void drop_front(lk_text_buffer *buffer, size_t length) {
+    memmove(buffer->bytes, buffer->bytes + length, buffer->length -= length);
 }
 
-/* Leaves out the last bytes, which may begin a marker or end inside a character. */
-static size_t settled_length(const lk_tokenizer *t) {
-    size_t end = t->pending_length > MARKER_LENGTH ? t->pending_length - MARKER_LENGTH : 0;
-    for (int i = 0; i < 3 && end > 0 && (t->pending[end] & 0xc0) == 0x80; i++)
-        end--;
-    return end;
+/* Text without added tokens. It `ends` before one, or with the whole text. */
+static lk_status encode_words(lk_tokenizer *t, const char *text, size_t length, bool ends) {
+    lk_text_buffer *pending = &t->pending;
+    size_t valid = lk_utf8_length(text, length);
+    if ((t->normalizes ? lk_append_nfc : lk_append_text)(pending, text, valid) != LK_OK)
+        return fail_at(t, pending->length, lk_error());
+    if (valid < length)
+        return fail_at(t, pending->length, "it is not UTF-8");
+    /* A long word is scanned again only when it has doubled, however small the pieces. */
+    if (!ends && t->held >= SHORT_TAIL && pending->length < 2 * t->held)
+        return LK_OK;
+    size_t done;
+    LK_TRY(lk_split_words(&t->splitter, pending->bytes, pending->length, ends, &done));
+    pass_over(t, pending->bytes, done);
+    drop_front(pending, done);
+    t->held = pending->length;
+    /* A run of white space may yet give its last character to the next word. */
+    return t->held > MAX_WORD + MAX_CHARACTER ? refuse_long_word(t, 0) : LK_OK;
 }
 
-static lk_status encode_pending(lk_tokenizer *t, bool last) {
-    size_t done = 0;
-    for (const char *marker;
-         t->bpe.end_of_text >= 0 && (marker = memmem(t->pending + done, t->pending_length - done,
-                                                     LK_END_OF_TEXT, MARKER_LENGTH));
-         done += MARKER_LENGTH) {
-        LK_TRY(encode_words(t, &done, (size_t)(marker - t->pending), true));
-        LK_TRY(append_tokens(&t->tokens, &t->bpe.end_of_text, 1));
+static const lk_added_token *longest_added_at(const lk_tokenizer *t, const char *text,
+                                              size_t length) {
+    const lk_added_token *added = NULL;
+    for (length = length < t->longest_added ? length : t->longest_added; length > 0 && !added;
+         length--)
+        added = lk_find_added(t, text, length);
+    return added;
+}
+
+static lk_status encode_added(lk_tokenizer *t, const lk_added_token *added) {
+    if (added->unimplemented) {
+        lk_fail(LK_BAD_INPUT, "the added token %s has %s, which is not implemented", added->text,
+                added->unimplemented);
+        return fail_at(t, 0, lk_error());
     }
-    LK_TRY(encode_words(t, &done, last ? t->pending_length : settled_length(t), last));
-    t->bytes_done += (int64_t)done;
-    t->lines_done += count_lines(t->pending, done);
-    t->held = t->pending_length -= done;
-    memmove(t->pending, t->pending + done, t->held);
-    return LK_OK;
+    pass_over(t, added->text, added->length);
+    return lk_append_tokens(&t->tokens, &added->token, 1);
 }
 
 static lk_status encode_piece(lk_tokenizer *t, const char *piece, size_t length, bool last) {
-    LK_TRY(lk_reserve(&t->pending, &t->pending_capacity, t->pending_length + length + 1, 1));
-    memcpy(t->pending + t->pending_length, piece, length);
-    t->pending_length += length;
-    /* A long word is scanned again only when it has doubled, however small the pieces. */
-    bool due = last || t->held < SHORT_TAIL || t->pending_length >= 2 * t->held;
-    return due ? encode_pending(t, last) : LK_OK;
+    if (!t->cache && !(t->cache = lk_allocate(CACHED_WORDS, sizeof *t->cache)))
+        return lk_error_status();
+    t->splitter.take_word = encode_word;
+    t->splitter.context = t;
+    LK_TRY(lk_append_text(&t->raw, piece, length));
+    const char *text = t->raw.bytes;
+    /* The last bytes may begin an added token, or end inside a character. */
+    size_t tail = last ? 0 : t->longest_added + MAX_CHARACTER;
+    size_t settled = t->raw.length > tail ? t->raw.length - tail : 0, done = 0;
+    for (size_t at = 0; at < settled; at++) {
+        const lk_added_token *added = t->begins_added[(uint8_t)text[at]]
+                                          ? longest_added_at(t, text + at, t->raw.length - at)
+                                          : NULL;
+        if (!added)
+            continue;
+        LK_TRY(encode_words(t, text + done, at - done, true));
+        LK_TRY(encode_added(t, added));
+        done = at + added->length;
+        at = done - 1;
+    }
+    size_t rest = settled > done ? settled - done : 0;
+    rest = last ? rest : lk_last_clean_cut(text + done, rest);
+    LK_TRY(encode_words(t, text + done, rest, last));
+    drop_front(&t->raw, done + rest);
+    return LK_OK;
 }
 
 static lk_status encode_bytes(lk_token_list *list, const char *piece, size_t length) {
@@ -200,10 +150,10 @@ lk_status lk_tokenizer_encode(lk_tokenizer *tokenizer, const char *piece, size_t
         return lk_null_argument();
     lk_tokenizer *t = tokenizer;
     t->tokens.count = 0;
-    lk_status status = t->pattern ? encode_piece(t, piece ? piece : "", length, last)
-                                  : encode_bytes(&t->tokens, piece, length);
+    lk_status status = t->definition ? encode_piece(t, piece ? piece : "", length, last)
+                                     : encode_bytes(&t->tokens, piece, length);
     if (last || status != LK_OK) {
-        t->pending_length = t->held = 0;
+        t->raw.length = t->pending.length = t->held = 0;
         t->bytes_done = t->lines_done = 0;
     }
     *count = status == LK_OK ? t->tokens.count : 0;
@@ -215,24 +165,21 @@ lk_status lk_tokenizer_decode(lk_tokenizer *tokenizer, const int32_t *tokens, si
                               const char **text, size_t *length) {
     if (!tokenizer || (!tokens && count > 0) || !text || !length)
         return lk_null_argument();
-    lk_tokenizer *t = tokenizer;
-    size_t used = 0;
-    LK_TRY(lk_reserve(&t->decoded, &t->decoded_capacity, 1, 1));
+    const lk_bpe *bpe = tokenizer->definition ? &tokenizer->bpe : NULL;
+    lk_text_buffer *decoded = &tokenizer->decoded;
+    decoded->length = 0;
+    LK_TRY(lk_append_text(decoded, "", 0));
     for (size_t i = 0; i < count; i++) {
-        int32_t token = tokens[i];
-        if (token < 0 || token >= t->bpe.size || (t->pattern && !t->bpe.spelling[token].length))
+        int32_t token = tokens[i], size = (int32_t)lk_tokenizer_size(tokenizer);
+        if (token < 0 || token >= size || (bpe && !bpe->spelling[token].length))
             return lk_fail(LK_BAD_INPUT,
                            "lk_tokenizer_decode: %d, at place %zu, is not among the %d tokens",
-                           token, i, t->bpe.size);
-        char byte = (char)token;
-        size_t bytes = t->pattern ? t->bpe.spelling[token].length : 1;
-        LK_TRY(lk_reserve(&t->decoded, &t->decoded_capacity, used + bytes + 1, 1));
-        memcpy(t->decoded + used, t->pattern ? t->bpe.bytes + t->bpe.spelling[token].start : &byte,
-               bytes);
-        used += bytes;
+                           token, i, size);
+        LK_TRY(bpe ? lk_append_text(decoded, bpe->bytes + bpe->spelling[token].start,
+                                    bpe->spelling[token].length)
+                   : lk_append_text(decoded, &(char){(char)token}, 1));
     }
-    t->decoded[used] = '\0';
-    *text = t->decoded;
-    *length = used;
+    *text = decoded->bytes;
+    *length = decoded->length;
     return LK_OK;
 }
