@@ -9,6 +9,7 @@
 #include "lockstep/data.h"
 #include "lockstep/device.h"
 #include "lockstep/graph.h"
+#include "lockstep/grid.h"
 #include "lockstep/inspect.h"
 #include "lockstep/language.h"
 #include "lockstep/losses.h"
