@@ -20,6 +20,8 @@ typedef struct {
      * holds their scores. The targets are needed only for evaluating. */
     int input_count, target_count, output_count;
     const lk_field_info *const *inputs, *const *target_fields, *const *outputs;
+    /* As in lk_task. The shapes above follow the rows that the model was last given. */
+    int free_axes;
 } lk_predictor_info;
 
 /* Reads a checkpoint onto the current device: its moving average, if it has one. A run's folder
@@ -50,6 +52,21 @@ typedef struct {
  * and is from now on standardized as the model's training data was. */
 lk_metric *lk_predictor_evaluate(lk_predictor *predictor, lk_comm *comm, lk_dataset *dataset,
                                  lk_split split, int64_t batch);
+
+/* The index of the latest of a field's channels, up to `step`, that has the variable and the
+ * component of `like`; or -1. */
+int64_t lk_find_channel(const lk_field_info *field, const lk_channel *like, int64_t step);
+
+/* The channel of this call that an input's channel is in the next. With -1 for both, the model does
+ * not predict its variable, and it comes from the data. */
+typedef struct {
+    int64_t output, input;
+} lk_feedback;
+
+/* For a rollout that moves on by `advance` steps with each call. `plan` has a place for each
+ * channel of x. Fails if a step of a predicted variable would have to come from the data. */
+lk_status lk_plan_feedback(const lk_field_info *x, const lk_field_info *y, int64_t advance,
+                           lk_feedback *plan);
 
 LK_END_API
 #endif

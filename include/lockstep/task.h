@@ -33,6 +33,10 @@ typedef struct {
     /* The general form, in place of `forward` and `loss`. It gives the same names at each call,
      * except that it may give more when lk_is_eval(). */
     void (*batch)(void *context, lk_batch *batch);
+    /* The model file takes rows with other sizes along so many of the first input's last axes, up
+     * to 3, and along those of the fields that end alike: another grid, or a text's length. Ops'
+     * settings may be linear in those sizes; constants must not change with them. */
+    int64_t free_axes;
 } lk_task;
 
 #define LK_TASK ((lk_task){.size = sizeof(lk_task)})

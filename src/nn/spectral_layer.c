@@ -32,7 +32,7 @@ lk_layer *lk_spectral_layer(lk_model *model, const char *name, int64_t inputs, i
     double bound = 1 / sqrt((double)inputs * (double)outputs);
     layer.tensor[0] =
         lk_layer_parameter(model, name, "weight", lk_uniform(shape, LK_F32, -bound, bound));
-    if (layer.tensor[0] && !model->too_large)
+    if (layer.tensor[0])
         model->entry[model->count - 1].skips_muon = true; /* it is no one matrix */
     return lk_model_add_layer(model, layer, 1);
 }

@@ -172,7 +172,8 @@ static lk_tensor *spectral_forward(lk_node *node) {
     lk_tensor *x = node->input[X], *weight = node->input[WEIGHT];
     lk_shape by_mode = LK_SHAPE(t.all_modes, 2 * lk_size(x, 1), lk_size(weight, -1));
     weight = lk_save(node, SAVED_WEIGHT, lk_packed_as(lk_packed(weight, t.dtype), by_mode));
-    lk_tensor *pairs = lk_save(node, SAVED_PAIRS, as_matrices(&t, paired(&t, analyze(&t, x, false))));
+    lk_tensor *pairs =
+        lk_save(node, SAVED_PAIRS, as_matrices(&t, paired(&t, analyze(&t, x, false))));
     return lk_cast(synthesize(&t, as_parts(&t, lk_matmul(pairs, weight)), true), x->dtype);
 }
 

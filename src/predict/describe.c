@@ -1,5 +1,6 @@
-/* Describes a model. The task is recorded at three batch sizes: two show how each op's
- * settings grow with the batch, and the third checks that they do so in a straight line. */
+/* Describes a model. The task is recorded in several trials. The first is the base; each of the
+ * next moves the batch size, or one free axis, to show how the ops' settings follow it; and the
+ * last moves all, to check that they do so in a straight line. */
 #include "src/predict/model_file.h"
 
 #include "src/core/program.h"
@@ -10,16 +11,23 @@
 #include "src/predict/json.h"
 #include "src/predict/record.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const int64_t trial_rows[] = {2, 3, 7};
+enum { BASE_ROWS = 2, LAST_ROWS = 7, MOST_TRIALS = LK_MAX_FREE_AXES + 3 };
+
+typedef struct {
+    int64_t moved[1 + LK_MAX_FREE_AXES]; /* from the base: the rows, then the free axes */
+    json_t *graph;
+} trial;
 
 typedef struct {
     const lk_model *model;
     const lk_task *task;
     const lk_dataset_info *info;
     bool with_results; /* the terms and metrics, besides the outputs */
+    int free_axes;
     lk_batch batch;
     lk_batch_input input[LK_MAX_NAMES];
     lk_layout layout;
@@ -153,10 +161,10 @@ static json_t *describe_results(const lk_layout *layout) {
     return list;
 }
 
-static lk_status describe_batch(const subject *s, int64_t rows, json_t *trial) {
+static lk_status describe_batch(const subject *s, int64_t rows, json_t *graph) {
     json_t *nodes = json_array(), *outputs = json_array();
-    json_object_set_new(trial, "outputs", outputs);
-    json_object_set_new(trial, "nodes", nodes);
+    json_object_set_new(graph, "outputs", outputs);
+    json_object_set_new(graph, "nodes", nodes);
     LK_TRY(describe_nodes(s, nodes));
     for (int i = 0; i < s->batch.outputs; i++) {
         const lk_tensor *output = s->batch.output[i].tensor;
@@ -168,16 +176,23 @@ static lk_status describe_batch(const subject *s, int64_t rows, json_t *trial) {
                                                  "node", output->users_left));
     }
     if (s->with_results)
-        json_object_set_new(trial, "results", describe_results(&s->layout));
+        json_object_set_new(graph, "results", describe_results(&s->layout));
     return LK_OK;
 }
 
-/* Every target gets a mask, since other data may have gaps. */
-static lk_status call_task(subject *s, int64_t rows) {
-    for (s->batch.inputs = 0; s->batch.inputs < s->info->field_count; s->batch.inputs++) {
-        lk_field_info field = *s->info->fields[s->batch.inputs];
+/* Every target gets a mask, since other data may have gaps. Later steps are for training alone. */
+static lk_status call_task(subject *s, const trial *t) {
+    int64_t rows = BASE_ROWS + t->moved[0];
+    s->batch.inputs = 0;
+    for (int i = 0; i < s->info->field_count; i++) {
+        lk_field_info field = *s->info->fields[i];
+        if (field.ahead)
+            continue;
         field.masked |= field.is_target;
-        LK_TRY(lk_batch_input_new(&s->input[s->batch.inputs], &field, lk_current_device(), rows));
+        bool is_free = lk_end_alike(field.shape, s->info->fields[0]->shape, s->free_axes);
+        for (int axis = 0; is_free && axis < s->free_axes; axis++)
+            field.shape.size[field.shape.ndim - s->free_axes + axis] += t->moved[1 + axis];
+        LK_TRY(lk_batch_input_new(&s->input[s->batch.inputs++], &field, lk_current_device(), rows));
     }
     s->batch.only_outputs = !s->with_results;
     lk_precision precision = lk_set_precision(LK_PRECISION_FP32);
@@ -191,9 +206,9 @@ static lk_status call_task(subject *s, int64_t rows) {
     return status;
 }
 
-static lk_status record_in_pool(subject *s, int64_t rows, lk_program *program, json_t *trial) {
+static lk_status record_in_pool(subject *s, lk_program *program, const trial *t) {
     lk_program *outer = lk_record_into(program);
-    lk_status status = call_task(s, rows);
+    lk_status status = call_task(s, t);
     lk_record_into(outer);
     /* What comes after the last output matters only to the results. */
     bool to_the_end = s->with_results || s->batch.outputs == 0;
@@ -201,77 +216,141 @@ static lk_status record_in_pool(subject *s, int64_t rows, lk_program *program, j
         return lk_fail(LK_UNSUPPORTED,
                        "it reads or writes the values of a tensor, or draws random ones");
     LK_TRY(to_the_end ? status : LK_OK);
-    return describe_batch(s, rows, trial);
+    return describe_batch(s, BASE_ROWS + t->moved[0], t->graph);
 }
 
-static lk_status record(subject *s, int64_t rows, json_t *trial) {
+static lk_status record(subject *s, const trial *t) {
     lk_pool *pool = lk_pool_new();
     lk_program *program = lk_program_new();
     lk_status status = pool && program ? lk_pool_enter(pool) : LK_OUT_OF_MEMORY;
     if (status == LK_OK)
-        status = record_in_pool(s, rows, program, trial);
+        status = record_in_pool(s, program, t);
     lk_program_free(program);
     lk_pool_free(pool);
     return status;
 }
 
-static void drop_last_zeros(json_t *node, const char *key) {
-    json_t *list = json_object_get(node, key);
+/* Returns whether anything is left. */
+static bool drop_last_zeros(json_t *list) {
     size_t size = json_array_size(list);
     while (size > 0 && json_integer_value(json_array_get(list, size - 1)) == 0)
         json_array_remove(list, --size);
-    if (size == 0)
-        json_object_del(node, key);
+    return size > 0;
 }
 
-/* Turns the first trial's node into one for any batch. False if the three do not allow that. */
-static bool generalize(json_t *const trial[LK_LENGTH(trial_rows)]) {
-    json_t *per_row = json_array(), *integers[LK_LENGTH(trial_rows)];
-    for (size_t t = 0; t < LK_LENGTH(trial_rows); t++)
-        integers[t] = json_object_get(trial[t], "integers");
-    for (size_t i = 0; i < json_array_size(integers[0]); i++) {
-        uint64_t slope = (uint64_t)json_integer_value(json_array_get(integers[1], i)) -
-                         (uint64_t)json_integer_value(json_array_get(integers[0], i));
-        json_array_append_new(per_row, json_integer((json_int_t)slope));
-        for (size_t t = 0; t < LK_LENGTH(trial_rows); t++) {
-            json_t *value = json_array_get(integers[t], i);
-            json_integer_set(value, (json_int_t)((uint64_t)json_integer_value(value) -
-                                                 slope * (uint64_t)trial_rows[t]));
+/* The slope of each integer along variable `v`, which it takes out of all trials' nodes. */
+static json_t *take_slopes(json_t *const *node, const trial *t, int trials, int v) {
+    json_t *slopes = json_array();
+    for (size_t i = 0; i < lk_json_length(node[0], "integers"); i++) {
+        json_t *value[MOST_TRIALS] = {0};
+        for (int k = 0; k < trials; k++)
+            value[k] = json_array_get(json_object_get(node[k], "integers"), i);
+        uint64_t slope =
+            ((uint64_t)json_integer_value(value[1 + v]) - (uint64_t)json_integer_value(value[0])) *
+            (uint64_t)t[1 + v].moved[v]; /* which is 1 or -1 */
+        json_array_append_new(slopes, json_integer((json_int_t)slope));
+        for (int k = 0; k < trials; k++) {
+            uint64_t distance = (uint64_t)(t[k].moved[v] + (v == 0 ? BASE_ROWS : 0));
+            json_integer_set(
+                value[k], (json_int_t)((uint64_t)json_integer_value(value[k]) - slope * distance));
         }
     }
-    bool alike = json_equal(trial[0], trial[1]) && json_equal(trial[0], trial[2]);
-    json_object_set_new(trial[0], "integers_per_row", per_row);
-    drop_last_zeros(trial[0], "integers_per_row");
-    if (json_object_get(trial[0], "op"))
-        drop_last_zeros(trial[0], "integers");
+    return slopes;
+}
+
+/* Turns the first trial's node into one for any sizes. False if the others do not allow that. */
+static bool generalize(json_t *const *node, const trial *t, int trials) {
+    json_auto_t *per_row = take_slopes(node, t, trials, 0), *per_size = json_array();
+    bool alike = true, follows_sizes = false;
+    for (int v = 1; v < trials - 2; v++) {
+        json_t *slopes = take_slopes(node, t, trials, v);
+        follows_sizes |= drop_last_zeros(slopes);
+        json_array_append_new(per_size, slopes);
+    }
+    for (int k = 1; k < trials; k++)
+        alike &= json_equal(node[0], node[k]);
+    if (drop_last_zeros(per_row))
+        json_object_set(node[0], "integers_per_row", per_row);
+    if (follows_sizes)
+        json_object_set(node[0], "integers_per_size", per_size);
+    if (json_object_get(node[0], "op") && !drop_last_zeros(json_object_get(node[0], "integers")))
+        json_object_del(node[0], "integers");
     return alike;
 }
 
-static lk_status merge_trials(subject *s, json_t *const trial[LK_LENGTH(trial_rows)]) {
-    json_t *nodes[LK_LENGTH(trial_rows)];
-    for (size_t t = 0; t < LK_LENGTH(trial_rows); t++) {
-        LK_TRY(record(s, trial_rows[t], trial[t]));
-        nodes[t] = json_object_get(trial[t], "nodes");
-        if (json_array_size(nodes[t]) != json_array_size(nodes[0]))
+static lk_status merge_trials(subject *s, const trial *t, int trials) {
+    json_t *nodes[MOST_TRIALS] = {0}, *node[MOST_TRIALS] = {0};
+    for (int k = 0; k < trials; k++) {
+        LK_TRY(record(s, &t[k]));
+        nodes[k] = json_object_get(t[k].graph, "nodes");
+        if (json_array_size(nodes[k]) != json_array_size(nodes[0]))
             return lk_fail(LK_UNSUPPORTED, "it does not always make the same calls");
     }
     for (size_t i = 0; i < json_array_size(nodes[0]); i++) {
-        json_t *node[] = {json_array_get(nodes[0], i), json_array_get(nodes[1], i),
-                          json_array_get(nodes[2], i)};
+        for (int k = 0; k < trials; k++)
+            node[k] = json_array_get(nodes[k], i);
         const char *op = json_string_value(json_object_get(node[0], "op"));
-        if (!generalize(node))
-            return lk_fail(LK_UNSUPPORTED, "%s%s is random, or changes with the batch size",
-                           op ? "a setting of lk_" : "a constant", op ? op : "");
+        if (!generalize(node, t, trials))
+            return lk_fail(LK_UNSUPPORTED, "%s%s is random, or changes with the %s",
+                           op ? "a setting of lk_" : "a constant", op ? op : "",
+                           s->free_axes ? "sizes" : "batch size");
+    }
+    return LK_OK;
+}
+
+/* Axes shrink if they can, since a model may have a largest size. */
+static json_t *describe_for_any_size(subject *s) {
+    int trials = s->free_axes + 3;
+    trial t[MOST_TRIALS] = {[1] = {{1}}}, *last = &t[trials - 1];
+    last->moved[0] = LAST_ROWS - BASE_ROWS;
+    lk_shape row = s->info->fields[0]->shape;
+    for (int v = 1; v <= s->free_axes; v++) {
+        int64_t size = row.size[row.ndim - 1 - s->free_axes + v];
+        t[1 + v].moved[v] = size < 4 ? 1 : -1;
+        last->moved[v] = size < 4 ? 3 : -size / 2;
+    }
+    for (int k = 0; k < trials; k++)
+        t[k].graph = json_object();
+    json_t *graph = merge_trials(s, t, trials) == LK_OK ? json_incref(t[0].graph) : NULL;
+    for (int k = 0; k < trials; k++)
+        json_decref(t[k].graph);
+    if (graph && s->free_axes)
+        json_object_set_new(graph, "free_axes", json_integer(s->free_axes));
+    return graph;
+}
+
+static lk_status check_free_axes(const subject *s) {
+    int64_t axes = s->task->free_axes;
+    lk_shape row = s->info->fields[0]->shape;
+    if (axes < 0 || axes > lk_min64(row.ndim, LK_MAX_FREE_AXES))
+        return lk_fail(LK_BAD_INPUT, "rows of %s cannot have %lld free axes",
+                       lk_shape_text(row).text, (long long)axes);
+    for (int i = 0; i < s->info->field_count; i++) {
+        const lk_field_info *field = s->info->fields[i];
+        if (lk_end_alike(field->shape, row, (int)axes) && lk_uniform_axes(field) < axes)
+            return lk_fail(LK_UNSUPPORTED, "each element of %s is standardized on its own",
+                           field->name);
     }
     return LK_OK;
 }
 
 static json_t *describe_for_any_batch(subject *s, bool with_results) {
-    json_t *trial[] = {json_object(), json_object(), json_object()};
     s->with_results = with_results;
-    json_t *graph = merge_trials(s, trial) == LK_OK ? json_incref(trial[0]) : NULL;
-    for (size_t t = 0; t < LK_LENGTH(trial); t++)
-        json_decref(trial[t]);
+    lk_text reason = {""};
+    if (s->task->free_axes) {
+        s->free_axes = (int)s->task->free_axes;
+        json_t *graph = check_free_axes(s) == LK_OK ? describe_for_any_size(s) : NULL;
+        if (graph)
+            return graph;
+        snprintf(reason.text, sizeof reason.text, "%s", lk_error());
+        lk_error_clear();
+    }
+    s->free_axes = 0;
+    json_t *graph = describe_for_any_size(s);
+    if (graph && reason.text[0])
+        lk_warn_once(&(bool){false},
+                     "the model file will take only rows of the sizes that it was trained on: %s",
+                     reason.text);
     return graph;
 }
 

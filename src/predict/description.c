@@ -24,18 +24,14 @@ static lk_status keep(lk_predictor *predictor, lk_tensor *tensor, lk_device *dev
     return *slot ? LK_OK : lk_null_argument();
 }
 
-static lk_status read_fields(lk_predictor *predictor, const json_t *list) {
-    LK_TRY(lk_read_field_record(&predictor->record, list));
-    for (int i = 0; i < predictor->record.count; i++) {
-        const lk_field_info *field = &predictor->record.field[i];
-        lk_shape flat = LK_SHAPE(lk_shape_count(field->shape));
-        if (!field->mean)
-            continue;
-        LK_TRY(keep(predictor, lk_new_from_host(lk_cpu(), flat, LK_F64, field->mean),
-                    predictor->scaling_device, &predictor->scaling[i].mean));
-        LK_TRY(keep(predictor, lk_new_from_host(lk_cpu(), flat, LK_F64, field->deviation),
-                    predictor->scaling_device, &predictor->scaling[i].deviation));
-    }
+static lk_status read_fields(lk_predictor *predictor, const json_t *description) {
+    LK_TRY(lk_read_field_record(&predictor->record, json_object_get(description, "fields")));
+    for (int i = 0; i < predictor->record.count; i++)
+        predictor->trained[i] = predictor->record.field[i].shape;
+    json_int_t axes = json_integer_value(json_object_get(description, "free_axes"));
+    if (axes < 0 || axes > lk_min64(predictor->trained->ndim, LK_MAX_FREE_AXES))
+        return lk_json_malformed("free_axes");
+    predictor->info.free_axes = (int)axes;
     return LK_OK;
 }
 
@@ -106,6 +102,13 @@ static lk_status read_node(const reader *r, int index, const json_t *json) {
         lk_json_read_integers(json, "integers", node->settings.integer, LK_LENGTH(node->per_row)));
     LK_TRY(
         lk_json_read_integers(json, "integers_per_row", node->per_row, LK_LENGTH(node->per_row)));
+    for (int axis = 0; axis < r->predictor->info.free_axes; axis++) {
+        json_auto_t *one =
+            json_pack("{s:O*}", "integers_per_size",
+                      json_array_get(json_object_get(json, "integers_per_size"), (size_t)axis));
+        LK_TRY(lk_json_read_integers(one, "integers_per_size", node->per_size[axis],
+                                     LK_LENGTH(node->per_row)));
+    }
     const char *parameter = json_string_value(json_object_get(json, "parameter"));
     if (parameter)
         return read_parameter(r, index, parameter);
@@ -197,7 +200,7 @@ static lk_status sort_fields(lk_predictor *predictor) {
 
 lk_status lk_read_description(lk_predictor *predictor, const json_t *description,
                               const lk_weight_file *weights) {
-    LK_TRY(read_fields(predictor, json_object_get(description, "fields")));
+    LK_TRY(read_fields(predictor, description));
     predictor->info.schema = predictor->schema =
         json_dumps(json_object_get(description, "schema"), JSON_COMPACT);
     json_auto_t *loaded = json_object();

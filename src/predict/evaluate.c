@@ -133,12 +133,14 @@ static lk_status check_field(const lk_field_info *own, const lk_field_info *want
     return LK_OK;
 }
 
-static lk_status bind(const lk_predictor *p, lk_dataset *dataset, lk_split split, int64_t batch) {
+static lk_status bind(lk_predictor *p, lk_dataset *dataset, lk_split split, int64_t batch) {
     const lk_dataset_info *info = lk_dataset_describe(dataset);
     if (!p || !info)
         return lk_null_argument();
     if (batch < 1 || lk_split_rows(info, split) == 0)
         return lk_fail(LK_BAD_INPUT, "lk_predictor_evaluate: the split or the batch has no rows");
+    const lk_field_info *first = lk_dataset_field(info, p->record.field->name);
+    LK_TRY(first ? lk_fit_free_axes(p, first->shape) : lk_error_status());
     for (const lk_field_info *f = p->record.field; f < p->record.field + p->record.count; f++)
         LK_TRY(check_field(lk_dataset_field(info, f->name), f));
     return lk_prepare_as_recorded(dataset, &p->record, false);

@@ -15,6 +15,7 @@ enum {
     LK_MAX_DESCRIPTION_BYTES = 1 << 28,
     LK_MAX_DESCRIBED_NODES = 1 << 18,
     LK_MAX_CONSTANT_VALUES = 1 << 22,
+    LK_MAX_FREE_AXES = 3,
 };
 
 /* describe.c. Records the task in evaluation mode, on the current device, without running it. The

@@ -71,6 +71,8 @@ static lk_status bind(lk_predictor *predictor, const lk_fed_field *given,
                            info->inputs[i]->name,
                            lk_field_names(info->inputs, info->input_count).text);
         bound[i] = field;
+        if (i == 0 && lk_ndim(field->values) > 0)
+            LK_TRY(lk_fit_free_axes(predictor, lk_without_axis(field->values->shape, 0)));
         LK_TRY(check_input(predictor, info->inputs[i], field, bound[0]));
     }
     return LK_OK;

@@ -4,6 +4,7 @@
 #include "lockstep/predict.h"
 #include "src/graph/op.h"
 #include "src/io/weight_file.h"
+#include "src/predict/model_file.h"
 #include "src/predict/record.h"
 
 /* A node of the description. With neither `op` nor `tensor`, it is a field or a mask. */
@@ -15,6 +16,7 @@ typedef struct {
     int stretched_axes;     /* if not 0, `tensor` is one value, and the integers are its shape */
     lk_attributes settings; /* for no rows */
     int64_t per_row[16];    /* what each row adds to the integers */
+    int64_t per_size[LK_MAX_FREE_AXES][16]; /* and each place that a free axis has gained */
     int input_count;
     int *input;    /* earlier nodes, or -1 for one left out */
     int last_user; /* after which its result is freed */
@@ -48,6 +50,8 @@ struct lk_predictor {
     json_t *results; /* the terms and metrics, or a string that says why there are none; checked */
     char *schema;
     bool warned_of_scale;
+    lk_shape trained[LK_MAX_NAMES]; /* by field */
+    int64_t gained[LK_MAX_FREE_AXES];
 };
 
 /* description.c. Trusts nothing in it, and leaves the ops' settings for the ops to check. Call it
@@ -55,8 +59,13 @@ struct lk_predictor {
 lk_status lk_read_description(lk_predictor *predictor, const json_t *description,
                               const lk_weight_file *weights);
 
-/* schema.c. After lk_rehearse: what fills gaps, and which classes training lacked. */
-lk_status lk_read_schema(lk_predictor *predictor, const json_t *schema);
+/* schema.c. After lk_rehearse: the statistics, what fills gaps, and which classes training lacked.
+ * Call it inside a scope. */
+lk_status lk_read_schema(lk_predictor *predictor);
+
+/* resize.c. From now on the model takes `row` as its first input, if that differs from the present
+ * one only along free axes. Otherwise, and after a failure, it stays as it is. */
+lk_status lk_fit_free_axes(lk_predictor *predictor, lk_shape row);
 
 /* run.c. Records the model without running it, which checks every op, and completes `info`. */
 lk_status lk_rehearse(lk_predictor *predictor);

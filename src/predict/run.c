@@ -17,14 +17,22 @@ static lk_tensor *field_of(const lk_model_node *node, const lk_model_inputs *giv
     return mask;
 }
 
+static bool add_overflows(int64_t *setting, int64_t slope, int64_t distance) {
+    int64_t added;
+    return __builtin_mul_overflow(slope, distance, &added) ||
+           __builtin_add_overflow(*setting, added, setting);
+}
+
 /* A handle of its own, even for a field or a parameter. */
-static lk_tensor *run_node(const lk_model_node *node, const lk_model_inputs *given,
-                           lk_tensor *const *inputs) {
+static lk_tensor *run_node(const lk_predictor *predictor, const lk_model_node *node,
+                           const lk_model_inputs *given, lk_tensor *const *inputs) {
     lk_attributes settings = node->settings;
     for (size_t i = 0; i < LK_LENGTH(settings.integer); i++) {
-        int64_t added;
-        if (__builtin_mul_overflow(node->per_row[i], given->rows, &added) ||
-            __builtin_add_overflow(settings.integer[i], added, &settings.integer[i]))
+        bool overflows = add_overflows(&settings.integer[i], node->per_row[i], given->rows);
+        for (int axis = 0; axis < predictor->info.free_axes; axis++)
+            overflows |= add_overflows(&settings.integer[i], node->per_size[axis][i],
+                                       predictor->gained[axis]);
+        if (overflows)
             return LK_FAIL_NULL(LK_BAD_INPUT, "a setting overflows");
     }
     if (node->op)
@@ -47,7 +55,7 @@ static lk_status run_nodes(const lk_predictor *predictor, const lk_model_inputs 
             continue;
         for (int k = 0; k < node->input_count; k++)
             inputs[k] = node->input[k] < 0 ? LK_NONE : result[node->input[k]];
-        if (!(result[i] = run_node(node, given, inputs)))
+        if (!(result[i] = run_node(predictor, node, given, inputs)))
             return lk_fail(lk_null_argument(), "node %d: %s", i, lk_error());
         if (node->op && lk_count(result[i]) / given->rows > MAX_VALUES_PER_ROW)
             return lk_fail(LK_BAD_INPUT, "node %d gives %s, more than 2^31 values a row", i,
@@ -151,6 +159,9 @@ static lk_status describe_output(const lk_predictor *predictor, lk_model_output 
         info->classes = info->shape.size[info->shape.ndim - 1];
     } else if (alike) {
         info->shape = target->shape;
+        info->grid_axes = target->grid_axes;
+        info->channel_count = target->channel_count;
+        info->channels = target->channels;
     }
     return LK_OK;
 }

@@ -102,7 +102,7 @@ static lk_status compare_names(const lk_dataset_info *info, const lk_field_recor
     size_t named = 0, known[2] = {0};
     for (int i = 0; i < info->field_count; i++) {
         const lk_field_info *field = info->fields[i];
-        json_auto_t *names = names_in(field, schema);
+        json_auto_t *names = field->ahead ? NULL : names_in(field, schema);
         named += field->is_target ? 0 : json_array_size(names);
         LK_TRY(check_places(field, names, field->is_target ? targets : inputs,
                             &known[field->is_target]));

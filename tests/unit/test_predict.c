@@ -37,6 +37,8 @@ static void save(const lk_model *model, const char *description) {
     ASSERT_OK(lk_replacement_end(&writer.replacement, LK_OK));
 }
 
+static int free_axes; /* of the tasks that are described */
+
 static char *describe(const lk_model *model, forward_pass *forward, void *context,
                       const lk_dataset_info *given) {
     lk_field_info x = {"x", .shape = given->x_shape, .dtype = given->x_dtype, .mean = given->x_mean,
@@ -49,7 +51,7 @@ static char *describe(const lk_model *model, forward_pass *forward, void *contex
                        .deviation = given->y_deviation};
     lk_dataset_info info = {
         .schema = given->schema, .field_count = 2, .fields = (const lk_field_info *[]){&x, &y}};
-    lk_task task = {sizeof task, .forward = forward, .context = context};
+    lk_task task = {sizeof task, .forward = forward, .context = context, .free_axes = free_axes};
     return lk_describe_model(model, &task, (lk_loss_options){0}, &info);
 }
 
@@ -324,6 +326,45 @@ START_TEST(lying_descriptions_are_refused) {
 }
 END_TEST
 
+static lk_tensor *with_the_ends_swapped(void *context, lk_tensor *x) {
+    (void)context;
+    int64_t n = lk_size(x, -1);
+    return lk_concat((lk_tensor *[]){lk_slice(x, 2, n - 1, n), lk_slice(x, 2, 0, n - 1)}, 2, 2);
+}
+
+START_TEST(rows_of_other_sizes) {
+    network net = {.model = lk_model_new()};
+    lk_linear_layer(net.model, "unused", 1, 1);
+    double mean[12], deviation[12], ones[12];
+    for (int i = 0; i < 12; i++)
+        mean[i] = i < 6 ? 10 : 20, deviation[i] = i < 6 ? 2 : 4, ones[i] = 1;
+    lk_dataset_info info = {.x_shape = LK_SHAPE(2, 6),
+                            .y_shape = LK_SHAPE(2, 6),
+                            .x_dtype = LK_F32,
+                            .x_mean = mean,
+                            .x_deviation = deviation,
+                            .y_mean = mean,
+                            .y_deviation = ones,
+                            .schema = "{\"fill\": [12, 16]}"};
+    free_axes = 1;
+    lk_predictor *predictor = reloaded(&net, with_the_ends_swapped, &info);
+    lk_tensor *x = TENSOR(LK_SHAPE(1, 2, 3), LK_F32, 14, NAN, 18, 24, 28, NAN);
+    ASSERT_VALUES(lk_predict(predictor, x), 0, 14, 12, 11, 19, 21, 22);
+    ck_assert(lk_shape_equal(lk_predictor_describe(predictor)->y_shape, LK_SHAPE(2, 3)));
+    ASSERT_ERROR(!lk_predict(predictor, lk_zeros(LK_SHAPE(1, 3, 9), LK_F32)), "takes rows of");
+    ASSERT_ERROR(!lk_predict(predictor, lk_zeros(LK_SHAPE(1, 2, 0), LK_F32)), "cannot take");
+    ck_assert(lk_size(lk_predict(predictor, lk_zeros(LK_SHAPE(3, 2, 50), LK_F32)), 2) == 50);
+    lk_predictor_free(predictor);
+
+    mean[0] = 11; /* statistics of single elements tie the model to its grid */
+    predictor = reloaded(&net, with_the_ends_swapped, &info);
+    ASSERT_ERROR(!lk_predict(predictor, x), "takes rows of");
+    lk_predictor_free(predictor);
+    lk_model_free(net.model);
+    free_axes = 0;
+}
+END_TEST
+
 static int64_t awkward_integer(void) {
     static const int64_t rare[] = {
         -1,        -2,       8, 9, 13, 1 << 20, INT32_MAX, INT64_C(1) << 32, INT64_C(1) << 62,
@@ -376,5 +417,5 @@ END_TEST
 
 TEST_MAIN(gaps_are_filled_and_absent_classes_lose, convolutional_model,
           language_model_with_tied_weights, general_attention, constants_and_batch_sized_tensors,
-          original_units, what_cannot_be_described_says_why, lying_descriptions_are_refused,
-          no_op_trusts_its_settings)
+          original_units, rows_of_other_sizes, what_cannot_be_described_says_why,
+          lying_descriptions_are_refused, no_op_trusts_its_settings)
