@@ -33,10 +33,22 @@ bool lk_has_grad(const lk_tensor *tensor);
 lk_status lk_set_grad(lk_tensor *tensor, lk_tensor *gradient);
 lk_status lk_zero_grad(lk_tensor *tensor);
 
+/* The same values, as a variable for lk_gradient. All that is computed from it remembers how, in
+ * evaluation too, and backward spends nothing on it. */
+lk_tensor *lk_track(lk_tensor *x);
+/* The gradient of the sum of `output`, as a result like any other: it can be differentiated again,
+ * be part of a loss, and be replayed or saved in a model file. `variable` is tracked, or outside
+ * evaluation requires a gradient. If each row of the output depends on its own row of the variable
+ * alone, these are the rows' derivatives. */
+lk_tensor *lk_gradient(lk_tensor *output, lk_tensor *variable);
+/* Likewise, in one pass for several variables. `upstream` is as for lk_backward_from. */
+lk_status lk_gradients(lk_tensor *output, lk_tensor *upstream, int count,
+                       lk_tensor *const *variables, lk_tensor **gradients);
+
 /* Between these, ops remember nothing. They nest. */
 void lk_no_grad_begin(void);
 void lk_no_grad_end(void);
-/* Likewise; also, dropout is off and batch norm uses its running statistics. */
+/* Likewise, but for lk_track; also, dropout is off and batch norm uses its running statistics. */
 void lk_eval_begin(void);
 void lk_eval_end(void);
 bool lk_is_eval(void);

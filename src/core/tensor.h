@@ -59,6 +59,7 @@ struct lk_tensor {
 
     lk_node *node; /* NULL for a leaf */
     bool requires_grad, keep, has_grad;
+    bool tracked;        /* see lk_track */
     lk_tensor *grad;     /* contiguous; never replaced while a recording may refer to it */
     lk_tensor *targets;  /* of a loss: the one-element count that it is a mean over */
     lk_tensor *observed; /* of a statistic in an optimizer: its "gradient"; see lk_segment */

@@ -4,6 +4,7 @@
 #include "src/core/block.h"
 #include "src/core/program.h"
 #include "src/core/writes.h"
+#include "src/graph/derive.h"
 #include "src/graph/mixing.h"
 #include "src/graph/recompute.h"
 #include "src/graph/rows.h"
@@ -63,7 +64,7 @@ const lk_op *lk_find_op(const char *name) {
     for (const lk_op *const *entry = __start_lk_ops; entry != __stop_lk_ops; entry++)
         if (strcmp((*entry)->name, name) == 0)
             return *entry;
-    return NULL;
+    return lk_find_adjoint(name);
 }
 
 static lk_status check_inputs(const lk_op *op, int count, lk_tensor *const *inputs) {
@@ -111,9 +112,9 @@ static lk_status attach(lk_tensor *result, lk_node *draft) {
     return LK_OK;
 }
 
-static lk_tensor *run_forward(lk_node *draft, bool differentiable) {
+lk_tensor *lk_run_forward(lk_node *draft, bool backward_follows) {
     bool outer_will_backward = will_backward;
-    will_backward = differentiable;
+    will_backward = backward_follows;
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *values = draft->op->forward(draft);
@@ -146,23 +147,26 @@ lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *cont
     if (attributes)
         draft.attributes = *attributes;
     lk_tensor *result = NULL;
-    bool outermost = !lk_in_scope(), differentiable = false;
+    bool outermost = !lk_in_scope(), differentiable = false, tracked = false;
     if (check_inputs(op, count, inputs) == LK_OK) {
         for (int i = 0; lk_keeps_history() && i < count; i++)
             differentiable |= op->backward && inputs[i]->requires_grad;
-        result = run_forward(&draft, differentiable);
+        for (int i = 0; outermost && !no_grad_depth && i < count; i++)
+            tracked |= op->backward && inputs[i]->tracked;
+        result = lk_run_forward(&draft, differentiable || tracked);
     }
     if (result) {
         for (int i = 0; i < count && !result->targets; i++)
             if (inputs[i]->targets && lk_count(result) == 1)
                 lk_hold(&result->targets, inputs[i]->targets);
         result->requires_grad = differentiable && lk_dtype_is_float(result->dtype);
+        result->tracked = tracked && lk_dtype_is_float(result->dtype);
         if (outermost) {
             result->gradient_use = gradient_use_of(&draft, result);
             result->rows = lk_rows_of_result(&draft, result);
         }
         bool remembered =
-            result->requires_grad || (outermost && (lk_recording() || lk_block_postpones()));
+            lk_is_differentiable(result) || (outermost && (lk_recording() || lk_block_postpones()));
         if (outermost && tracing_batch) {
             inherit_origin(result->storage, count, inputs);
             lk_note_mixing(&draft, result);

@@ -13,9 +13,8 @@ static void release_values(lk_tensor *tensor) {
     tensor->storage = NULL;
 }
 
-/* Only the op knows which values it needs, so overwritten ones are made to fail when read. Static
- * graphs have a check of their own. */
-static void mark_overwritten(const lk_node *node, bool marked) {
+/* Static graphs have a check of their own. */
+void lk_mark_overwritten(const lk_node *node, bool marked) {
     for (int i = 0; !node->recorded && i < node->input_count + LK_MAX_SAVED; i++) {
         const lk_tensor *used =
             i < node->input_count ? node->input[i] : node->saved[i - node->input_count];
@@ -35,11 +34,16 @@ static void drop_flow(lk_tensor *tensor) {
     lk_hold(&tensor->node->prepared, NULL);
 }
 
+lk_status lk_check_unreleased(const char *call, const lk_node *node) {
+    if (node->released)
+        return lk_fail(LK_BAD_INPUT, "%s: an earlier pass has released what lk_%s needs", call,
+                       node->op->name);
+    return LK_OK;
+}
+
 static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags) {
     lk_node *node = tensor->node;
-    if (node->released)
-        return lk_fail(LK_BAD_INPUT, "backward: an earlier pass has released what lk_%s needs",
-                       node->op->name);
+    LK_TRY(lk_check_unreleased("backward", node));
     bool kept = tensor->keep || (flags & LK_BACKWARD_KEEP_ALL);
     if ((flags & LK_BACKWARD_RELEASE) && !kept && !is_output)
         release_values(tensor);
@@ -52,9 +56,9 @@ static lk_status pass_through(lk_tensor *tensor, bool is_output, unsigned flags)
     if (node->second_grad && kept && status == LK_OK)
         status = lk_deposit_grad(tensor, node->second_grad);
     if (tensor->flow && status == LK_OK) {
-        mark_overwritten(node, true);
+        lk_mark_overwritten(node, true);
         status = node->op->backward(node, tensor->flow);
-        mark_overwritten(node, false);
+        lk_mark_overwritten(node, false);
     }
     lk_scope_close(&scope, NULL);
     drop_flow(tensor);
@@ -110,10 +114,11 @@ static lk_status check_gradient_use(const lk_tensor *output) {
     if (output->gradient_use == LK_GRADIENT_TERM_ADDED)
         return lk_fail(LK_BAD_INPUT,
                        "backward: a term of the loss is computed from lk_grad alone, and would "
-                       "train nothing: there are no second derivatives");
+                       "train nothing; lk_gradient has second derivatives");
     if (output->gradient_use == LK_GRADIENT_USED)
-        lk_warn_once(&warned, "the loss uses values from lk_grad. They count as constants, since "
-                              "there are no second derivatives; lk_detach says that this is meant");
+        lk_warn_once(&warned,
+                     "the loss uses values from lk_grad. They count as constants, with no second "
+                     "derivatives: see lk_gradient, or say with lk_detach that this is meant");
     return LK_OK;
 }
 

@@ -61,7 +61,7 @@ static bool mixes(const lk_node *node, const lk_tensor *result) {
 }
 
 void lk_note_mixing(const lk_node *node, const lk_tensor *result) {
-    if (!mixing_op && mixes(node, result))
+    if (!mixing_op && !LK_IS_ONE_OF(node, "gradient") && mixes(node, result))
         mixing_op = node->op->name;
 }
 

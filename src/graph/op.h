@@ -39,9 +39,10 @@ typedef struct lk_op {
      * input and a convolution in each of two. Any other input with a gradient is an optional term
      * that is added, such as a bias. */
     unsigned factors;
-    /* The same result from other ops. */
+    /* The same result from other ops; or LK_NONE, to leave this node to the other two. */
     lk_tensor *(*composed)(const lk_node *node);
-    /* What `grad`, the gradient of `result`, gives one input: in its shape or a broadcast one. */
+    /* What `grad`, the gradient of `result`, gives one input: in its shape or a broadcast one, or
+     * LK_NONE for nothing. derive.h has some that serve many ops. */
     lk_tensor *(*derivative)(const lk_node *node, lk_tensor *result, lk_tensor *grad, int input);
 } lk_op;
 
@@ -59,6 +60,9 @@ const lk_op *lk_find_op(const char *name);
 lk_tensor *lk_apply(const lk_op *op, const lk_attributes *attributes, void *context, int count,
                     lk_tensor *const *inputs);
 
+/* For adjoint.c: the op's forward in a scope, which leaves what it saves in the node. */
+lk_tensor *lk_run_forward(lk_node *node, bool backward_follows);
+
 /* For forward: keeps the values of `tensor` as node->saved[slot], and returns `tensor`. */
 lk_tensor *lk_save(lk_node *node, int slot, lk_tensor *tensor);
 /* For forward: whether backward may follow, so that saving is worth while. */
@@ -66,6 +70,10 @@ bool lk_will_backward(void);
 
 static inline bool lk_wants_grad(const lk_node *node, int input) {
     return node->input[input]->requires_grad;
+}
+
+static inline bool lk_is_differentiable(const lk_tensor *tensor) {
+    return tensor->requires_grad || tensor->tracked;
 }
 
 /* Adds to the gradient of `input`, if it wants one. `grad` has input's shape or one that it was

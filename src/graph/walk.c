@@ -26,7 +26,9 @@ static int by_age(const void *a, const void *b) {
     return right->users_left - left->users_left;
 }
 
-lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_grad) {
+typedef enum { ALL, REQUIRING_GRAD, DIFFERENTIABLE } selection;
+
+static lk_status walk_graph(lk_walk *walk, lk_tensor *output, selection which, uint64_t since) {
     static uint64_t walks;
     uint64_t stamp = __atomic_add_fetch(&walks, 1, __ATOMIC_RELAXED);
     if (!walk->tensor) {
@@ -39,9 +41,12 @@ lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_gr
     LK_TRY(visit(walk, output, stamp));
     for (size_t next = 0; next < walk->count; next++) {
         const lk_node *node = walk->tensor[next]->node;
+        if (since && node && node->order <= since)
+            continue;
         for (int i = 0; node && i < node->input_count; i++) {
             lk_tensor *input = node->input[i];
-            if (input == LK_NONE || (only_requiring_grad && !input->requires_grad))
+            if (input == LK_NONE || (which == REQUIRING_GRAD && !input->requires_grad) ||
+                (which == DIFFERENTIABLE && !lk_is_differentiable(input)))
                 continue;
             LK_TRY(visit(walk, input, stamp));
             input->users++;
@@ -49,6 +54,14 @@ lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_gr
     }
     qsort(walk->tensor, walk->count, sizeof *walk->tensor, by_age);
     return LK_OK;
+}
+
+lk_status lk_walk_graph(lk_walk *walk, lk_tensor *output, bool only_requiring_grad) {
+    return walk_graph(walk, output, only_requiring_grad ? REQUIRING_GRAD : ALL, 0);
+}
+
+lk_status lk_walk_since(lk_walk *walk, lk_tensor *output, uint64_t moment) {
+    return walk_graph(walk, output, DIFFERENTIABLE, moment);
 }
 
 void lk_walk_free(lk_walk *walk) {

@@ -1,4 +1,5 @@
 /* Ops that copy their inputs into parts of a new tensor. */
+#include "src/graph/derive.h"
 #include "src/ops/common.h"
 
 /* The part of `whole` that has this shape and begins at index `start`. */
@@ -39,10 +40,23 @@ static lk_status assign_slice_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(x, rest);
 }
 
+static lk_tensor *assign_slice_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                          int input) {
+    (void)result;
+    const int64_t *start = node->attributes.integer;
+    const lk_tensor *values = node->input[1];
+    if (input == 0)
+        return lk_assign_slice(grad, lk_filled_like(values, 0), start);
+    for (int axis = 0; axis < values->shape.ndim; axis++)
+        grad = lk_slice(grad, axis, start[axis], start[axis] + values->shape.size[axis]);
+    return grad;
+}
+
 LK_OP(assign_slice_op) = {.name = "assign_slice",
                           .forward = assign_slice_forward,
                           .backward = assign_slice_backward,
-                          .inputs = 2};
+                          .inputs = 2,
+                          .derivative = assign_slice_derivative};
 
 lk_tensor *lk_assign_slice(lk_tensor *x, lk_tensor *values, const int64_t *start) {
     lk_attributes attributes = {0};
@@ -95,7 +109,19 @@ static lk_status concat_backward(lk_node *node, lk_tensor *grad) {
     return LK_OK;
 }
 
-LK_OP(concat_op) = {.name = "concat", .forward = concat_forward, .backward = concat_backward};
+static lk_tensor *concat_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                    int input) {
+    int axis = lk_axis_attribute(node, result);
+    int64_t start = 0;
+    for (int i = 0; i < input; i++)
+        start += node->input[i]->shape.size[axis];
+    return lk_slice(grad, axis, start, start + node->input[input]->shape.size[axis]);
+}
+
+LK_OP(concat_op) = {.name = "concat",
+                    .forward = concat_forward,
+                    .backward = concat_backward,
+                    .derivative = concat_derivative};
 
 lk_tensor *lk_concat(lk_tensor *const *tensors, int count, int axis) {
     if (!tensors && count > 0)
@@ -129,7 +155,8 @@ static lk_status diag_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], diagonal_of(grad));
 }
 
-LK_OP(diag_op) = {.name = "diag", .forward = diag_forward, .backward = diag_backward, .inputs = 1};
+LK_OP(diag_op) = {
+    .name = "diag", .forward = diag_forward, .backward = diag_backward, .inputs = 1, .factors = 1};
 
 lk_tensor *lk_diag(lk_tensor *values, int ndim) {
     return LK_APPLY(&diag_op, &(lk_attributes){.integer = {ndim}}, values);

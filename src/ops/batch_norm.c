@@ -141,6 +141,8 @@ static lk_status close_gradient(lk_tensor *parameter, lk_tensor *gradient) {
 }
 
 static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
+    if (!node->saved[SAVED_STATISTICS])
+        return lk_fail(LK_BAD_INPUT, CALL ": there are no statistics of the batch in evaluation");
     const lk_rank_group *ranks = node->context;
     lk_batch_norm_params params = params_of(node);
     lk_tensor *x = node->saved[SAVED_X], *statistics = node->saved[SAVED_STATISTICS];
@@ -173,11 +175,24 @@ static lk_status batch_norm_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[RESIDUAL], lk_channels_first(dy, grad->shape));
 }
 
+/* Only with the running statistics: those of the batch belong to all ranks. */
+static lk_tensor *batch_norm_composed(const lk_node *node) {
+    if (node->saved[SAVED_STATISTICS])
+        return LK_NONE;
+    lk_tensor *const *in = node->input;
+    lk_tensor *deviation = lk_sqrt(lk_add_scalar(in[RUNNING_VARIANCE], params_of(node).epsilon));
+    lk_tensor *y = lk_sub(lk_transpose(in[X], 1, -1), in[RUNNING_MEAN]);
+    y = lk_transpose(lk_add(lk_mul(y, lk_div(in[WEIGHT], deviation)), in[BIAS]), 1, -1);
+    y = in[RESIDUAL] == LK_NONE ? y : lk_add(y, in[RESIDUAL]);
+    return params_of(node).relu ? lk_relu(y) : y;
+}
+
 LK_OP(batch_norm_op) = {.name = "batch_norm",
                         .forward = batch_norm_forward,
                         .backward = batch_norm_backward,
                         .inputs = INPUTS,
-                        .optional_inputs = 1 << RESIDUAL};
+                        .optional_inputs = 1 << RESIDUAL,
+                        .composed = batch_norm_composed};
 
 lk_tensor *lk_batch_norm_fused(lk_tensor *x, lk_tensor *const channel_tensors[4], double epsilon,
                                lk_tensor *residual, bool relu) {

@@ -34,7 +34,8 @@ static lk_tensor *cast_forward(lk_node *node) {
     return lk_copy(y, x) == LK_OK ? y : NULL;
 }
 
-LK_OP(cast_op) = {.name = "cast", .forward = cast_forward, .backward = pass_on, .inputs = 1};
+LK_OP(cast_op) = {
+    .name = "cast", .forward = cast_forward, .backward = pass_on, .inputs = 1, .factors = 1};
 
 lk_tensor *lk_cast(lk_tensor *x, lk_dtype dtype) {
     return LK_APPLY(&cast_op, &(lk_attributes){.integer = {dtype}}, x);
@@ -45,7 +46,8 @@ static lk_tensor *clone_forward(lk_node *node) {
     return lk_copy(y, x) == LK_OK ? y : NULL;
 }
 
-LK_OP(clone_op) = {.name = "clone", .forward = clone_forward, .backward = pass_on, .inputs = 1};
+LK_OP(clone_op) = {
+    .name = "clone", .forward = clone_forward, .backward = pass_on, .inputs = 1, .factors = 1};
 
 lk_tensor *lk_clone(lk_tensor *x) {
     return LK_APPLY(&clone_op, NULL, x);

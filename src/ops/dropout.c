@@ -1,5 +1,6 @@
 /* Dropout keeps no mask: backward draws the same numbers again. */
 #include "src/core/random.h"
+#include "src/graph/derive.h"
 #include "src/graph/rows.h"
 #include "src/ops/common.h"
 
@@ -41,6 +42,7 @@ static lk_tensor *dropout_forward(lk_node *node) {
     if (!lk_dtype_is_float(x->dtype))
         return LK_FAIL_NULL(LK_BAD_INPUT, "lk_dropout: needs floats, not %s",
                             lk_dtype_name(x->dtype));
+    memset(node->attributes.integer, 0, sizeof(draw_note));
     if (params.rate == 0 || lk_is_eval())
         return x;
     lk_shape around = lk_around_rows(x);
@@ -54,11 +56,16 @@ static lk_tensor *dropout_forward(lk_node *node) {
 }
 
 static lk_status dropout_backward(lk_node *node, lk_tensor *grad) {
-    return lk_add_grad(node->input[0], node->attributes.number[0] > 0 ? masked(node, grad) : grad);
+    draw_note draw;
+    memcpy(&draw, node->attributes.integer, sizeof draw);
+    return lk_add_grad(node->input[0], draw.params.rate > 0 ? masked(node, grad) : grad);
 }
 
-LK_OP(dropout_op) = {
-    .name = "dropout", .forward = dropout_forward, .backward = dropout_backward, .inputs = 1};
+LK_OP(dropout_op) = {.name = "dropout",
+                     .forward = dropout_forward,
+                     .backward = dropout_backward,
+                     .inputs = 1,
+                     .derivative = lk_times_slopes};
 
 lk_tensor *lk_dropout(lk_tensor *x, double rate) {
     return LK_APPLY(&dropout_op, &(lk_attributes){.number = {rate}}, x);

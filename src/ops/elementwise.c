@@ -1,6 +1,8 @@
 /* Ops that apply a formula of kernels/math/formulas.def to each element. */
 #include "src/ops/elementwise.h"
 
+#include "src/graph/derive.h"
+
 #include <math.h>
 
 typedef enum { READS_NOTHING, READS_X, READS_Y } gradient_reads;
@@ -57,16 +59,37 @@ static lk_tensor *unary_forward(lk_node *node) {
     return map_unary(node, params_for(node, e->value, dtype), dtype);
 }
 
-static lk_status unary_backward(lk_node *node, lk_tensor *grad) {
+/* `read` is x or y, whichever the formula reads. The result is laid out as that. */
+static lk_tensor *times_slope(const lk_node *node, lk_tensor *read, lk_tensor *grad) {
     const lk_elementwise *e = node->op->data;
-    lk_tensor *x = node->input[0];
     if (e->value == LK_FORMULA_add_scalar || e->value == LK_FORMULA_sub_scalar)
-        return lk_add_grad(x, grad);
-    lk_tensor *dx = lk_new_like(x, grad->dtype);
-    LK_TRY(lk_map(params_for(node, e->gradient[0], grad->dtype), dx,
-                  reads_of[e->value] == READS_X ? x : LK_NONE,
-                  reads_of[e->value] == READS_Y ? node->saved[0] : LK_NONE, grad));
-    return lk_add_grad(x, dx);
+        return grad;
+    lk_tensor *dx = lk_new_like(read, grad->dtype);
+    lk_status status = lk_map(params_for(node, e->gradient[0], grad->dtype), dx,
+                              reads_of[e->value] == READS_X ? read : LK_NONE,
+                              reads_of[e->value] == READS_Y ? read : LK_NONE, grad);
+    return status == LK_OK ? dx : NULL;
+}
+
+static lk_status unary_backward(lk_node *node, lk_tensor *grad) {
+    lk_tensor *x = node->input[0];
+    return lk_add_grad(x, times_slope(node, node->saved[0] ? node->saved[0] : x, grad));
+}
+
+/* number: p and q. */
+static lk_tensor *slope_forward(lk_node *node) {
+    return times_slope(node, node->input[0], node->input[1]);
+}
+
+static lk_tensor *unary_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                   int input) {
+    const lk_elementwise *e = node->op->data;
+    if (e->value == LK_FORMULA_add_scalar || e->value == LK_FORMULA_sub_scalar)
+        return grad;
+    if (reads_of[e->value] == READS_NOTHING) /* a factor */
+        return LK_APPLY(node->op, &node->attributes, grad);
+    lk_tensor *read = reads_of[e->value] == READS_Y ? result : node->input[input];
+    return LK_APPLY(e->slope, &node->attributes, read, grad);
 }
 
 lk_tensor *lk_binary_forward(lk_node *node) {
@@ -96,13 +119,22 @@ lk_status lk_binary_backward(lk_node *node, lk_tensor *grad) {
 }
 
 #define UNARY_OP(formula, forward_function)                                                        \
+    static const lk_elementwise formula##_formulas;                                                \
+    LK_OP(formula##_slope_op) = {.name = #formula "_slope",                                        \
+                                 .forward = slope_forward,                                         \
+                                 .backward = lk_backward_by_derivative,                            \
+                                 .inputs = 2,                                                      \
+                                 .data = &formula##_formulas,                                      \
+                                 .derivative = lk_slope_derivative};                               \
     static const lk_elementwise formula##_formulas = {.value = LK_FORMULA_##formula,               \
-                                                      .gradient = {LK_FORMULA_##formula##_dx}};    \
+                                                      .gradient = {LK_FORMULA_##formula##_dx},     \
+                                                      .slope = &formula##_slope_op};               \
     LK_OP(formula##_op) = {.name = #formula,                                                       \
                            .forward = forward_function,                                            \
                            .backward = unary_backward,                                             \
                            .inputs = 1,                                                            \
-                           .data = &formula##_formulas}
+                           .data = &formula##_formulas,                                            \
+                           .derivative = unary_derivative}
 
 /* number: the two bounds. */
 static lk_tensor *clamp_forward(lk_node *node) {
@@ -175,8 +207,19 @@ static lk_status where_backward(lk_node *node, lk_tensor *grad) {
     return LK_OK;
 }
 
-LK_OP(where_op) = {
-    .name = "where", .forward = where_forward, .backward = where_backward, .inputs = 3};
+static lk_tensor *where_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                   int input) {
+    lk_tensor *zero = lk_number_like(result, 0);
+    return input == 0 ? LK_NONE
+                      : lk_where(lk_detach(node->input[0]), input == 1 ? grad : zero,
+                                 input == 1 ? zero : grad);
+}
+
+LK_OP(where_op) = {.name = "where",
+                   .forward = where_forward,
+                   .backward = where_backward,
+                   .inputs = 3,
+                   .derivative = where_derivative};
 
 lk_tensor *lk_where(lk_tensor *condition, lk_tensor *a, lk_tensor *b) {
     return LK_APPLY(&where_op, NULL, condition, a, b);

@@ -41,8 +41,11 @@ static lk_tensor *gather_forward(lk_node *node) {
                     index->shape);
 }
 
-LK_OP(gather_op) = {
-    .name = "gather", .forward = gather_forward, .backward = scatter_backward, .inputs = 2};
+LK_OP(gather_op) = {.name = "gather",
+                    .forward = gather_forward,
+                    .backward = scatter_backward,
+                    .inputs = 2,
+                    .factors = 1};
 
 lk_tensor *lk_gather(lk_tensor *x, int axis, lk_tensor *index) {
     return LK_APPLY(&gather_op, &(lk_attributes){.integer = {axis}}, x, index);
@@ -68,8 +71,11 @@ static lk_tensor *take_forward(lk_node *node) {
     return gathered(node, axis, lk_strided(index, three, (int64_t[]){0, 1, 0}, 0), shape);
 }
 
-LK_OP(take_op) = {
-    .name = "take", .forward = take_forward, .backward = scatter_backward, .inputs = 2};
+LK_OP(take_op) = {.name = "take",
+                  .forward = take_forward,
+                  .backward = scatter_backward,
+                  .inputs = 2,
+                  .factors = 1};
 
 lk_tensor *lk_take(lk_tensor *x, int axis, lk_tensor *index) {
     return LK_APPLY(&take_op, &(lk_attributes){.integer = {axis}}, x, index);

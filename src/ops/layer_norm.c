@@ -2,6 +2,7 @@
  * gradient of a residual connection costs nothing more. On a GPU it also narrows the sum for the
  * linear layer below. */
 #include "kernels/calls/transformer.h"
+#include "lockstep/ops.h"
 #include "lockstep/transformer.h"
 #include "src/graph/op.h"
 #include "src/ops/linear.h"
@@ -85,11 +86,24 @@ static lk_status layer_norm_backward(lk_node *node, lk_tensor *grad) {
     return LK_OK;
 }
 
+static lk_tensor *row_means(lk_tensor *x) {
+    return lk_unsqueeze(lk_mean_axis(x, -1), -1);
+}
+
+static lk_tensor *layer_norm_composed(const lk_node *node) {
+    lk_tensor *y = lk_cast(node->input[X], lk_compute_dtype(node->input[X]->dtype));
+    y = lk_sub(y, row_means(y));
+    y = lk_div(y, lk_sqrt(lk_add_scalar(row_means(lk_square(y)), node->attributes.number[0])));
+    y = node->input[WEIGHT] == LK_NONE ? y : lk_mul(y, node->input[WEIGHT]);
+    return node->input[BIAS] == LK_NONE ? y : lk_add(y, node->input[BIAS]);
+}
+
 LK_OP(layer_norm_op) = {.name = "layer_norm",
                         .forward = layer_norm_forward,
                         .backward = layer_norm_backward,
                         .inputs = 3,
-                        .optional_inputs = 1 << WEIGHT | 1 << BIAS};
+                        .optional_inputs = 1 << WEIGHT | 1 << BIAS,
+                        .composed = layer_norm_composed};
 
 lk_tensor *lk_layer_norm(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, double epsilon) {
     return LK_APPLY(&layer_norm_op, &(lk_attributes){.number = {epsilon}}, x, weight, bias);

@@ -173,11 +173,35 @@ static lk_status linear_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[RESIDUAL], activated ? delta : grad);
 }
 
+static lk_tensor *linear_composed(const lk_node *node) {
+    lk_tensor *const *in = node->input;
+    if (activation_of(node) == LK_IDENTITY)
+        return LK_NONE;
+    lk_tensor *y = lk_linear_residual(in[X], in[WEIGHT], in[BIAS], in[RESIDUAL], LK_IDENTITY);
+    return activation_of(node) == LK_RELU ? lk_relu(y) : lk_gelu(y);
+}
+
+static lk_tensor *linear_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                    int input) {
+    (void)result;
+    if (input == X)
+        return lk_matmul(grad, node->input[WEIGHT]);
+    if (input != WEIGHT)
+        return grad;
+    lk_shape rows = node->input[X]->shape, weight = node->input[WEIGHT]->shape;
+    rows.ndim--;
+    int64_t count = lk_shape_count(rows);
+    return lk_matmul(lk_transpose(lk_reshape(grad, LK_SHAPE(count, weight.size[0])), 0, 1),
+                     lk_reshape(node->input[X], LK_SHAPE(count, weight.size[1])));
+}
+
 LK_OP(linear_op) = {.name = "linear",
                     .forward = linear_forward,
                     .backward = linear_backward,
                     .inputs = 4,
-                    .optional_inputs = 1 << BIAS | 1 << RESIDUAL};
+                    .optional_inputs = 1 << BIAS | 1 << RESIDUAL,
+                    .composed = linear_composed,
+                    .derivative = linear_derivative};
 
 bool lk_is_linear(const lk_node *node) {
     return node->op == &linear_op;

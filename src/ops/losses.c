@@ -1,5 +1,6 @@
 /* Losses: element-wise terms and their weighted mean, and the fused softmax cross-entropy. */
 #include "lockstep/losses.h"
+#include "src/graph/derive.h"
 #include "src/ops/elementwise.h"
 #include "src/ops/logits.h"
 
@@ -54,7 +55,8 @@ LK_OP(mean_loss_op) = {.name = "mean_loss",
                        .forward = mean_loss_forward,
                        .backward = mean_loss_backward,
                        .inputs = 2,
-                       .optional_inputs = 1 << 1};
+                       .optional_inputs = 1 << 1,
+                       .derivative = lk_times_slopes};
 
 lk_tensor *lk_mean_loss(lk_tensor *terms, lk_tensor *weights) {
     return LK_APPLY(&mean_loss_op, NULL, terms, weights);
@@ -150,11 +152,30 @@ static lk_status cross_entropy_backward(lk_node *node, lk_tensor *grad) {
         node, lk_packed_as(spread(node, grad, weights, node->input[LABELS]->shape), rows));
 }
 
+static lk_tensor *composed_surprises(lk_tensor *logits, lk_tensor *labels, lk_tensor *counts) {
+    lk_tensor *index = lk_unsqueeze(lk_where(counts, labels, lk_number_like(labels, 0)), -1);
+    logits = lk_cast(logits, lk_compute_dtype(logits->dtype));
+    lk_tensor *terms = lk_neg(lk_squeeze(lk_gather(lk_log_softmax(logits, -1), -1, index), -1));
+    return lk_where(counts, terms, lk_number_like(terms, 0));
+}
+
+static lk_tensor *unmasked(lk_tensor *labels) {
+    return lk_not_equal(labels, lk_full_on(labels->device, LK_SCALAR, LK_I64, LK_MASKED_LABEL));
+}
+
+static lk_tensor *cross_entropy_composed(const lk_node *node) {
+    lk_tensor *weights = node->input[WEIGHTS], *counts = unmasked(node->input[LABELS]);
+    counts = weights == LK_NONE ? counts : lk_mul(counts, lk_detach(weights));
+    return lk_mean_loss(composed_surprises(node->input[LOGITS], node->input[LABELS], counts),
+                        counts);
+}
+
 LK_OP(cross_entropy_op) = {.name = "cross_entropy",
                            .forward = cross_entropy_forward,
                            .backward = cross_entropy_backward,
                            .inputs = 3,
-                           .optional_inputs = 1 << WEIGHTS};
+                           .optional_inputs = 1 << WEIGHTS,
+                           .composed = cross_entropy_composed};
 
 static lk_tensor *surprises_forward(lk_node *node) {
     if (check_cross_entropy(node->input[LOGITS], node->input[LABELS], LK_NONE) != LK_OK)
@@ -162,11 +183,17 @@ static lk_tensor *surprises_forward(lk_node *node) {
     return surprises(node, lk_as_indices(node, "labels", node->input[LABELS]));
 }
 
+static lk_tensor *surprises_composed(const lk_node *node) {
+    lk_tensor *labels = node->input[LABELS];
+    return composed_surprises(node->input[LOGITS], labels, unmasked(labels));
+}
+
 /* For logits [rows, classes]. */
 LK_OP(surprises_op) = {.name = "cross_entropy_terms",
                        .forward = surprises_forward,
                        .backward = surprises_backward,
-                       .inputs = 2};
+                       .inputs = 2,
+                       .composed = surprises_composed};
 
 static lk_tensor *surprises_of(lk_tensor *logits, lk_tensor *labels) {
     return LK_APPLY(&surprises_op, NULL, logits, labels);

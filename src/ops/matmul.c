@@ -1,4 +1,5 @@
 /* The batched, broadcasting matrix product. Transposed and sliced operands are not copied. */
+#include "src/graph/derive.h"
 #include "src/ops/common.h"
 
 static lk_shape batch_axes(lk_shape shape) {
@@ -114,8 +115,21 @@ static lk_status matmul_backward(lk_node *node, lk_tensor *grad) {
     return add_matrix_grad(node->input[1], b, db);
 }
 
-LK_OP(matmul_op) = {
-    .name = "matmul", .forward = matmul_forward, .backward = matmul_backward, .inputs = 2};
+/* The adjoint alone would do, but its own derivative repeats the product. */
+static lk_tensor *matmul_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                    int input) {
+    lk_tensor *a = node->input[0], *b = node->input[1];
+    if (a->shape.ndim < 2 || b->shape.ndim < 2 || (input == 1 && a->shape.ndim > b->shape.ndim))
+        return lk_adjoint(node, result, grad, input);
+    return input == 0 ? lk_matmul(grad, transposed(b)) : lk_matmul(transposed(a), grad);
+}
+
+LK_OP(matmul_op) = {.name = "matmul",
+                    .forward = matmul_forward,
+                    .backward = matmul_backward,
+                    .inputs = 2,
+                    .factors = 3,
+                    .derivative = matmul_derivative};
 
 lk_tensor *lk_matmul(lk_tensor *a, lk_tensor *b) {
     return LK_APPLY(&matmul_op, NULL, a, b);

@@ -1,4 +1,5 @@
 /* Sums, means and extremes, over all elements or along one axis. */
+#include "src/graph/derive.h"
 #include "src/ops/common.h"
 
 typedef struct {
@@ -97,6 +98,17 @@ static lk_status give_to_first(lk_node *node, lk_tensor *grad) {
                      lk_packed_as(grad, chosen), lk_packed_as(index, chosen));
 }
 
+/* An extreme is linear only piece by piece, so it must not get to its adjoint's derivative. */
+static lk_tensor *reduction_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
+                                       int input) {
+    const reduction *r = node->op->data;
+    if (r->kind == LK_REDUCE_SUM)
+        return lk_adjoint(node, result, grad, input);
+    return lk_times_slopes(
+        node, result, r->along_axis ? lk_unsqueeze(grad, (int)node->attributes.integer[0]) : grad,
+        input);
+}
+
 #define REDUCTION(call, move, forward_function, backward_function, ...)                            \
     static const reduction call##_reduction = {__VA_ARGS__};                                       \
     LK_OP(call##_op) = {.name = #call,                                                             \
@@ -104,7 +116,9 @@ static lk_status give_to_first(lk_node *node, lk_tensor *grad) {
                         .backward = backward_function,                                             \
                         .inputs = 1,                                                               \
                         .data = &call##_reduction,                                                 \
-                        .moves_axes = move}
+                        .moves_axes = move,                                                        \
+                        .factors = 1,                                                              \
+                        .derivative = reduction_derivative}
 
 /* Each of these defines an op and its public call. */
 #define OVER_ALL(call, ...)                                                                        \

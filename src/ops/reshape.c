@@ -27,7 +27,8 @@ LK_OP(reshape_op) = {.name = "reshape",
                      .forward = reshape_forward,
                      .backward = restore_shape,
                      .inputs = 1,
-                     .moves_axes = LK_RESHAPES};
+                     .moves_axes = LK_RESHAPES,
+                     .factors = 1};
 
 lk_tensor *lk_reshape(lk_tensor *x, lk_shape shape) {
     lk_attributes attributes = lk_shape_attributes(shape);
@@ -47,7 +48,8 @@ LK_OP(flatten_op) = {.name = "flatten",
                      .forward = flatten_forward,
                      .backward = restore_shape,
                      .inputs = 1,
-                     .moves_axes = LK_RESHAPES};
+                     .moves_axes = LK_RESHAPES,
+                     .factors = 1};
 
 lk_tensor *lk_flatten(lk_tensor *x) {
     return LK_APPLY(&flatten_op, NULL, x);

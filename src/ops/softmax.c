@@ -22,17 +22,28 @@ static lk_status softmax_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(node->input[0], lk_packed_as(dx, grad->shape));
 }
 
+static lk_tensor *softmax_derivative(const lk_node *node, lk_tensor *y, lk_tensor *grad,
+                                     int input) {
+    (void)input;
+    int axis = (int)node->attributes.integer[0];
+    bool log = ((const lk_softmax_params *)node->op->data)->log;
+    lk_tensor *terms = log ? grad : lk_mul(y, grad);
+    return lk_sub(terms, lk_mul(log ? lk_exp(y) : y, lk_unsqueeze(lk_sum_axis(terms, axis), axis)));
+}
+
 LK_OP(softmax_op) = {.name = "softmax",
                      .forward = softmax_forward,
                      .backward = softmax_backward,
                      .inputs = 1,
-                     .data = &(lk_softmax_params){.log = false}};
+                     .data = &(lk_softmax_params){.log = false},
+                     .derivative = softmax_derivative};
 
 LK_OP(log_softmax_op) = {.name = "log_softmax",
                          .forward = softmax_forward,
                          .backward = softmax_backward,
                          .inputs = 1,
-                         .data = &(lk_softmax_params){.log = true}};
+                         .data = &(lk_softmax_params){.log = true},
+                         .derivative = softmax_derivative};
 
 lk_tensor *lk_softmax(lk_tensor *x, int axis) {
     return LK_APPLY(&softmax_op, &(lk_attributes){.integer = {axis}}, x);

@@ -24,7 +24,8 @@ LK_OP(squeeze_op) = {.name = "squeeze",
                      .forward = squeeze_forward,
                      .backward = squeeze_backward,
                      .inputs = 1,
-                     .moves_axes = LK_REMOVES_AXIS};
+                     .moves_axes = LK_REMOVES_AXIS,
+                     .factors = 1};
 
 lk_tensor *lk_squeeze(lk_tensor *x, int axis) {
     return LK_APPLY(&squeeze_op, &(lk_attributes){.integer = {axis}}, x);
@@ -54,7 +55,8 @@ LK_OP(unsqueeze_op) = {.name = "unsqueeze",
                        .forward = unsqueeze_forward,
                        .backward = unsqueeze_backward,
                        .inputs = 1,
-                       .moves_axes = LK_ADDS_AXIS};
+                       .moves_axes = LK_ADDS_AXIS,
+                       .factors = 1};
 
 lk_tensor *lk_unsqueeze(lk_tensor *x, int axis) {
     return LK_APPLY(&unsqueeze_op, &(lk_attributes){.integer = {axis}}, x);
@@ -90,7 +92,8 @@ LK_OP(permute_op) = {.name = "permute",
                      .forward = permute_forward,
                      .backward = permute_backward,
                      .inputs = 1,
-                     .moves_axes = LK_PERMUTES};
+                     .moves_axes = LK_PERMUTES,
+                     .factors = 1};
 
 lk_tensor *lk_permute(lk_tensor *x, const int *axes) {
     lk_attributes attributes = {0};
@@ -125,7 +128,8 @@ LK_OP(transpose_op) = {.name = "transpose",
                        .forward = transpose_forward,
                        .backward = transpose_backward,
                        .inputs = 1,
-                       .moves_axes = LK_SWAPS_AXES};
+                       .moves_axes = LK_SWAPS_AXES,
+                       .factors = 1};
 
 lk_tensor *lk_transpose(lk_tensor *x, int axis, int other_axis) {
     return LK_APPLY(&transpose_op, (&(lk_attributes){.integer = {axis, other_axis}}), x);
@@ -148,7 +152,8 @@ static lk_status broadcast_backward(lk_node *node, lk_tensor *grad) {
 LK_OP(broadcast_op) = {.name = "broadcast_to",
                        .forward = broadcast_forward,
                        .backward = broadcast_backward,
-                       .inputs = 1};
+                       .inputs = 1,
+                       .factors = 1};
 
 lk_tensor *lk_broadcast_to(lk_tensor *x, lk_shape shape) {
     lk_attributes attributes = lk_shape_attributes(shape);
@@ -180,8 +185,11 @@ static lk_status slice_backward(lk_node *node, lk_tensor *grad) {
     return lk_accumulate(sliced(node, lk_grad_to_add_to(node->input[0])), grad, 1);
 }
 
-LK_OP(slice_op) = {
-    .name = "slice", .forward = slice_forward, .backward = slice_backward, .inputs = 1};
+LK_OP(slice_op) = {.name = "slice",
+                   .forward = slice_forward,
+                   .backward = slice_backward,
+                   .inputs = 1,
+                   .factors = 1};
 
 lk_tensor *lk_slice(lk_tensor *x, int axis, int64_t start, int64_t stop) {
     return LK_APPLY(&slice_op, (&(lk_attributes){.integer = {axis, start, stop}}), x);

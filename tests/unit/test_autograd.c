@@ -133,8 +133,73 @@ START_TEST(random_dags_agree_with_differences_and_with_replay) {
 }
 END_TEST
 
-TEST_MAIN(a_reused_tensor_counts_once, gradients_accumulate_until_zeroed,
-          a_chain_of_a_million_nodes, evaluation_mode_nests_and_keeps_no_history,
-          no_grad_nests_and_is_not_evaluation, a_failure_flows_through_with_its_first_message,
+/* u = sin(2x) exp(-t), whose derivatives are known to any order. */
+START_TEST(derivatives_to_any_order) {
+    for (int d = 0; test_device(d); d++) {
+        lk_use_device(test_device(d));
+        lk_eval_begin();
+        lk_tensor *x = lk_track(TENSOR(LK_SHAPE(3), LK_F32, -1, 0.25, 2));
+        lk_tensor *t = lk_track(TENSOR(LK_SHAPE(3), LK_F32, 0, 0.5, 1));
+        lk_tensor *u = lk_mul(lk_sin(lk_mul_scalar(x, 2)), lk_exp(lk_neg(t))), *slope = u;
+        for (int order = 0; order < 4; order++)
+            slope = lk_gradient(slope, x);
+        ASSERT_CLOSE(lk_gradient(slope, t), lk_mul_scalar(u, -16), 1e-5);
+        ASSERT_VALUES(lk_gradient(lk_gradient(lk_add(lk_square(x), t), x), t), 0, 0, 0, 0);
+        lk_eval_end();
+    }
+}
+END_TEST
+
+/* The Hessian of |W x|^2 / 2 by x is W'W. */
+START_TEST(hessian_times_a_vector) {
+    lk_tensor *w = TENSOR(LK_SHAPE(2, 2), LK_F64, 1, 2, 3, 4), *product;
+    lk_tensor *x = VARIABLE(LK_SHAPE(2), LK_F64, 5, 6);
+    lk_tensor *energy = lk_div_scalar(lk_sum(lk_square(lk_matmul(w, x))), 2);
+    ASSERT_OK(
+        lk_gradients(lk_gradient(energy, x), TENSOR(LK_SHAPE(2), LK_F64, 1, -1), 1, &x, &product));
+    ASSERT_VALUES(product, 0, -4, -6);
+    ck_assert(!lk_has_grad(x));
+}
+END_TEST
+
+static lk_tensor *slopes_of_norms(lk_tensor *const *in, void *context) {
+    (void)context;
+    lk_tensor *x = lk_track(in[0]), *y = lk_linear(x, lk_diag(in[1], 2), in[2], LK_GELU);
+    return lk_gradient(lk_sin(lk_layer_norm(y, in[1], in[2], 1e-5)), x);
+}
+
+START_TEST(derivatives_of_fused_layers) {
+    lk_tensor *mean = TENSOR(LK_SHAPE(3), LK_F64, 0.5, -1, 0.25);
+    lk_tensor *w = random_variable(LK_SHAPE(3)), *b = random_variable(LK_SHAPE(3));
+    ASSERT_GRADIENTS(slopes_of_norms, NULL, random_variable(LK_SHAPE(2, 3)), w, b);
+    lk_eval_begin();
+    lk_tensor *x = lk_track(lk_ones(LK_SHAPE(1, 3), LK_F64));
+    lk_tensor *slope = lk_gradient(lk_batch_norm(x, w, b, mean, lk_exp(mean), 0), x);
+    ASSERT_CLOSE(lk_squeeze(slope, 0), lk_div(w, lk_sqrt(lk_exp(mean))), 1e-14);
+}
+END_TEST
+
+START_TEST(a_missing_derivative_is_named) {
+    lk_tensor *qkv = lk_set_requires_grad(lk_normal(LK_SHAPE(1, 2, 6), LK_F32, 0, 1), true);
+    lk_tensor *y = lk_attention(qkv, 1, true, 0), *slope = lk_gradient(y, qkv);
+    ASSERT_OK(lk_backward_from(y, LK_NONE, 0));
+    ASSERT_CLOSE(slope, lk_grad(qkv), 0);
+    ASSERT_ERROR(!lk_gradient(slope, qkv), "lk_attention has no second derivative");
+    ASSERT_ERROR(lk_backward(lk_sum(slope)), "lk_attention has no second derivative");
+
+    lk_tensor *x = lk_ones(LK_SHAPE(2), LK_F32), *tracked = lk_track(x);
+    ASSERT_ERROR(!lk_gradient(lk_exp(x), x), "lk_track");
+    ASSERT_ERROR(!lk_gradient(lk_exp(x), tracked), "not computed from variable 0");
+    y = lk_sin(tracked);
+    ASSERT_OK(lk_assign(x, lk_zeros(LK_SHAPE(2), LK_F32)));
+    ASSERT_ERROR(!lk_gradient(y, tracked), "lk_assign");
+}
+END_TEST
+
+TEST_MAIN(derivatives_to_any_order, hessian_times_a_vector, derivatives_of_fused_layers,
+          a_missing_derivative_is_named, a_reused_tensor_counts_once,
+          gradients_accumulate_until_zeroed, a_chain_of_a_million_nodes,
+          evaluation_mode_nests_and_keeps_no_history, no_grad_nests_and_is_not_evaluation,
+          a_failure_flows_through_with_its_first_message,
           a_releasing_pass_frees_activations_but_not_kept_ones, linear_gradients, linear_values,
           random_dags_agree_with_differences_and_with_replay)

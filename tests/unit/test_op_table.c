@@ -296,16 +296,66 @@ START_TEST(finite_differences_on_random_shapes) {
 }
 END_TEST
 
+typedef struct {
+    trial *of;
+    int order;
+} derived;
+
+/* All inputs' gradients in a row. Their upstream depends on the inputs too. */
+static lk_tensor *derivative_of(lk_tensor *const *inputs, void *context) {
+    const derived *d = context;
+    if (d->order == 0)
+        return call_on(d->of, inputs);
+    lk_tensor *given[MOST_INPUTS] = {0}, *variables[MOST_INPUTS], *gradients[MOST_INPUTS];
+    int count = 0;
+    for (int i = 0; i < MOST_INPUTS && inputs[i]; i++) {
+        bool varies = lk_requires_grad(d->of->tensor[i]) && d->of->input[i].shape.ndim > 0;
+        given[i] = varies ? variables[count++] = lk_track(inputs[i]) : inputs[i];
+    }
+    lk_tensor *output = derivative_of(given, &(derived){d->of, d->order - 1});
+    ck_assert_msg(!lk_gradients(output, lk_cos(output), count, variables, gradients), "%s: %s",
+                  d->of->label, lk_error());
+    for (int i = 0; i < count; i++)
+        gradients[i] = lk_reshape(gradients[i], LK_SHAPE(-1));
+    return lk_concat(gradients, count, 0);
+}
+
+/* lk_gradients agrees with backward, and its own gradients with finite differences. */
+START_TEST(higher_derivatives) {
+    EACH_CASE(op) {
+        if (op->flags & NO_GRADIENT)
+            continue;
+        trial t = {.op = op,
+                   .n = {1 + lrand48() % 2, 2, 2, 2},
+                   .dtype = LK_F64,
+                   .order = lrand48() % LAYOUTS};
+        make_inputs(&t, lk_cpu());
+        lk_tensor *output = call_on(&t, t.tensor), *expected[MOST_INPUTS];
+        ASSERT_OK(lk_backward_from(output, lk_cos(output), 0));
+        int count = 0;
+        for (int i = 0; t.tensor[i]; i++)
+            if (lk_requires_grad(t.tensor[i]) && t.input[i].shape.ndim > 0)
+                expected[count++] = lk_reshape(lk_grad(t.tensor[i]), LK_SHAPE(-1));
+        assert_close(t.label, 0, derivative_of(t.tensor, &(derived){&t, 1}),
+                     lk_concat(expected, count, 0), 1e-12);
+        for (int order = 1; order <= 2; order++)
+            assert_gradients(t.label, order, derivative_of, &(derived){&t, order}, t.tensor);
+    }
+}
+END_TEST
+
+/* `flow` remembers the result, for a tensor that is used again. */
 static lk_tensor *rebuilt(lk_tensor *tensor) {
     const lk_node *node = tensor->node;
-    if (!node)
-        return tensor;
+    if (!node || tensor->flow)
+        return node ? tensor->flow : tensor;
     lk_tensor *inputs[8];
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = rebuilt(node->input[i]);
     const lk_op *op = lk_find_op(node->op->name);
     ck_assert_msg(op == node->op && !node->context, "%s cannot be found by name", node->op->name);
-    return lk_apply(op, &node->attributes, NULL, node->input_count, inputs);
+    lk_hold(&tensor->flow, lk_apply(op, &node->attributes, NULL, node->input_count, inputs));
+    return tensor->flow;
 }
 
 /* They are all that a model file holds. */
@@ -319,6 +369,23 @@ START_TEST(names_and_attributes_describe_every_op) {
         lk_random_position(1, 0, 0);
         assert_close(t.label, 0, rebuilt(lk_graph_output(graph)), expected_values(&t, LK_F32),
                      1e-5);
+        lk_graph_free(graph);
+    }
+}
+END_TEST
+
+START_TEST(derivatives_are_described_and_run_in_evaluation) {
+    lk_eval_begin();
+    EACH_CASE(op) {
+        if (op->flags & NO_GRADIENT)
+            continue;
+        trial t = {.op = op, .n = {2, 3, 4, 2}, .dtype = LK_F32};
+        make_inputs(&t, lk_cpu());
+        lk_tensor *eager = derivative_of(t.tensor, &(derived){&t, 1});
+        lk_graph_begin();
+        lk_graph *graph = lk_graph_end(derivative_of(t.tensor, &(derived){&t, 1}), 0);
+        ck_assert_msg(graph, "%s: %s", t.label, lk_error());
+        assert_close(t.label, 0, rebuilt(lk_graph_output(graph)), eager, 0);
         lk_graph_free(graph);
     }
 }
@@ -369,5 +436,6 @@ START_TEST(tiny_dropout_and_store) {
 END_TEST
 
 TEST_MAIN(every_dtype, every_layout, empty_tensors, long_axes, finite_differences_on_random_shapes,
+          higher_derivatives, derivatives_are_described_and_run_in_evaluation,
           names_and_attributes_describe_every_op, tiny_map_and_reduce,
           tiny_softmax_and_cross_entropy, tiny_gather_and_matmul, tiny_dropout_and_store)
