@@ -30,7 +30,7 @@ foreach(source IN LISTS sources)
     endif()
 endforeach()
 target_link_libraries(guest PRIVATE OpenMP::OpenMP_C)
-target_link_options(unruly_trainer PRIVATE LINKER:--wrap=pread,--wrap=pwrite)
+target_link_options(unruly_trainer PRIVATE LINKER:--wrap=pread,--wrap=pwrite,--wrap=lk_cache_pin)
 
 file(GLOB scripts CONFIGURE_DEPENDS system/test_*.sh)
 foreach(script IN LISTS scripts)

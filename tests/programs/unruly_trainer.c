@@ -3,6 +3,7 @@
  * The trainer's flags apply. Each rank writes its process id to pid.RANK. With AS_GUEST set, the
  * trainer leaves the process alone, as inside a simulation. */
 #include "lockstep/lockstep.h"
+#include "src/data/cache.h"
 #include "src/io/h5.h"
 #include "src/train/save_thread.h"
 #include "src/train/trainer.h"
@@ -37,12 +38,12 @@ static bool cued(const char *name) {
     return is_cast_as(name) && current_step() >= cue.step && current_step() < cue.step + cue.steps;
 }
 
-/* The linker puts these two in front of the library's own reads and writes, which from the cue's
- * step on meet a disk that is slow, full, silently wrong, or stuck for the cue's number of steps.
- */
+/* The linker puts these in front of the library's own reads and writes, which from the cue's step
+ * on meet a disk that is slow, full, silently wrong, or stuck for the cue's number of steps. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 __typeof__(pread) __real_pread, __wrap_pread;
 __typeof__(pwrite) __real_pwrite, __wrap_pwrite;
+__typeof__(lk_cache_pin) __real_lk_cache_pin, __wrap_lk_cache_pin;
 static _Atomic int64_t steps_begun;
 
 static bool disk_is(const char *name) {
@@ -64,10 +65,23 @@ ssize_t __wrap_pwrite(int file, const void *data, size_t bytes, off_t place) {
         return errno = ENOSPC, -1;
     return disk_is("lying-disk") ? (ssize_t)bytes : __real_pwrite(file, data, bytes, place);
 }
+
+/* A node shares its blocks, so a rank that cannot read might find all that it needs loaded by
+ * another. This one goes to the file. */
+lk_status __wrap_lk_cache_pin(lk_cache *cache, lk_block_reader *reader, const lk_block *block,
+                              const char **memory) {
+    if (!disk_is("unreadable"))
+        return __real_lk_cache_pin(cache, reader, block, memory);
+    char unfilled[1 << 12];
+    REQUIRE(cache->blocks->slot_bytes <= sizeof unfilled);
+    lk_status status = lk_block_load(reader, cache->blocks, block, unfilled);
+    REQUIRE(status != LK_OK);
+    return status;
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 herr_t H5Dread(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t list, void *data) {
-    if (trainer && trainer->started && cued("unreadable"))
+    if (disk_is("unreadable"))
         return -1;
     return ((__typeof__(H5Dread) *)dlsym(RTLD_NEXT, "H5Dread"))(dataset, type, memory, file, list,
                                                                 data);
