@@ -11,10 +11,17 @@ LK_BEGIN_API
  * file are ignored. If one is missing, misshapen or not finite, or a checkpoint is damaged,
  * the model is left as it was. */
 lk_status lk_model_load(lk_model *model, const char *path);
+/* For inference: also freezes the model, and takes a checkpoint's moving average. If the file's
+ * matrices are bfloat16, so become those of linear and embedding layers. */
+lk_status lk_model_load_frozen(lk_model *model, const char *path);
 /* A new model with no layers, holding every float tensor of such a file under its stored name. */
 lk_model *lk_model_from_file(const char *path);
-/* Writes safetensors or HDF5, as `path` ends in .safetensors or in .h5 or .hdf5. An existing file
- * is replaced only by a whole new one. */
+/* The same, with choices that matter for a checkpoint: its moving average if it has one, and its
+ * LoRA adapters as tensors of their own. Otherwise those are merged into their layers' weights. */
+enum { LK_READ_AVERAGE = 1, LK_READ_ADAPTERS = 2 };
+lk_model *lk_model_read(const char *path, unsigned choices);
+/* Writes safetensors or HDF5, as `path` ends in .safetensors or in .h5 or .hdf5, with adapters
+ * merged. An existing file is replaced only by a whole new one. */
 lk_status lk_model_save(const lk_model *model, const char *path);
 
 typedef struct {

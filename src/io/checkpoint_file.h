@@ -4,7 +4,10 @@
  * The root attribute `checksum` is the sum, modulo 2^64, of a hash of every other root attribute,
  * and the dataset /checksum that of a hash of every element of every other dataset. So ranks can
  * each hash what they write, however the arrays are divided. Version 1 has only the attribute,
- * which there also covers each dataset, hashed in one piece. */
+ * which there also covers each dataset, hashed in one piece.
+ *
+ * Frozen weights may be external links to a file of the same kind in the same folder. The root
+ * attribute `frozen` has its name, which holds its /checksum. */
 #ifndef LK_IO_CHECKPOINT_FILE_H
 #define LK_IO_CHECKPOINT_FILE_H
 
@@ -14,11 +17,22 @@
 enum { LK_CHECKPOINT_VERSION = 2 };
 #define LK_CHECKSUM_DATASET "checksum"
 
-/* Reads the whole file. LK_BAD_INPUT if it is damaged or no checkpoint, and LK_UNSUPPORTED if a
- * later version of Lockstep wrote it. */
+#define LK_FROZEN_ATTRIBUTE "frozen"
+#define LK_ALPHA_ATTRIBUTE "lora_alpha"
+
+lk_text lk_frozen_name(uint64_t checksum);
+bool lk_is_frozen_name(const char *name);
+/* The name of the file that an open checkpoint's frozen weights are in, or an empty one. */
+lk_text lk_checkpoint_frozen(hid_t file);
+
+/* Reads the whole file, and that of its frozen weights. LK_BAD_INPUT if it is damaged or no
+ * checkpoint, and LK_UNSUPPORTED if a later version of Lockstep wrote it. */
 lk_status lk_checkpoint_verify(const char *path);
 /* Likewise, while telling the other ranks of `waiting` that this one is getting on. */
 lk_status lk_checkpoint_verify_for(const char *path, lk_comm *waiting);
+/* The two halves of that. */
+lk_status lk_checkpoint_verify_alone(const char *path, lk_comm *waiting);
+lk_status lk_checkpoint_verify_frozen(const char *path, lk_comm *waiting);
 /* Likewise, for taking its weights alone. The open `file` passes if it lacks the attribute
  * `checksum`: bare weights do, and that is how a user owns up to an edit. */
 lk_status lk_checkpoint_verify_weights(hid_t file, const char *path, lk_comm *waiting);
@@ -29,6 +43,7 @@ typedef struct {
     uint64_t seed;
 } lk_reserved;
 
+uint64_t lk_item_seed(const char *name, lk_shape shape);
 /* What `count` elements from `first` on add to /checksum. Each has 1, 2, 4 or 8 bytes. */
 uint64_t lk_hash_elements(uint64_t seed, int64_t first, int64_t count, size_t size,
                           const void *data);
@@ -49,6 +64,9 @@ void lk_checkpoint_array(lk_checkpoint_writer *writer, const char *name, lk_shap
                          lk_dtype dtype, const void *data);
 /* For float32 values. */
 lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape);
+/* Makes `name` a link to the array `target` in the file `frozen`. */
+void lk_checkpoint_link(lk_checkpoint_writer *writer, const char *name, const char *frozen,
+                        const char *target);
 void lk_checkpoint_integer(lk_checkpoint_writer *writer, const char *name, int64_t value);
 void lk_checkpoint_number(lk_checkpoint_writer *writer, const char *name, double value);
 void lk_checkpoint_text(lk_checkpoint_writer *writer, const char *name, const char *value);

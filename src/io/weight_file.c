@@ -2,8 +2,10 @@
 
 #include "lockstep/device.h"
 #include "src/core/tensor.h"
+#include "src/io/checkpoint_file.h"
 #include "src/io/gpt2.h"
 #include "src/io/plain_file.h"
+#include "src/nn/adapters.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -61,11 +63,15 @@ static lk_status open_folder(lk_weight_file *file) {
                    file->path);
 }
 
-static herr_t note_link(hid_t group, const char *name, const H5L_info_t *link, void *names) {
-    (void)link;
-    LK_H5_SCOPED dataset = H5Dopen2(group, name, H5P_DEFAULT);
+static herr_t note_link(hid_t group, const char *name, const H5L_info_t *link, void *context) {
+    const lk_weight_file *file = context;
+    bool is_adapter = file->lora_alpha > 0 && (lk_ends_with(name, ".lora_A.weight") ||
+                                               lk_ends_with(name, ".lora_B.weight"));
+    json_t *names = is_adapter ? file->merged : file->names;
+    LK_H5_SCOPED dataset =
+        link->type == H5L_TYPE_EXTERNAL ? H5I_INVALID_HID : H5Dopen2(group, name, H5P_DEFAULT);
     LK_H5_SCOPED type = H5Dget_type(dataset);
-    /* What cannot be opened counts as a float, so that it is refused rather than left out. */
+    /* What is not opened counts as a float, so that it is refused rather than left out. */
     bool is_float = type < 0 || H5Tget_class(type) == H5T_FLOAT;
     return json_object_set_new_nocheck(names, name, json_pack("[b]", is_float));
 }
@@ -76,16 +82,19 @@ static lk_status open_hdf5(lk_weight_file *file) {
         return lk_error_status();
     if (!lk_h5_exists(root, "model"))
         return lk_fail(LK_BAD_INPUT, "%s holds no weights: it has no group /model", file->path);
+    lk_h5_get_number(root, LK_ALPHA_ATTRIBUTE, &file->lora_alpha);
     file->group = H5Gopen2(root, "model", H5P_DEFAULT); /* keeps the file open */
     if (file->group < 0 ||
-        H5Literate(file->group, H5_INDEX_NAME, H5_ITER_INC, NULL, note_link, file->names) < 0)
+        H5Literate(file->group, H5_INDEX_NAME, H5_ITER_INC, NULL, note_link, file) < 0)
         return lk_h5_fail(LK_BAD_INPUT, "cannot read /model in %s", file->path);
     return LK_OK;
 }
 
 lk_status lk_weight_file_open(lk_weight_file *file, const char *path) {
-    *file = (lk_weight_file){
-        .names = json_object(), .group = H5I_INVALID_HID, .chosen = lk_weights_path(path)};
+    *file = (lk_weight_file){.names = json_object(),
+                             .merged = json_object(),
+                             .group = H5I_INVALID_HID,
+                             .chosen = lk_weights_path(path)};
     path = file->path = file->chosen.text;
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
@@ -116,12 +125,26 @@ void lk_weight_file_prefer_average(lk_weight_file *file) {
     file->group = average;
 }
 
+void lk_weight_file_keep_adapters(lk_weight_file *file) {
+    json_object_update(file->names, file->merged);
+    json_object_clear(file->merged);
+}
+
 void lk_weight_file_close(lk_weight_file *file) {
     for (size_t i = 0; i < file->shard_count; i++)
         lk_safetensors_close(&file->shard[i]);
     free(file->shard);
     lk_h5_close(&file->group);
     json_decref(file->names);
+    json_decref(file->merged);
+}
+
+bool lk_weight_file_is_narrow(const lk_weight_file *file) {
+    for (const lk_safetensors *s = file->shard; s < file->shard + file->shard_count; s++)
+        for (const lk_safetensors_entry *e = s->entry; e < s->entry + s->count; e++)
+            if (e->is_float && e->shape.ndim == 2 && e->dtype != LK_BF16)
+                return false;
+    return file->shard_count > 0;
 }
 
 bool lk_weight_file_has(const lk_weight_file *file, const char *name) {
@@ -129,7 +152,8 @@ bool lk_weight_file_has(const lk_weight_file *file, const char *name) {
 }
 
 static const json_t *fact(const lk_weight_file *file, const char *name, size_t which) {
-    return json_array_get(json_object_get(file->names, name), which);
+    const json_t *facts = json_object_get(file->names, name);
+    return json_array_get(facts ? facts : json_object_get(file->merged, name), which);
 }
 
 bool lk_weight_file_is_float(const lk_weight_file *file, const char *name) {
@@ -173,11 +197,25 @@ static lk_tensor *read_hdf5(const lk_weight_file *file, const char *name) {
     return tensor;
 }
 
+static lk_tensor *read_merged(const lk_weight_file *file, const char *name) {
+    lk_tensor *weight = read_hdf5(file, name);
+    lk_adapter_name first = lk_adapter_name_for(name, 'A');
+    if (!weight || !json_object_get(file->merged, first.text))
+        return weight;
+    lk_tensor *a = read_hdf5(file, first.text);
+    lk_tensor *b = a ? read_hdf5(file, lk_adapter_name_for(name, 'B').text) : NULL;
+    if (b && (lk_ndim(weight) != 2 || lk_ndim(a) != 2 || lk_size(a, 1) != lk_size(weight, 1) ||
+              !lk_shape_equal(b->shape, LK_SHAPE(lk_size(weight, 0), lk_size(a, 0)))))
+        return LK_FAIL_NULL(LK_BAD_INPUT, "%s: the adapter of %s does not fit it", file->path,
+                            name);
+    return b ? lk_merge_adapter(weight, a, b, file->lora_alpha) : NULL;
+}
+
 lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *stored = file->group >= 0
-                            ? read_hdf5(file, name)
+                            ? read_merged(file, name)
                             : lk_safetensors_read(shard_of(file, name), entry_of(file, name));
     lk_tensor *tensor = lk_scope_close(&scope, lk_packed(stored, LK_F32));
     const float *values = lk_data(tensor);

@@ -8,7 +8,7 @@
 #include "src/io/gpt2.h"
 #include "src/io/plain_file.h"
 #include "src/io/weight_file.h"
-#include "src/nn/model.h"
+#include "src/nn/adapters.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -55,13 +55,34 @@ static lk_tensor *read_for(const lk_weight_file *file, const lk_tensor *target) 
     return transposed ? lk_gpt2_transpose(values) : lk_strided(values, target->shape, NULL, 0);
 }
 
-static lk_status load_one(lk_tensor *target, const void *path) {
+bool lk_weight_file_fits_adapters(const lk_weight_file *file, const lk_model *model) {
+    size_t count = 0;
+    for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
+        lk_shape shape;
+        if (e->is_adapter && (!json_object_get(file->merged, e->tensor->name) ||
+                              lk_weight_file_shape(file, e->tensor->name, &shape) != LK_OK ||
+                              !lk_shape_equal(shape, e->tensor->shape)))
+            return false;
+        count += e->is_adapter;
+    }
+    return count == json_object_size(file->merged) && file->lora_alpha == model->lora_alpha;
+}
+
+typedef struct {
+    bool keeps_adapters;
+    lk_path path; /* only its text is kept */
+} lazy_source;
+
+static lk_status load_one(lk_tensor *target, const void *context) {
+    const lazy_source *source = context;
     LK_H5_QUIET;
     lk_program *paused = lk_record_into(NULL);
     lk_scope scope;
     lk_scope_open(&scope);
     lk_weight_file file;
-    lk_status status = lk_weight_file_open(&file, path);
+    lk_status status = lk_weight_file_open(&file, source->path.text);
+    if (source->keeps_adapters)
+        lk_weight_file_keep_adapters(&file);
     if (status == LK_OK)
         status = lk_assign(target, read_for(&file, target));
     lk_weight_file_close(&file);
@@ -70,19 +91,37 @@ static lk_status load_one(lk_tensor *target, const void *path) {
     return status;
 }
 
+static lk_tensor *stage(const lk_weight_file *file, const lk_tensor *target) {
+    lk_scope scope;
+    lk_scope_open(&scope);
+    return lk_scope_close(&scope, lk_packed(read_for(file, target), target->dtype));
+}
+
 /* Reads everything before it changes anything. But of a model that no rank may hold whole, a tensor
- * that has no memory yet is read only when it gets some. */
-static lk_status load(lk_model *model, const lk_weight_file *file, lk_tensor **staged) {
+ * that has no memory yet is read only when it gets some. Adapters that the file lacks are set to
+ * add nothing. */
+static lk_status load(lk_model *model, lk_weight_file *file, lk_tensor **staged) {
+    lazy_source source = {lk_weight_file_fits_adapters(file, model), file->chosen};
+    if (source.keeps_adapters)
+        lk_weight_file_keep_adapters(file);
     for (size_t i = 0; i < model->count; i++) {
-        const lk_tensor *target = model->entry[i].tensor;
-        bool later = model->sharers > 1 && target->storage->deferred;
-        if (!later && !(staged[i] = read_for(file, target)))
+        const lk_model_entry *e = &model->entry[i];
+        bool later = model->sharers > 1 && e->tensor->storage->deferred;
+        bool absent = e->is_adapter && !source.keeps_adapters;
+        if (!later && !absent && !(staged[i] = stage(file, e->tensor)))
             return lk_error_status();
     }
     for (size_t i = 0; i < model->count; i++) {
-        lk_tensor *target = model->entry[i].tensor;
-        LK_TRY(staged[i] ? lk_assign(target, staged[i])
-                         : lk_load_lazily(target, load_one, file->path, strlen(file->path) + 1));
+        const lk_model_entry *e = &model->entry[i];
+        if (staged[i]) {
+            LK_TRY(lk_assign(e->tensor, staged[i]));
+            lk_free(staged[i]); /* a tensor that has no memory yet can take this */
+        } else if (!e->is_adapter || source.keeps_adapters) {
+            LK_TRY(lk_load_lazily(e->tensor, load_one, &source,
+                                  offsetof(lazy_source, path) + strlen(file->path) + 1));
+        } else if (lk_ends_with(e->tensor->name, ".lora_B.weight")) {
+            LK_TRY(lk_assign(e->tensor, lk_zeros(e->tensor->shape, LK_F32)));
+        }
     }
     return LK_OK;
 }
@@ -95,11 +134,13 @@ static lk_status open_checked(lk_weight_file *file, const char *path, lk_comm *w
     return LK_OK;
 }
 
-lk_status lk_model_load(lk_model *model, const char *path) {
-    return lk_model_load_for(model, path, NULL);
+static lk_status prepare_for_inference(lk_model *model, lk_weight_file *file) {
+    lk_weight_file_prefer_average(file);
+    LK_TRY(lk_model_freeze(model, "*"));
+    return lk_weight_file_is_narrow(file) ? lk_model_narrow_frozen(model) : LK_OK;
 }
 
-lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting) {
+static lk_status load_path(lk_model *model, const char *path, lk_comm *waiting, bool frozen) {
     if (!model || !path || model->broken)
         return lk_null_argument();
     lk_tensor **staged = lk_allocate(model->count, sizeof *staged);
@@ -110,6 +151,8 @@ lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting)
     lk_scope_open(&scope);
     lk_weight_file file;
     lk_status status = open_checked(&file, path, waiting);
+    if (status == LK_OK && frozen)
+        status = prepare_for_inference(model, &file);
     if (status == LK_OK)
         status = load(model, &file, staged);
     lk_weight_file_close(&file);
@@ -117,6 +160,18 @@ lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting)
     lk_storage_trim(lk_cpu()); /* training would never reuse the staged copy's memory */
     free(staged);
     return status;
+}
+
+lk_status lk_model_load(lk_model *model, const char *path) {
+    return load_path(model, path, NULL, false);
+}
+
+lk_status lk_model_load_frozen(lk_model *model, const char *path) {
+    return load_path(model, path, NULL, true);
+}
+
+lk_status lk_model_load_for(lk_model *model, const char *path, lk_comm *waiting) {
+    return load_path(model, path, waiting, false);
 }
 
 static lk_status add_all(lk_model *model, const lk_weight_file *file) {
@@ -138,6 +193,10 @@ static lk_status add_all(lk_model *model, const lk_weight_file *file) {
 }
 
 lk_model *lk_model_from_file(const char *path) {
+    return lk_model_read(path, 0);
+}
+
+lk_model *lk_model_read(const char *path, unsigned choices) {
     if (!path)
         return lk_null_argument(), NULL;
     LK_H5_QUIET;
@@ -145,6 +204,10 @@ lk_model *lk_model_from_file(const char *path) {
     lk_scope_open(&scope);
     lk_weight_file file;
     lk_model *model = open_checked(&file, path, NULL) == LK_OK ? lk_model_new() : NULL;
+    if (choices & LK_READ_AVERAGE)
+        lk_weight_file_prefer_average(&file);
+    if (choices & LK_READ_ADAPTERS)
+        lk_weight_file_keep_adapters(&file);
     if (model && add_all(model, &file) != LK_OK) {
         lk_model_free(model);
         model = NULL;
@@ -164,36 +227,44 @@ static lk_status write_dataset(hid_t file, lk_tensor *tensor) {
     return status;
 }
 
-static lk_status save_hdf5(const lk_model *model, const char *path) {
+static lk_status save_hdf5(const char *path, lk_tensor *const *tensors, int count) {
     LK_H5_QUIET;
     lk_replacement replacement;
     hid_t file = lk_h5_create(&replacement, path);
     if (file < 0)
         return lk_error_status();
     lk_status status = LK_OK;
-    for (size_t i = 0; i < model->count && status == LK_OK; i++)
-        status = write_dataset(file, model->entry[i].tensor);
+    for (int i = 0; i < count && status == LK_OK; i++)
+        status = write_dataset(file, tensors[i]);
     return lk_replacement_end(&replacement, lk_h5_finish(&replacement, file, status));
 }
 
-static lk_status save_safetensors(const lk_model *model, const char *path) {
-    lk_tensor **tensors = lk_allocate(model->count, sizeof *tensors);
-    if (!tensors)
-        return LK_OUT_OF_MEMORY;
-    for (size_t i = 0; i < model->count; i++)
-        tensors[i] = model->entry[i].tensor;
-    lk_status status = lk_safetensors_write(path, tensors, (int)model->count);
-    free(tensors);
-    return status;
+static lk_tensor *merged(const lk_model *model, const lk_model_entry *e) {
+    if (!e->linear || !e->linear->tensor[LK_LINEAR_A])
+        return e->tensor;
+    return lk_set_name(lk_merge_adapter(e->tensor, e->linear->tensor[LK_LINEAR_A],
+                                        e->linear->tensor[LK_LINEAR_B], model->lora_alpha),
+                       e->tensor->name);
 }
 
 lk_status lk_model_save(const lk_model *model, const char *path) {
     if (!model || !path || model->broken)
         return lk_null_argument();
-    if (lk_ends_with(path, ".safetensors"))
-        return save_safetensors(model, path);
-    if (lk_ends_with(path, ".h5") || lk_ends_with(path, ".hdf5"))
-        return save_hdf5(model, path);
-    return lk_fail(LK_BAD_INPUT, "cannot write %s: the name must end in .safetensors, .h5 or .hdf5",
-                   path);
+    bool hdf5 = lk_ends_with(path, ".h5") || lk_ends_with(path, ".hdf5");
+    if (!hdf5 && !lk_ends_with(path, ".safetensors"))
+        return lk_fail(LK_BAD_INPUT,
+                       "cannot write %s: the name must end in .safetensors, .h5 or .hdf5", path);
+    lk_tensor **tensors = lk_allocate(model->count, sizeof *tensors);
+    lk_status status = tensors ? LK_OK : LK_OUT_OF_MEMORY;
+    lk_scope scope;
+    lk_scope_open(&scope);
+    int count = 0;
+    for (size_t i = 0; status == LK_OK && i < model->count; i++)
+        if (!model->entry[i].is_adapter && !(tensors[count++] = merged(model, &model->entry[i])))
+            status = lk_error_status();
+    if (status == LK_OK)
+        status = (hdf5 ? save_hdf5 : lk_safetensors_write)(path, tensors, count);
+    lk_scope_close(&scope, NULL);
+    free(tensors);
+    return status;
 }

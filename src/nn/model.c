@@ -93,7 +93,8 @@ static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *
     }
     if (!tensor || tensor == LK_NONE)
         return LK_OK;
-    model->bytes += (double)lk_count(tensor) * sizeof(float);
+    model->bytes +=
+        (double)lk_count(tensor) * (double)lk_element_size(model->will_narrow ? LK_BF16 : LK_F32);
     if (!tensor->device->backend->host_memory ||
         model->bytes <= lk_host_memory(1) * (model->sharers > 1 ? model->sharers : 1))
         return LK_OK;
@@ -234,6 +235,19 @@ lk_status lk_model_group(lk_model *model, const char *pattern, double lr_factor,
 
 lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double factor) {
     return change_matching(model, pattern, scale_rate, &factor);
+}
+
+lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values) {
+    LK_TRY(lk_check_handle(values));
+    lk_storage *old = tensor->storage;
+    tensor->storage = values->storage;
+    values->storage = old;
+    tensor->dtype = values->dtype;
+    tensor->offset = values->offset;
+    memcpy(tensor->stride, values->stride, sizeof tensor->stride);
+    lk_free(values);
+    lk_storage_trim(tensor->device); /* or the cache would keep a second copy of the model */
+    return LK_OK;
 }
 
 lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors) {

@@ -6,7 +6,9 @@
 
 typedef struct {
     lk_tensor *tensor; /* carries the name; a frozen parameter requires no gradient */
-    bool is_statistic, skips_muon;
+    bool is_statistic, skips_muon, is_adapter;
+    bool may_narrow;  /* a layer uses it that gives the same dtype from bfloat16 */
+    lk_layer *linear; /* that it is the weight of, unless another layer shares it */
     double momentum, lr_factor, decay_factor;
 } lk_model_entry;
 
@@ -21,6 +23,8 @@ struct lk_model {
     size_t owned_count, owned_capacity;
     int sharers; /* if not 0, its optimizer divides it among teams of so many ranks in a row */
     const char *language; /* its config.json, from lk_language_declare; or NULL */
+    bool will_narrow;     /* see lk_model_narrow_frozen */
+    double lora_alpha;    /* 0 without adapters */
     bool in_optimizer;
     bool broken; /* a part of it could not be made */
 };
@@ -32,6 +36,15 @@ struct lk_layer {
     const lk_layer *inner[2]; /* of a layer made of others */
     lk_attributes settings;
 };
+
+/* A linear layer's tensors. The last two are NULL without an adapter; with one, the layer's numbers
+ * are its scale and its dropout. */
+enum { LK_LINEAR_WEIGHT, LK_LINEAR_BIAS, LK_LINEAR_A, LK_LINEAR_B };
+/* Of the model's parameters weight [outputs, inputs] and bias [outputs], which may be LK_NONE. */
+lk_layer *lk_linear_layer_of(lk_model *model, lk_tensor *weight, lk_tensor *bias);
+
+/* Makes `tensor` a handle of what `values`, which is freed, was one of. */
+lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values);
 
 /* Multiplies the learning rate of the matching tensors, on top of lk_model_group. */
 lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double factor);

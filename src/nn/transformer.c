@@ -6,15 +6,20 @@
 
 static lk_tensor *embedding_forward(const lk_layer *layer, lk_tensor *ids, lk_tensor *residual,
                                     lk_activation activation) {
-    return lk_finish_layer(lk_embedding(ids, layer->tensor[0]), residual, activation);
+    lk_tensor *rows = lk_embedding(ids, layer->tensor[0]);
+    if (layer->tensor[0]->dtype == LK_BF16) /* a frozen table */
+        rows = lk_cast(rows, LK_F32);
+    return lk_finish_layer(rows, residual, activation);
 }
 
 lk_layer *lk_embedding_layer(lk_model *model, const char *name, int64_t entries, int64_t width) {
     lk_layer layer = {.forward = embedding_forward};
     layer.tensor[0] = lk_layer_parameter(model, name, "weight",
                                          lk_normal(LK_SHAPE(entries, width), LK_F32, 0, 1));
-    if (layer.tensor[0])
-        model->entry[model->count - 1].skips_muon = true;
+    if (layer.tensor[0]) {
+        lk_model_entry *table = &model->entry[model->count - 1];
+        table->skips_muon = table->may_narrow = true;
+    }
     return lk_model_add_layer(model, layer, 1);
 }
 

@@ -53,7 +53,7 @@ static lk_tensor *forward_fused(lk_node *node, lk_tensor *y, lk_tensor *residual
         slope = lk_save(node, SAVED_ACTIVATION, lk_new(y->device, y->shape, y->dtype));
     lk_status status =
         LK_LAUNCH(linear, &params, 2, as_rows(y), as_rows(slope), as_rows(node->saved[SAVED_X]),
-                  as_rows(node->saved[SAVED_WEIGHT]), packed_or_none(node->input[BIAS], LK_F32),
+                  as_rows(weight_matrix(node)), packed_or_none(node->input[BIAS], LK_F32),
                   as_rows(packed_or_none(residual, lk_dtype_of(y))));
     return status == LK_OK ? y : NULL;
 }
@@ -62,7 +62,7 @@ static lk_tensor *forward_in_steps(lk_node *node, lk_tensor *y, lk_tensor *resid
     lk_activation activation = activation_of(node);
     lk_matmul_params params = {.accumulate = residual != LK_NONE, .relu = activation == LK_RELU};
     if ((params.accumulate && lk_copy(y, residual) != LK_OK) ||
-        multiply(y, node->saved[SAVED_X], transposed(node->saved[SAVED_WEIGHT]),
+        multiply(y, node->saved[SAVED_X], transposed(weight_matrix(node)),
                  packed_or_none(node->input[BIAS], y->dtype), params) != LK_OK)
         return NULL;
     if (activation == LK_IDENTITY)
@@ -92,7 +92,8 @@ static lk_tensor *linear_forward(lk_node *node) {
     if (!x->device->backend->host_memory)
         return lk_linear_gpu_forward(node, shape, result, residual);
     lk_tensor *y = lk_new(x->device, shape, result);
-    if (!y || !lk_save(node, SAVED_WEIGHT, as_matrix(lk_packed(node->input[WEIGHT], dtype))))
+    lk_tensor *weight = lk_packed(node->input[WEIGHT], saved_weight_dtype(node));
+    if (!y || !lk_save(node, SAVED_WEIGHT, as_matrix(weight)))
         return NULL;
     return is_fused(node, result) ? forward_fused(node, y, residual)
                                   : forward_in_steps(node, y, residual);
@@ -169,7 +170,8 @@ static lk_status linear_backward(lk_node *node, lk_tensor *grad) {
     if (!dy)
         return lk_error_status();
     LK_TRY(add_product(node->input[WEIGHT], transposed(dy), x));
-    LK_TRY(add_product(node->input[X], dy, node->saved[SAVED_WEIGHT]));
+    if (lk_wants_grad(node, X))
+        LK_TRY(add_product(node->input[X], dy, weight_matrix(node)));
     return lk_add_grad(node->input[RESIDUAL], activated ? delta : grad);
 }
 

@@ -52,15 +52,15 @@ lk_tensor *lk_linear_gpu_forward(lk_node *node, lk_shape shape, lk_dtype dtype,
     lk_shape whole = shape;
     int64_t outputs = whole.size[whole.ndim - 1] = padded_outputs(node);
     lk_tensor *y = lk_new(x->device, whole, dtype);
-    lk_tensor *weight =
-        lk_save(node, SAVED_WEIGHT, as_matrix(padded(node->input[WEIGHT], x->dtype, outputs)));
+    lk_save(node, SAVED_WEIGHT,
+            as_matrix(padded(node->input[WEIGHT], saved_weight_dtype(node), outputs)));
     extras more = no_extras();
     more.params.activation = activation_of(node);
     more.bias = padded(node->input[BIAS], dtype, outputs);
     more.addend = packed_or_none(residual, dtype);
     if (activation_of(node) == LK_GELU && lk_will_backward())
         more.before = lk_save(node, SAVED_ACTIVATION, lk_new(x->device, shape, dtype));
-    if (multiply(y, x, transposed(weight), more) != LK_OK)
+    if (multiply(y, x, transposed(weight_matrix(node)), more) != LK_OK)
         return NULL;
     return activation_of(node) == LK_RELU ? lk_save(node, SAVED_ACTIVATION, y)
                                           : lk_pitched(y, shape, outputs);
@@ -136,7 +136,7 @@ static lk_status add_input_grad(const lk_node *node, lk_tensor *dy) {
         more.gate = input->node->saved[SAVED_ACTIVATION];
         lk_hold(&input->node->prepared, x.tensor);
     }
-    LK_TRY(multiply(x.tensor, dy, node->saved[SAVED_WEIGHT], more));
+    LK_TRY(multiply(x.tensor, dy, weight_matrix(node), more));
     return deliver(x);
 }
 

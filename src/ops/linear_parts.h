@@ -6,8 +6,8 @@
 #include "src/graph/op.h"
 
 enum { X, WEIGHT, BIAS, RESIDUAL };
-/* x and the weight are matrices in the product's dtype. The third is y for LK_RELU. For LK_GELU it
- * is the activation's input, or from the CPU's fused kernel its derivative. */
+/* x and the weight are matrices, x in the product's dtype. The third is y for LK_RELU. For LK_GELU
+ * it is the activation's input, or from the CPU's fused kernel its derivative. */
 enum { SAVED_X, SAVED_WEIGHT, SAVED_ACTIVATION };
 
 /* The matmul kernel's view of a row-major [..., columns] tensor. */
@@ -28,6 +28,16 @@ static inline lk_tensor *transposed(lk_tensor *matrix) {
 
 static inline lk_tensor *packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
     return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
+}
+
+/* A frozen weight of 16 bits is saved as it is, and widened anew for each product. */
+static inline lk_dtype saved_weight_dtype(const lk_node *node) {
+    lk_dtype own = node->input[WEIGHT]->dtype, product = node->saved[SAVED_X]->dtype;
+    return lk_dtype_size(own) < lk_dtype_size(product) ? own : product;
+}
+
+static inline lk_tensor *weight_matrix(const lk_node *node) {
+    return lk_packed(node->saved[SAVED_WEIGHT], node->saved[SAVED_X]->dtype);
 }
 
 static inline lk_activation activation_of(const lk_node *node) {

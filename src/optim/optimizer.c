@@ -81,19 +81,6 @@ static lk_status check_same_on_all_ranks(const lk_optimizer *optimizer) {
     return status;
 }
 
-/* Makes `tensor` a handle of what `values`, which is freed, was one of. */
-static lk_status move_handle(lk_tensor *tensor, lk_tensor *values) {
-    LK_TRY(lk_check_handle(values));
-    lk_storage *old = tensor->storage;
-    tensor->storage = values->storage;
-    values->storage = old;
-    tensor->offset = values->offset;
-    memcpy(tensor->stride, values->stride, sizeof tensor->stride);
-    lk_free(values);
-    lk_storage_trim(tensor->device); /* or the cache would keep a second copy of the model */
-    return LK_OK;
-}
-
 /* Of a tensor that lies whole in the buffers. */
 static int64_t offset_of(const lk_optimizer *optimizer, const lk_share *share) {
     return optimizer->segment[share->segment].offset - share->first;
@@ -104,7 +91,7 @@ static lk_status move_into_buffers(lk_optimizer *optimizer, const lk_share *shar
     int64_t offset = offset_of(optimizer, share);
     lk_tensor *values = lk_strided(optimizer->weights, tensor->shape, NULL, offset);
     LK_TRY(lk_copy(values, tensor));
-    LK_TRY(move_handle(tensor, values));
+    LK_TRY(lk_move_handle(tensor, values));
 
     bool is_statistic = optimizer->segment[share->segment].is_statistic;
     lk_shape shape = is_statistic ? LK_SHAPE(lk_count(tensor) + 1) : tensor->shape;
@@ -137,7 +124,12 @@ static lk_status keep_own_part(const lk_share *share, size_t index, lk_tensor *w
         LK_TRY(lk_check_handle(tensor->grad));
     }
     tensor->has_grad = false;
-    return move_handle(tensor, new_stand_in(tensor, index, false));
+    return lk_move_handle(tensor, new_stand_in(tensor, index, false));
+}
+
+/* Only rank 0 works out the values of a deferred tensor, since it is about to send them. */
+static lk_status realize_for_broadcast(const lk_comm *comm, const lk_tensor *tensor) {
+    return tensor->storage->deferred ? lk_realize(tensor, lk_comm_rank(comm) == 0) : LK_OK;
 }
 
 /* Collective. A deferred tensor gets its values only now, so one at a time is whole. */
@@ -145,8 +137,7 @@ static lk_status divide_tensor(lk_optimizer *optimizer, size_t index) {
     lk_comm *comm = optimizer->options.comm;
     const lk_share *share = &optimizer->share[index];
     lk_tensor *tensor = share->tensor;
-    lk_status status =
-        tensor->storage->deferred ? lk_realize(tensor, lk_comm_rank(comm) == 0) : LK_OK;
+    lk_status status = realize_for_broadcast(comm, tensor);
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *whole = status == LK_OK ? lk_packed(tensor, tensor->dtype) : NULL;
@@ -329,10 +320,12 @@ static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
     LK_TRY(status);
     for (size_t i = 0; i < optimizer->share_count; i++) {
         const lk_share *share = &optimizer->share[i];
-        if (share->values)
+        if (share->values) {
             LK_TRY(divide_tensor(optimizer, i));
-        else if (share->segment < 0)
+        } else if (share->segment < 0) {
+            LK_TRY(lk_comm_agree(comm, realize_for_broadcast(comm, share->tensor)));
             LK_TRY(lk_broadcast(comm, share->tensor, 0));
+        }
     }
     return lk_optimizer_reset_average(optimizer);
 }

@@ -87,6 +87,7 @@ static lk_status load(lk_predictor *predictor, const char *path) {
     lk_weight_file weights;
     lk_status status = lk_weight_file_open(&weights, path);
     lk_weight_file_prefer_average(&weights);
+    lk_weight_file_keep_adapters(&weights);
     if (status == LK_OK && (lk_read_description(predictor, description, &weights) ||
                             lk_rehearse(predictor) || lk_read_schema(predictor)))
         status = lk_fail(lk_error_status(), "%s: the model's description: %s", path, lk_error());

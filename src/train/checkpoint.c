@@ -20,7 +20,7 @@ static const state_field fields[] = {
     FIELD(step), FIELD(total_steps), FIELD(epoch), FIELD(row), FIELD(data_identity), FIELD(data_rows),
     FIELD(evaluated_step), FIELD(best_step), FIELD(evaluations_since_best), FIELD(skipped_in_a_row),
     FIELD(best_loss), FIELD(test_loss), FIELD(test_accuracy),
-    LATER(validated_step), LATER(validation_loss), LATER(best_score), LATER(batch_norm_ranks),
+    LATER(validated_step), LATER(validation_loss), LATER(best_score), LATER(batch_norm_ranks), LATER(frozen_bf16),
     NAMED("plateau_cuts", plateau.cuts, true), NAMED("plateau_best", plateau.best, true),
     NAMED("plateau_waited", plateau.waited, true),
 };
@@ -43,11 +43,21 @@ static void write_steps(lk_checkpoint_writer *writer, const lk_optimizer *optimi
     free(steps);
 }
 
-lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
-                                const lk_checkpoint_contents *c, const lk_state_arrays *arrays,
-                                lk_reserved *reserved) {
-    LK_H5_QUIET;
-    lk_checkpoint_begin(writer, path);
+static void write_links(lk_checkpoint_writer *writer, const lk_checkpoint_contents *c) {
+    lk_checkpoint_text(writer, LK_FROZEN_ATTRIBUTE, c->frozen);
+    const lk_share *share = c->optimizer->share, *end = share + c->optimizer->share_count;
+    for (; share < end; share++) {
+        if (share->segment >= 0)
+            continue;
+        lk_stored_name target = lk_state_name(LK_STATE_WEIGHTS, share->tensor);
+        lk_checkpoint_link(writer, target.text, c->frozen, target.text);
+        if (c->optimizer->average != LK_NONE)
+            lk_checkpoint_link(writer, lk_state_name(LK_STATE_AVERAGE, share->tensor).text,
+                               c->frozen, target.text);
+    }
+}
+
+static void write_run(lk_checkpoint_writer *writer, const lk_checkpoint_contents *c) {
     for (const state_field *f = fields; f < fields + LK_LENGTH(fields); f++)
         if (f->is_integer)
             lk_checkpoint_integer(writer, f->name, *(int64_t *)field_of(c->state, *f));
@@ -57,7 +67,20 @@ lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
     if (c->description)
         lk_checkpoint_array(writer, LK_DESCRIPTION_DATASET,
                             LK_SHAPE((int64_t)strlen(c->description)), LK_U8, c->description);
+    if (c->optimizer->model->lora_alpha > 0)
+        lk_checkpoint_number(writer, LK_ALPHA_ATTRIBUTE, c->optimizer->model->lora_alpha);
     write_steps(writer, c->optimizer);
+}
+
+lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
+                                const lk_checkpoint_contents *c, const lk_state_arrays *arrays,
+                                lk_reserved *reserved) {
+    LK_H5_QUIET;
+    lk_checkpoint_begin(writer, path);
+    if (c->part != LK_ONLY_FROZEN)
+        write_run(writer, c);
+    if (c->part == LK_ALL_BUT_FROZEN)
+        write_links(writer, c);
     for (size_t i = 0; i < arrays->count; i++) {
         const lk_state_array *a = &arrays->array[i];
         reserved[i] =
@@ -91,7 +114,7 @@ static const char reading[] = "reading the checkpoint";
 typedef struct {
     lk_optimizer *optimizer;
     lk_comm *comm;
-    bool with_moments;
+    bool with_moments, with_frozen;
     const char *path; /* on rank 0, as is the file */
     hid_t file;
     lk_state_arrays arrays;
@@ -128,6 +151,11 @@ static lk_status read_steps(const loader *l, const char *name, int64_t *steps) {
     return LK_OK;
 }
 
+static bool is_link(const loader *l, const char *name) {
+    H5L_info_t link;
+    return H5Lget_info(l->file, name, &link, H5P_DEFAULT) >= 0 && link.type == H5L_TYPE_EXTERNAL;
+}
+
 /* On rank 0: finds out what the file has, and whether that fits. */
 static lk_status survey(loader *l) {
     if ((l->file = lk_h5_open(l->path)) < 0)
@@ -140,7 +168,9 @@ static lk_status survey(loader *l) {
         bool exists = lk_h5_exists(l->file, name.text);
         if (!exists && !is_moment)
             return lk_fail(LK_BAD_INPUT, "%s has no weight named %s", l->path, a->tensor->name);
-        if ((l->wanted[i] = exists && !a->repeats_weights && (l->with_moments || !is_moment)))
+        l->wanted[i] = exists && !a->repeats_weights && (l->with_moments || !is_moment) &&
+                       (l->with_frozen || !is_link(l, name.text));
+        if (l->wanted[i])
             LK_TRY(check_shape(l, name.text, a->tensor->shape));
     }
     for (int64_t i = 0; l->with_moments && i < l->optimizer->segment_count; i++)
@@ -168,7 +198,7 @@ static lk_status load_array(const loader *l, const lk_state_array *a) {
 
 static lk_status load(loader *l) {
     size_t segments = (size_t)l->optimizer->segment_count;
-    lk_status status = lk_list_state_arrays(l->optimizer, &l->arrays);
+    lk_status status = lk_list_state_arrays(l->optimizer, LK_ALL_STATE, &l->arrays);
     l->wanted = lk_allocate(l->arrays.count, sizeof *l->wanted);
     l->steps = lk_allocate(segments, sizeof *l->steps);
     l->block = lk_allocate(LK_H5_BLOCK, sizeof *l->block);
@@ -184,9 +214,11 @@ static lk_status load(loader *l) {
     return lk_comm_agree(l->comm, lk_write(l->optimizer->steps, LK_I64, l->steps));
 }
 
-lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments) {
+lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments,
+                             bool with_frozen) {
     LK_H5_QUIET;
-    loader l = {optimizer, optimizer->options.comm, with_moments, path, .file = H5I_INVALID_HID};
+    loader l = {optimizer, optimizer->options.comm, with_moments, with_frozen,
+                path,      .file = H5I_INVALID_HID};
     lk_status status = load(&l);
     lk_h5_close(&l.file);
     free(l.arrays.array);

@@ -22,6 +22,7 @@ typedef struct {
     double best_score;        /* see lk_goal */
     lk_plateau plateau;       /* plateau_cuts, and so on */
     int64_t batch_norm_ranks; /* where each rank has statistics of its own; otherwise 0 */
+    int64_t frozen_bf16;      /* 1 if frozen matrices have been bfloat16 */
 } lk_run_state;
 
 #define LK_NEW_RUN                                                                                 \
@@ -36,9 +37,11 @@ typedef struct {
                     .plateau = LK_PLATEAU})
 
 typedef struct {
-    const lk_run_state *state;
+    const lk_run_state *state; /* NULL for LK_ONLY_FROZEN, as are the texts */
     const lk_optimizer *optimizer;
     const char *settings, *description; /* on rank 0; the second may be NULL */
+    lk_state_part part;
+    const char *frozen; /* the name of their file, unless it is LK_ALL_STATE */
 } lk_checkpoint_contents;
 
 /* On rank 0. Writes all but the values of `arrays`, says where each of those belongs, and closes
@@ -50,7 +53,9 @@ lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
 /* For a file that has been verified. `*settings` is from malloc. */
 lk_status lk_checkpoint_read_state(const char *path, lk_run_state *state, char **settings);
 /* Collective; `path` matters on rank 0. Fills a new optimizer and its model. A moment that the file
- * lacks starts afresh, and an average from the weights. */
-lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments);
+ * lacks starts afresh, and an average from the weights. Links to frozen weights are followed
+ * only `with_frozen`. */
+lk_status lk_checkpoint_load(const char *path, lk_optimizer *optimizer, bool with_moments,
+                             bool with_frozen);
 
 #endif

@@ -53,14 +53,14 @@ lk_path lk_folder_file(const lk_folder *folder, const char *name) {
     return lk_path_in(present_path(folder).text, name);
 }
 
-static lk_text checkpoint_name(int64_t step) {
+lk_text lk_checkpoint_name(int64_t step) {
     lk_text name;
     snprintf(name.text, sizeof name.text, "checkpoint-%" PRId64 ".h5", step);
     return name;
 }
 
 lk_path lk_folder_checkpoint(const lk_folder *folder, int64_t step) {
-    return lk_folder_file(folder, checkpoint_name(step).text);
+    return lk_folder_file(folder, lk_checkpoint_name(step).text);
 }
 
 static lk_status fail_on(const char *action, const char *path) {
@@ -123,9 +123,10 @@ static lk_status list_checkpoints(lk_folder *folder) {
     for (struct dirent *entry; status == LK_OK && (entry = readdir(listing));) {
         const char *digits = entry->d_name + strcspn(entry->d_name, "0123456789");
         int64_t step = strtoll(digits, NULL, 10);
-        if (strcmp(entry->d_name, checkpoint_name(step).text) == 0)
+        if (strcmp(entry->d_name, lk_checkpoint_name(step).text) == 0)
             status = add_step(folder, step);
-        else if (folder->lock >= 0 && fnmatch(".checkpoint-*.h5.*.partial", entry->d_name, 0) == 0)
+        else if (folder->lock >= 0 &&
+                 fnmatch(".@(checkpoint|frozen)-*.h5.*.partial", entry->d_name, FNM_EXTMATCH) == 0)
             unlinkat(dirfd(listing), entry->d_name, 0);
     }
     closedir(listing);
@@ -189,10 +190,10 @@ lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step) {
     for (size_t i = folder->count; i-- > 0;) {
         *step = folder->steps[i];
         lk_path path = lk_folder_checkpoint(folder, *step);
-        lk_status status = lk_checkpoint_verify_for(path.text, folder->waiting);
+        lk_status status = lk_checkpoint_verify_alone(path.text, folder->waiting);
         if (status == LK_BAD_INPUT) { /* twice, since an I/O error may pass */
             LK_TRY(check_readable(folder, path.text));
-            status = lk_checkpoint_verify_for(path.text, folder->waiting);
+            status = lk_checkpoint_verify_alone(path.text, folder->waiting);
         }
         if (status != LK_BAD_INPUT)
             return status;
@@ -226,7 +227,7 @@ static lk_status point_link(const lk_folder *folder, const char *name, int64_t s
     }
     int in = folder->descriptor;
     unlinkat(in, ".link", 0);
-    if (symlinkat(checkpoint_name(step).text, in, ".link") || renameat(in, ".link", in, name))
+    if (symlinkat(lk_checkpoint_name(step).text, in, ".link") || renameat(in, ".link", in, name))
         return lk_fail(LK_FAILED, "cannot make the link %s: %s", link.text, strerror(errno));
     return LK_OK;
 }
@@ -235,7 +236,7 @@ static lk_status set_aside(const lk_folder *folder, int64_t step) {
     char name[LONGEST_NAME];
     snprintf(name, sizeof name, "checkpoint-%" PRId64 ".h5.damaged", step);
     lk_path damaged = lk_folder_checkpoint(folder, step);
-    if (renameat(folder->descriptor, checkpoint_name(step).text, folder->descriptor, name) != 0)
+    if (renameat(folder->descriptor, lk_checkpoint_name(step).text, folder->descriptor, name) != 0)
         return fail_on("rename", damaged.text);
     return LK_OK;
 }
@@ -253,7 +254,7 @@ lk_status lk_folder_advance(lk_folder *folder, int64_t step, int64_t best_step, 
         if ((int64_t)(folder->count - i) <= keep || folder->steps[i] == best_step)
             folder->steps[kept++] = folder->steps[i];
         else
-            unlinkat(folder->descriptor, checkpoint_name(folder->steps[i]).text, 0);
+            unlinkat(folder->descriptor, lk_checkpoint_name(folder->steps[i]).text, 0);
     }
     folder->count = kept;
     return LK_OK;

@@ -24,10 +24,12 @@ void lk_folder_close(lk_folder *folder);
 lk_status lk_folder_confirm(const lk_folder *folder);
 /* A path in the folder that was locked, whatever now goes by that folder's first name. */
 lk_path lk_folder_file(const lk_folder *folder, const char *name);
+lk_text lk_checkpoint_name(int64_t step);
 lk_path lk_folder_checkpoint(const lk_folder *folder, int64_t step);
 
 /* The step of the newest whole checkpoint, with a warning for each damaged one after it; -1 in a
- * folder that has never had one. Refuses one that the system cannot read. Changes nothing. */
+ * folder that has never had one. Refuses one that the system cannot read. Changes nothing, and
+ * does not look at a file of frozen weights. */
 lk_status lk_folder_find_checkpoint(const lk_folder *folder, int64_t *step);
 /* Makes checkpoint `step` the latest: sets later ones aside as damaged, moves the links, and
  * removes all but the last `keep` and `best_step`, which is -1 if there is no best. */

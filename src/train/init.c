@@ -35,6 +35,11 @@ lk_status lk_load_initial_weights(lk_trainer *t) {
     if (lk_weight_file_open(&file, t->settings.init) == LK_OK) {
         if (strcmp(file.path, t->settings.init) != 0)
             lk_console_line(&t->reporter.console, "Starting from the weights in %s", file.path);
+        if (file.lora_alpha > 0)
+            lk_console_line(&t->reporter.console, "Its adapters %s",
+                            lk_weight_file_fits_adapters(&file, t->model)
+                                ? "go on learning"
+                                : "are merged into its weights");
         warn_of_unused(t->model, &file);
         warn_of_other_flags(&t->settings, &file);
     }

@@ -66,7 +66,8 @@ lk_status lk_plan_sharing(lk_trainer *t) {
                            lk_flag_shown(within).text, t->ranks);
     }
     t->model->sharers = (int)sharers;
-    lk_set_lazy(sharers > 1);
+    t->model->will_narrow = lk_narrows_frozen(&t->settings, false);
+    lk_set_lazy(sharers > 1 || t->model->will_narrow);
     return LK_OK;
 }
 
@@ -94,7 +95,12 @@ static lk_status apply_to_each(lk_model *model, const char *flag, const char *li
 }
 
 lk_status lk_apply_patterns(lk_model *model, const lk_settings *s) {
+    LK_TRY(s->lora.rank > 0 ? lk_model_adapt(model, &s->lora) : LK_OK);
     LK_TRY(apply_to_each(model, "--freeze", s->freeze, lk_model_freeze));
+    LK_TRY(model->will_narrow ? lk_model_narrow_frozen(model) : LK_OK);
+    if (model->will_narrow && !lk_model_is_narrow(model))
+        return lk_fail(LK_BAD_INPUT, "--frozen-precision bf16: no linear or embedding layer is "
+                                     "frozen; see --lora-rank and --freeze");
     LK_TRY(apply_to_each(model, "--lr-scale", s->lr_scale, scale_rate));
     return apply_to_each(model, "--muon-skip", s->muon_skip, lk_model_skip_muon);
 }

@@ -21,26 +21,23 @@ static void free_job(lk_save_job *job) {
     free(job);
 }
 
-static bool is_sharded(const lk_optimizer *optimizer) {
-    return optimizer->options.shard && optimizer->ranks > 1;
-}
-
-void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer) {
+void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer, lk_state_part part) {
     lk_state_arrays arrays;
-    if (lk_list_state_arrays(optimizer, &arrays) != LK_OK)
+    if (lk_list_state_arrays(optimizer, part, &arrays) != LK_OK)
         return; /* the save itself will say so */
     int64_t total = 0;
     for (size_t i = 0; i < arrays.count; i++)
-        total += lk_saved_elements(&arrays, i, is_sharded(optimizer)).count;
+        total += lk_saved_elements(&arrays, i, lk_ranks_share_saving(optimizer)).count;
     free(arrays.array);
-    if (lk_snapshot_room(snapshot, total, optimizer->options.comm, is_sharded(optimizer)))
+    if (lk_snapshot_room(snapshot, total, optimizer->options.comm,
+                         lk_ranks_share_saving(optimizer)))
         lk_snapshot_touch(snapshot);
 }
 
 /* `writes` stays NULL where rank 0 has all the state, and so writes alone. */
-static lk_status equip(lk_save_job *job, const lk_optimizer *optimizer) {
-    LK_TRY(lk_list_state_arrays(optimizer, &job->arrays));
-    bool sharded = is_sharded(optimizer);
+static lk_status equip(lk_save_job *job, const lk_optimizer *optimizer, lk_state_part part) {
+    LK_TRY(lk_list_state_arrays(optimizer, part, &job->arrays));
+    bool sharded = lk_ranks_share_saving(optimizer);
     job->writes = sharded ? lk_allocate((size_t)job->ranks, sizeof *job->writes) : NULL;
     job->reserved = lk_allocate(job->arrays.count, sizeof *job->reserved);
     job->block = lk_allocate(LK_H5_BLOCK, sizeof *job->block);
@@ -137,10 +134,10 @@ static lk_status start_thread(lk_save_job *job) {
 }
 
 static lk_status begin(lk_save_job *job, const lk_save_request *request) {
-    lk_status status = equip(job, request->contents.optimizer);
+    lk_status status = equip(job, request->contents.optimizer, request->contents.part);
     if (status == LK_OK && job->rank == 0)
         status =
-            lk_checkpoint_lay_out(&job->writer, lk_folder_checkpoint(job->folder, job->step).text,
+            lk_checkpoint_lay_out(&job->writer, lk_folder_file(job->folder, job->name.text).text,
                                   &request->contents, &job->arrays, job->reserved);
     bool has_file = status == LK_OK && job->rank == 0;
     status = lk_comm_agree(job->comm, has_file ? lk_save_open_place(job) : status);
@@ -160,6 +157,7 @@ static lk_status begin(lk_save_job *job, const lk_save_request *request) {
 
 lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **made) {
     lk_comm *comm = request->contents.optimizer->options.comm;
+    const lk_run_state *state = request->contents.state;
     lk_save_job *job = lk_allocate(1, sizeof *job);
     *made = NULL;
     if (!job)
@@ -170,11 +168,15 @@ lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **made) 
                          .start = lk_now(),
                          .file = -1,
                          .folder = request->folder,
-                         .step = request->contents.state->step,
-                         .best_step = request->contents.state->best_step,
+                         .step = state ? state->step : -1,
+                         .best_step = state ? state->best_step : -1,
                          .keep = request->keep,
                          .yields = request->snapshot,
                          .log = request->log};
+    if (state)
+        job->name = lk_checkpoint_name(state->step);
+    else
+        snprintf(job->name.text, sizeof job->name.text, "%s", request->contents.frozen);
     sem_init(&job->told, 0, 0);
     lk_status status = begin(job, request);
     if (status == LK_OK)
@@ -201,19 +203,20 @@ static lk_status await_stage(lk_save_job *job, lk_save_stage stage, double *seco
     return lk_save_job_check(job, seconds);
 }
 
-/* Collective. In halves, which doubles add exactly. */
-static lk_status add_others(lk_save_job *job) {
-    uint64_t own = job->rank == 0 ? 0 : job->sum;
-    double halves[] = {(double)(own & UINT32_MAX), (double)(own >> 32)};
-    LK_TRY(lk_comm_sum(job->comm, saving, halves, 2));
-    job->others_sum = (uint64_t)halves[0] + ((uint64_t)halves[1] << 32);
+/* In halves, which doubles add exactly. */
+lk_status lk_add_hashes(lk_comm *comm, uint64_t *sum) {
+    double halves[] = {(double)(*sum & UINT32_MAX), (double)(*sum >> 32)};
+    LK_TRY(lk_comm_sum(comm, saving, halves, 2));
+    *sum = (uint64_t)halves[0] + ((uint64_t)halves[1] << 32);
     return LK_OK;
 }
 
 lk_status lk_save_job_end(lk_save_job *job, double *seconds) {
     lk_status status = lk_comm_agree(job->comm, await_stage(job, LK_SAVE_WRITTEN, seconds));
-    if (status == LK_OK)
-        status = add_others(job);
+    if (status == LK_OK) {
+        job->others_sum = job->rank == 0 ? 0 : job->sum;
+        status = lk_add_hashes(job->comm, &job->others_sum);
+    }
     job->others = status == LK_OK ? LK_OTHERS_DONE : LK_OTHERS_FAILED;
     sem_post(&job->told);
     if (status == LK_OK)

@@ -26,7 +26,7 @@ typedef struct lk_save_job lk_save_job;
 
 /* Makes the snapshot's memory ready in the background, so that the first stall is no longer than
  * later ones. */
-void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer);
+void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer, lk_state_part part);
 /* Collective. The optimizer may go on afterwards, but it and the rest of the request's handles must
  * outlive the job. `*job` is NULL after a failure. */
 lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **job);
@@ -34,5 +34,8 @@ lk_status lk_save_job_begin(const lk_save_request *request, lk_save_job **job);
 lk_status lk_save_job_check(const lk_save_job *job, double *seconds);
 /* Collective. Waits for the job, and frees it. Values that are not finite are refused. */
 lk_status lk_save_job_end(lk_save_job *job, double *seconds);
+
+/* Collective. Replaces each rank's sum by the total, modulo 2^64. */
+lk_status lk_add_hashes(lk_comm *comm, uint64_t *sum);
 
 #endif

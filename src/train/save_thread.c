@@ -196,9 +196,11 @@ lk_status lk_save_settle(lk_save_job *job, lk_status status) {
     lk_path temporary = lk_folder_file(job->folder, last_part(file->temporary));
     snprintf(file->temporary, sizeof file->temporary, "%.*s", PATH_MAX - 1, temporary.text);
     snprintf(file->path, sizeof file->path, "%.*s", PATH_MAX - 1,
-             lk_folder_checkpoint(job->folder, job->step).text);
+             lk_folder_file(job->folder, job->name.text).text);
     LK_TRY(lk_replacement_end(file, status));
     job->progress++;
+    if (job->step < 0)
+        return LK_OK;
     return lk_folder_advance(job->folder, job->step, job->best_step, job->keep);
 }
 

@@ -44,7 +44,8 @@ struct lk_save_job {
     /* Rank 0 only. */
     lk_checkpoint_writer writer;
     lk_folder *folder;
-    int64_t step, best_step, keep;
+    lk_text name;
+    int64_t step, best_step, keep; /* the step is -1 for a file of frozen weights */
     int log;
 
     pthread_t thread;

@@ -32,6 +32,18 @@ void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_datase
     lk_error_clear();
 }
 
+static lk_state_part part_to_save(const lk_saver *saver, const lk_optimizer *optimizer) {
+    return !saver->settings->whole_checkpoints && lk_frozen_deserve_a_file(optimizer->model)
+               ? LK_ALL_BUT_FROZEN
+               : LK_ALL_STATE;
+}
+
+lk_status lk_saver_store_frozen(lk_saver *saver, const lk_optimizer *optimizer) {
+    if (part_to_save(saver, optimizer) == LK_ALL_STATE)
+        return LK_OK;
+    return lk_frozen_save(&saver->frozen, optimizer, &saver->folder);
+}
+
 void lk_saver_look_ahead(lk_saver *saver, const lk_run_state *state,
                          const lk_optimizer *optimizer) {
     const lk_settings *s = saver->settings;
@@ -44,7 +56,7 @@ void lk_saver_look_ahead(lk_saver *saver, const lk_run_state *state,
                                 (state->total_steps < 0 || next < state->total_steps)
                           : every.seconds > 0 && lk_now() - saver->last_time >= every.seconds / 2;
     if (saver->prepared)
-        lk_save_job_prepare(&saver->snapshot, optimizer);
+        lk_save_job_prepare(&saver->snapshot, optimizer, part_to_save(saver, optimizer));
 }
 
 lk_status lk_saver_begin(lk_saver *saver, const lk_run_state *state, const lk_optimizer *optimizer,
@@ -55,7 +67,11 @@ lk_status lk_saver_begin(lk_saver *saver, const lk_run_state *state, const lk_op
     lk_status status = lk_comm_agree(saver->comm, !has_folder ? LK_OK
                                                   : settings  ? lk_folder_confirm(&saver->folder)
                                                               : LK_OUT_OF_MEMORY);
-    lk_save_request request = {.contents = {state, optimizer, settings, saver->description},
+    if (status == LK_OK)
+        status = lk_saver_store_frozen(saver, optimizer);
+    lk_save_request request = {.contents = {state, optimizer, settings, saver->description,
+                                            part_to_save(saver, optimizer),
+                                            saver->frozen.name.text},
                                .folder = &saver->folder,
                                .keep = saver->settings->keep,
                                .log = log,

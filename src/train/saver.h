@@ -3,6 +3,7 @@
 #define LK_TRAIN_SAVER_H
 
 #include "src/task/runner.h"
+#include "src/train/frozen.h"
 #include "src/train/save_job.h"
 #include "src/train/settings.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     lk_save_job *job; /* the last save, until all ranks know how it ended */
     int64_t step;     /* that it is of */
     lk_snapshot snapshot;
+    lk_frozen frozen;
     bool prepared;
     double longest_seconds;
 
@@ -32,6 +34,9 @@ bool lk_saver_step_is_due(const lk_saver *saver, int64_t step);
 void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_dataset_info *fields);
 /* After each step. Gets ready once the first checkpoint in the background is half due. */
 void lk_saver_look_ahead(lk_saver *saver, const lk_run_state *state, const lk_optimizer *optimizer);
+/* Collective. Does nothing unless the checkpoints link to frozen weights. Each of them does this
+ * too, but a stop has less time for it than the start of a run. */
+lk_status lk_saver_store_frozen(lk_saver *saver, const lk_optimizer *optimizer);
 /* Collective. Waits for the previous checkpoint and begins another. `log` is a descriptor to sync
  * before it gets its name, so that no crash can leave it ahead of the log. Unless it is to go
  * `in_background`, no snapshot is taken and the call lasts until the values are written. */

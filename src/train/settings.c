@@ -66,6 +66,13 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("muon-scale", CHOICE, muon_scale, "of a matrix's step; adamw suits a rate tuned for that"), .choices = "original|adamw"},
         {FLAG("muon-skip", TEXT, muon_skip, "matrices to leave to AdamW"), .choices = "PATTERN,..."},
 
+        {FLAG("lora-rank", INTEGER, lora.rank, "train adapters of this rank on linear layers, and freeze the rest"), FROM(0, 1 << 16), .heading = "Adapters"},
+        {FLAG("lora-alpha", NUMBER, lora.alpha, "an adapter counts alpha / rank times (the rank)"), FROM(1e-9, 1e9)},
+        {FLAG("lora-dropout", NUMBER, lora.dropout, "of an adapter's input"), FROM(0, 0.999)},
+        {FLAG("lora-targets", TEXT, lora.targets, "layers to adapt, such as q_proj,v_proj (all but lm_head)"), .choices = "PATTERN,..."},
+        {FLAG("lora-full", TEXT, lora.full, "layers or weights to train in full, such as a new head"), .choices = "PATTERN,..."},
+        {FLAG("frozen-precision", CHOICE, frozen_precision, "of frozen matrices; auto: with adapters, bf16 if --init or --precision is"), .choices = "auto|fp32|bf16"},
+
         {FLAG("schedule", CHOICE, schedule, "of the learning rate"), .choices = "constant|cosine|linear|step|wsd|plateau", .heading = "Schedule and evaluation"},
         {FLAG("warmup", INTEGER, warmup, "steps over which the learning rate rises")},
         {FLAG("min-lr", NUMBER, min_lr, "the floor that it falls to"), FROM(0, large)},
@@ -95,6 +102,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("compare-ranks-every", SECONDS, compare_ranks_every, "how often to look for a slow rank; 0 for never"), FREE},
         {FLAG("checkpoint-every", INTERVAL, checkpoint_every, "steps, or a time such as 10m"), FREE},
         {FLAG("blocking-checkpoints", SWITCH, blocking_checkpoints, "wait for each, and keep no copy of the state"), FREE},
+        {FLAG("whole-checkpoints", SWITCH, whole_checkpoints, "each holds the frozen weights too, instead of links to one copy"), FREE},
         {FLAG("keep", INTEGER, keep, "checkpoints to keep besides the best"), FREE, FROM(1, count)},
         {FLAG("allow-changes", SWITCH, allow_changes, "continue a run although flags or data differ"), FREE},
         {FLAG("time-limit", SECONDS, time_limit, "save and exit with status 75 before this time"), FREE},
@@ -161,6 +169,10 @@ static lk_status refuse_idle_flags(const lk_settings *s) {
         const char *by;
     } uses[] = {
         {&s->shard_within, s->shard_model, "--shard-model"},
+        {&s->lora.alpha, s->lora.rank > 0, "--lora-rank"},
+        {&s->lora.dropout, s->lora.rank > 0, "--lora-rank"},
+        {&s->lora.targets, s->lora.rank > 0, "--lora-rank"},
+        {&s->lora.full, s->lora.rank > 0, "--lora-rank"},
         {&s->muon_lr, muon, "--optimizer muon"},
         {&s->muon_scale, muon, "--optimizer muon"},
         {&s->muon_skip, muon, "--optimizer muon"},
@@ -230,6 +242,7 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     LK_TRY(derive(s, &s->momentum, defaults.momentum));
     LK_TRY(derive(s, &s->beta2, defaults.beta2));
     LK_TRY(derive(s, &s->epsilon, defaults.epsilon));
+    LK_TRY(derive(s, &s->lora.alpha, (double)s->lora.rank));
     if (!s->exact)
         return LK_OK;
     lk_flag_spec *micro_batch = lk_flags_find(&s->table, "micro-batch");
@@ -264,6 +277,12 @@ bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
            spec->value == &s->channel_axis || spec->value == &s->task ||
            spec->value == &s->eval_every;
+}
+
+bool lk_narrows_frozen(const lk_settings *s, bool lossless) {
+    enum { AUTO, FP32, BF16 };
+    return s->frozen_precision == BF16 || (s->frozen_precision == AUTO && s->lora.rank > 0 &&
+                                           (lossless || s->precision == LK_PRECISION_BF16));
 }
 
 lk_goal lk_goal_of(const lk_settings *s) {

@@ -2,6 +2,7 @@
 #ifndef LK_TRAIN_SETTINGS_H
 #define LK_TRAIN_SETTINGS_H
 
+#include "src/nn/adapters.h"
 #include "src/optim/schedule.h"
 #include "src/train/flags.h"
 #include "src/train/goal.h"
@@ -24,6 +25,8 @@ typedef struct {
     int optimizer, schedule;
     double lr, momentum, weight_decay, beta1, beta2, epsilon, dropout;
     const char *freeze, *lr_scale, *muon_skip;
+    lk_lora_options lora;
+    int frozen_precision;
     double ema, muon_lr;
     int muon_scale;
     int64_t warmup, decay_steps, plateau_patience;
@@ -35,7 +38,7 @@ typedef struct {
     const char *shard_within;
     bool recompute, shard_optimizer, shard_model, eager, profile;
 
-    bool blocking_checkpoints;
+    bool blocking_checkpoints, whole_checkpoints;
     double compare_ranks_every;
     int64_t log_every, keep;
     bool no_eval, quiet, allow_changes;
@@ -54,6 +57,8 @@ const char *lk_setting(const lk_settings *settings, const char *name);
 bool lk_setting_needs_dataset(const lk_settings *settings, const lk_flag_spec *spec);
 /* The first that was given, with its dashes; or NULL. */
 const char *lk_flag_that_needs_evaluation(const lk_settings *settings);
+/* Whether frozen matrices are to be bfloat16, which may be `lossless` for their values. */
+bool lk_narrows_frozen(const lk_settings *settings, bool lossless);
 lk_goal lk_goal_of(const lk_settings *settings);
 lk_rate_plan lk_settings_rates(const lk_settings *settings, int64_t total_steps);
 lk_optimizer_options lk_settings_optimizer(const lk_settings *settings, lk_comm *comm);

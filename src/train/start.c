@@ -1,6 +1,7 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
 #include "src/core/generate.h"
 #include "src/data/files.h"
+#include "src/io/weight_file.h"
 #include "src/train/trainer.h"
 
 #include <inttypes.h>
@@ -11,6 +12,8 @@
 typedef struct {
     lk_run_state state;
     bool resumes, same_optimizer;
+    lk_text lost_frozen; /* the name of a file of frozen weights that cannot be used */
+    char fault[2048];    /* and why */
 } beginning;
 
 /* Counted from the present place, so that it also holds after a change of --batch. */
@@ -103,6 +106,36 @@ static void warn_of_other_statistics(const lk_trainer *t, const lk_run_state *sa
                 saved->batch_norm_ranks, path);
 }
 
+/* Not even --allow-changes can drop what adapters have learnt, or fit them to other layers. */
+static lk_status check_same_adapters(const lk_settings *s, const char *flags, const char *path) {
+    if (!lk_setting_changed_from(s, flags, "lora-rank", "0") &&
+        lk_setting_unchanged(s, flags, "lora-targets") &&
+        lk_setting_unchanged(s, flags, "lora-full"))
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "cannot continue from %s with another --lora-rank, --lora-targets or "
+                   "--lora-full. Choose another --out; --init can name this run",
+                   path);
+}
+
+/* Frozen weights whose file is lost may still be had as they were at the run's start. */
+static lk_status find_frozen(lk_trainer *t, const char *path, beginning *b) {
+    LK_H5_QUIET;
+    LK_H5_SCOPED file = lk_h5_open(path);
+    lk_text name = lk_checkpoint_frozen(file);
+    lk_status status = lk_checkpoint_verify_frozen(path, t->comm);
+    if (status == LK_OK && name.text[0])
+        lk_frozen_note_whole(&t->saver.frozen, &t->saver.folder, name);
+    if (status != LK_BAD_INPUT || !name.text[0])
+        return status;
+    b->lost_frozen = name;
+    snprintf(b->fault, sizeof b->fault, "%s", lk_error());
+    lk_error_clear();
+    if (t->settings.init && lk_load_initial_weights(t) != LK_OK)
+        return lk_fail(LK_BAD_INPUT, "%s. Nor can --init give them: %s", b->fault, lk_error());
+    return LK_OK;
+}
+
 static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
     lk_path path = lk_folder_checkpoint(&t->saver.folder, step);
     char *flags = NULL;
@@ -110,6 +143,8 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
     if (status == LK_OK && b->state.step != step)
         status = lk_fail(LK_BAD_INPUT, "%s holds step %" PRId64 "; give it that name", path.text,
                          b->state.step);
+    if (status == LK_OK)
+        status = check_same_adapters(&t->settings, flags, path.text);
     if (status == LK_OK && !t->settings.allow_changes && check_unchanged(t, &b->state, flags))
         status =
             lk_fail(LK_BAD_INPUT,
@@ -123,7 +158,7 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
         adapt_to_changes(t, &b->state, flags);
     }
     free(flags);
-    return status;
+    return status == LK_OK ? find_frozen(t, path.text, b) : status;
 }
 
 /* The first launch would work, and the one that continues it would not. */
@@ -141,6 +176,14 @@ static lk_status keep_out_of_data(const lk_trainer *t) {
     return LK_OK;
 }
 
+static bool has_narrow_weights(const char *path) {
+    LK_H5_QUIET;
+    lk_weight_file file;
+    bool narrow = lk_weight_file_open(&file, path) == LK_OK && lk_weight_file_is_narrow(&file);
+    lk_weight_file_close(&file);
+    return narrow;
+}
+
 /* On rank 0. The optimizer then gives the weights of --init to the others. */
 static lk_status find_beginning(lk_trainer *t, beginning *b) {
     const lk_settings *s = &t->settings;
@@ -152,10 +195,12 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
         LK_TRY(lk_folder_find_checkpoint(&t->saver.folder, &step));
         LK_TRY(step < 0 ? lk_metrics_check_own(&t->saver.folder) : LK_OK);
     }
-    if (step >= 0)
-        LK_TRY(resume_from(t, step, b));
-    else if (s->init)
-        LK_TRY(lk_load_initial_weights(t));
+    LK_TRY(step >= 0 ? resume_from(t, step, b) : LK_OK);
+    bool loads = step < 0 && s->init;
+    b->state.frozen_bf16 =
+        lk_narrows_frozen(s, loads ? has_narrow_weights(s->init) : b->state.frozen_bf16);
+    LK_TRY(b->state.frozen_bf16 ? lk_model_narrow_frozen(t->model) : LK_OK);
+    LK_TRY(loads ? lk_load_initial_weights(t) : LK_OK);
     b->state.total_steps = total_steps(t, &b->state);
     b->state.data_identity = (int64_t)t->info.identity;
     b->state.data_rows = t->info.rows[LK_TRAIN];
@@ -258,6 +303,13 @@ static void announce(lk_trainer *t, bool resumes) {
     lk_console_line(&t->reporter.console,
                     "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0", parameters,
                     moments * 4e-6 * (double)optimizer->state_length);
+    int matrices = 0;
+    for (size_t i = 0; i < t->model->count; i++)
+        matrices += t->model->entry[i].is_adapter;
+    if (matrices > 0)
+        lk_console_line(&t->reporter.console, "Adapters of rank %" PRId64 " on %d layer%s%s",
+                        t->settings.lora.rank, matrices / 2, matrices == 2 ? "" : "s",
+                        t->state.frozen_bf16 ? ", whose weights are bfloat16" : "");
     if (resumes)
         lk_console_line(&t->reporter.console, "Continuing from %s",
                         lk_folder_checkpoint(&t->saver.folder, t->state.step).text);
@@ -273,7 +325,18 @@ static lk_status blame_model_size(const lk_trainer *t, lk_status status) {
 static lk_status load_checkpoint(lk_trainer *t, const beginning *b) {
     lk_path path =
         t->rank == 0 ? lk_folder_checkpoint(&t->saver.folder, b->state.step) : (lk_path){""};
-    return lk_checkpoint_load(path.text, t->optimizer, b->same_optimizer);
+    bool lost = b->lost_frozen.text[0];
+    LK_TRY(lk_checkpoint_load(path.text, t->optimizer, b->same_optimizer, !lost));
+    if (!lost)
+        return LK_OK;
+    const char *source = t->settings.init ? t->settings.init : "the program";
+    LK_TRY(lk_frozen_hash(&t->saver.frozen, t->optimizer));
+    if (strcmp(t->saver.frozen.name.text, b->lost_frozen.text) != 0)
+        return lk_fail(LK_BAD_INPUT, "%s. The weights of %s are not the same ones", b->fault,
+                       source);
+    if (t->rank == 0)
+        lk_warn("%s. The run takes the same weights from %s", b->fault, source);
+    return LK_OK;
 }
 
 static lk_status start(lk_trainer *t, const lk_task *task) {
@@ -291,6 +354,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     beginning b = {.state = LK_NEW_RUN};
     LK_TRY(lk_trainer_agree(t, t->rank == 0 ? find_beginning(t, &b) : LK_OK));
     LK_TRY(lk_comm_broadcast(t->comm, "finding the checkpoint", &b, sizeof b, 0));
+    LK_TRY(lk_trainer_agree(t, b.state.frozen_bf16 ? lk_model_narrow_frozen(t->model) : LK_OK));
     t->state = b.state;
     t->loop.first_step = t->progress.step = b.state.step;
     t->progress.test_loss = b.state.test_loss;
@@ -316,6 +380,7 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
     }
     LK_TRY(lk_check_best(t));
     LK_TRY(lk_trainer_agree(t, t->rank == 0 ? open_logs(t, b.resumes) : LK_OK));
+    LK_TRY(t->settings.out ? lk_saver_store_frozen(&t->saver, t->optimizer) : LK_OK);
     if (t->rank == 0 && !dry)
         announce(t, b.resumes);
     t->started = true;

@@ -21,7 +21,8 @@ static bool has_state(const lk_optimizer *optimizer, int64_t segment, lk_state_k
     return optimizer->second != LK_NONE && !optimizer->segment[segment].is_matrix;
 }
 
-lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_arrays *arrays) {
+lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_part part,
+                               lk_state_arrays *arrays) {
     const lk_model *model = optimizer->model;
     *arrays = (lk_state_arrays){
         .array = lk_allocate(model->count, (LK_STATE_AVERAGE + 1) * sizeof *arrays->array)};
@@ -30,9 +31,10 @@ lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_arrays *a
     for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
         int64_t segment = segment_of(optimizer, e->tensor);
         for (lk_state_kind kind = 0; kind <= LK_STATE_AVERAGE; kind++) {
-            if (!has_state(optimizer, segment, kind))
+            bool frozen = segment < 0, repeats = kind == LK_STATE_AVERAGE && frozen;
+            if (!has_state(optimizer, segment, kind) || (part == LK_ALL_BUT_FROZEN && frozen) ||
+                (part == LK_ONLY_FROZEN && (!frozen || repeats)))
                 continue;
-            bool repeats = kind == LK_STATE_AVERAGE && segment < 0;
             arrays->array[arrays->count++] =
                 (lk_state_array){e->tensor, kind, repeats,
                                  lk_optimizer_held(optimizer, e->tensor, segment,
@@ -58,6 +60,10 @@ lk_stored_name lk_state_name(lk_state_kind kind, const lk_tensor *tensor) {
 
 lk_stored_name lk_steps_name(const lk_tensor *tensor) {
     return name_in("optimizer/steps", tensor);
+}
+
+bool lk_ranks_share_saving(const lk_optimizer *optimizer) {
+    return optimizer->options.shard && optimizer->ranks > 1;
 }
 
 /* In whole units, so that no write is needlessly small; the ranks take turns at small arrays. */

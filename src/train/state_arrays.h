@@ -16,7 +16,10 @@ typedef struct {
     size_t count;
 } lk_state_arrays;
 
-lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_arrays *arrays);
+/* A file of frozen weights holds no averages, and the rest of the state links to it for both. */
+typedef enum { LK_ALL_STATE, LK_ALL_BUT_FROZEN, LK_ONLY_FROZEN } lk_state_part;
+lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_part part,
+                               lk_state_arrays *arrays);
 
 typedef struct {
     char text[1024];
@@ -30,6 +33,7 @@ typedef struct {
     int64_t first, count;
 } lk_elements;
 
+bool lk_ranks_share_saving(const lk_optimizer *optimizer);
 /* What this rank saves of array `index`. Of ranks that hold the same elements, the first saves them
  * all, unless they are to `spread` the work. */
 lk_elements lk_saved_elements(const lk_state_arrays *arrays, size_t index, bool spread);

@@ -94,7 +94,7 @@ lk_status lk_bind_to_weights(lk_trainer *trainer, bool resumes);
 /* --shard-model and --shard-within, before the model is built. */
 lk_status lk_plan_sharing(lk_trainer *trainer);
 lk_status lk_check_plan(const lk_trainer *trainer, const lk_task *task);
-/* --freeze, --lr-scale and --muon-skip. */
+/* --lora-rank, --freeze, --frozen-precision, --lr-scale and --muon-skip. */
 lk_status lk_apply_patterns(lk_model *model, const lk_settings *settings);
 /* On rank 0, once the run's length is known. */
 void lk_warn_of_plan(const lk_trainer *trainer);

@@ -1,7 +1,7 @@
 /* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
+#include "tools/lockstep/export.h"
 #include "src/io/checkpoint_file.h"
 #include "src/io/run_folder.h"
-#include "tools/lockstep/output.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,15 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct {
-    const char *input, *output, *tokenizer;
-    int64_t heads;
-    bool force, no_ema;
-    char *settings; /* the trainer's lines of name=value; NULL in any other file */
-} request;
-
-/* From malloc; empty if there is no such line. */
-static char *setting(const request *r, const char *name) {
+char *export_setting(const export_request *r, const char *name) {
     size_t length = strlen(name);
     for (const char *line = r->settings; line && *line; line += *line == '\n') {
         const char *end = strchrnul(line, '\n');
@@ -29,8 +21,8 @@ static char *setting(const request *r, const char *name) {
     return command_allocate(1, 1);
 }
 
-/* A checkpoint must be whole. Files of bare weights have neither checksum nor settings. */
-static lk_status read_settings(request *r) {
+/* Files of bare weights have none. */
+static lk_status read_settings(export_request *r) {
     LK_H5_QUIET;
     struct stat facts;
     if (stat(r->input, &facts) != 0 || !S_ISREG(facts.st_mode) || H5Fis_hdf5(r->input) <= 0)
@@ -39,7 +31,10 @@ static lk_status read_settings(request *r) {
     if (file < 0)
         return LK_BAD_INPUT;
     r->settings = lk_h5_get_text(file, "settings");
-    return lk_checkpoint_verify_weights(file, r->input, NULL);
+    /* lk_model_read verifies any later version. */
+    return lk_h5_exists(file, LK_CHECKSUM_DATASET)
+               ? LK_OK
+               : lk_checkpoint_verify_weights(file, r->input, NULL);
 }
 
 static bool has_ending(const char *path, const char *const *endings) {
@@ -53,8 +48,8 @@ static bool has_tokenizer(const char *folder) {
                        access(lk_path_in(folder, "merges.txt").text, R_OK) == 0);
 }
 
-static lk_status choose_heads(request *r) {
-    char *text = setting(r, "heads");
+static lk_status choose_heads(export_request *r) {
+    char *text = export_setting(r, "heads");
     int64_t trained = strtoll(text, NULL, 10);
     free(text);
     if (trained > 0 && r->heads > 0 && r->heads != trained)
@@ -69,7 +64,7 @@ static lk_status choose_heads(request *r) {
 }
 
 /* An earlier export is known by its weights. In any other folder, no file may be replaced. */
-static lk_status check_folder(const request *r, const char *weights, const char *tokenizer) {
+static lk_status check_folder(const export_request *r, const char *weights, const char *tokenizer) {
     static const char *const names[] = {"config.json",
                                         "vocab.json",
                                         "merges.txt",
@@ -92,7 +87,7 @@ static lk_status check_folder(const request *r, const char *weights, const char 
     return LK_OK;
 }
 
-static lk_status write_folder(request *r, const lk_model *model) {
+static lk_status write_folder(export_request *r, const lk_model *model) {
     static const char *const foreign[] = {".pt",   ".pth", ".bin",  ".ckpt",       ".onnx",
                                           ".gguf", ".npz", ".json", ".safetensor", NULL};
     if (has_ending(r->output, foreign) || !lk_model_find(model, "wte.weight"))
@@ -100,7 +95,7 @@ static lk_status write_folder(request *r, const lk_model *model) {
                        "cannot write %s: name a .safetensors or .h5 file, or for GPT-2 a folder",
                        r->output);
     LK_TRY(choose_heads(r));
-    char *init = setting(r, "init");
+    char *init = export_setting(r, "init");
     const char *tokenizer = r->tokenizer ? r->tokenizer : has_tokenizer(init) ? init : NULL;
     lk_path weights = lk_path_in(r->output, "model.safetensors");
     lk_status status = command_spare_input(weights.text, r->input);
@@ -116,13 +111,13 @@ static lk_status write_folder(request *r, const lk_model *model) {
     return status;
 }
 
-static void report(const request *r, const lk_model *model) {
+static void report(const export_request *r, const lk_model *model) {
     int64_t values = 0;
     for (int i = 0; i < lk_model_tensor_count(model); i++)
         values += lk_count(lk_model_tensor(model, i));
     printf("wrote %s: %d tensors, %" PRId64 " values\n", r->output, lk_model_tensor_count(model),
            values);
-    char *standardize = setting(r, "standardize");
+    char *standardize = export_setting(r, "standardize");
     if (strcmp(standardize, "on") == 0)
         fprintf(stderr,
                 "lockstep: these weights work on standardized values; the scaling stays in %s\n",
@@ -130,54 +125,45 @@ static void report(const request *r, const lk_model *model) {
     free(standardize);
 }
 
-static lk_status take_average(const request *r, lk_model *model) {
-    LK_H5_QUIET;
-    LK_H5_SCOPED file = r->settings && !r->no_ema ? lk_h5_open(r->input) : H5I_INVALID_HID;
-    if (file < 0 || !lk_h5_exists(file, "ema"))
-        return LK_OK;
-    LK_H5_SCOPED group = H5Gopen2(file, "ema", H5P_DEFAULT);
-    for (int i = 0; i < lk_model_tensor_count(model); i++) {
-        lk_tensor *tensor = lk_model_tensor(model, i);
-        LK_H5_SCOPED array = H5Dopen2(group, lk_name_of(tensor), H5P_DEFAULT);
-        LK_H5_SCOPED space = H5Screate_simple(1, &(hsize_t){(hsize_t)lk_count(tensor)}, NULL);
-        if (H5Dread(array, H5T_NATIVE_FLOAT, space, H5S_ALL, H5P_DEFAULT, lk_data(tensor)) < 0)
-            return lk_h5_fail(LK_BAD_INPUT, "%s: cannot read /ema/%s", r->input,
-                              lk_name_of(tensor));
-    }
-    command_announce_model(r->input);
-    return LK_OK;
-}
-
-static lk_status export_model(request *r) {
+static lk_status export_model(export_request *r) {
     static const char *const files[] = {".safetensors", ".h5", ".hdf5", NULL};
     bool to_file = has_ending(r->output, files);
-    if (to_file && (r->heads > 0 || r->tokenizer))
+    if (to_file && r->adapter)
+        return lk_fail(LK_BAD_INPUT, "--adapter writes a folder, so %s is the wrong name for it",
+                       r->output);
+    if ((to_file || r->adapter) && (r->heads > 0 || r->tokenizer))
         return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a GPT-2 folder, not for %s",
                        r->output);
     LK_TRY(command_spare_input(r->output, r->input));
     output_kind kind = lk_ends_with(r->output, files[0]) ? OUTPUT_SAFETENSORS : OUTPUT_WEIGHTS;
     LK_TRY(to_file ? command_check_output(r->output, kind, r->force) : LK_OK);
     LK_TRY(read_settings(r));
-    lk_model *model = lk_model_from_file(r->input);
+    lk_model *model = lk_model_read(r->input, (r->no_ema ? 0 : LK_READ_AVERAGE) |
+                                                  (r->adapter ? LK_READ_ADAPTERS : 0));
     if (!model)
         return lk_error_status();
-    lk_status status = take_average(r, model);
+    if (r->settings && !r->no_ema)
+        command_announce_model(r->input);
+    lk_model *part = r->adapter ? export_adapter(r, model) : NULL;
+    lk_status status = r->adapter ? (part ? LK_OK : lk_error_status())
+                       : to_file  ? lk_model_save(model, r->output)
+                                  : write_folder(r, model);
     if (status == LK_OK)
-        status = to_file ? lk_model_save(model, r->output) : write_folder(r, model);
-    if (status == LK_OK)
-        report(r, model);
+        report(r, part ? part : model);
+    lk_model_free(part);
     lk_model_free(model);
     return status;
 }
 
 lk_status export_command(int argc, char **argv) {
-    request r = {0};
+    export_request r = {0};
     const command_option options[] = {
         {"output", "OUT", "a .safetensors or .h5 file; for GPT-2, also a folder", .text = &r.output,
          .required = true},
         OUTPUT_FORCE_OPTION(r.force),
         {"no-ema", NULL, "the weights themselves, though there is a moving average",
          .on = &r.no_ema},
+        {"adapter", NULL, "only the LoRA adapters, as a folder that PEFT loads", .on = &r.adapter},
         {"tokenizer", "FOLDER", "copy its tokenizer files (those of the run's --init)",
          .text = &r.tokenizer},
         {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,
@@ -186,7 +172,8 @@ lk_status export_command(int argc, char **argv) {
     const command_syntax syntax = {
         "MODEL.h5 -o OUT [flags]",
         "Writes a model's weights as float32, under their own names and without the optimizer's\n"
-        "state. Given a folder for OUT, writes a GPT-2 that transformers loads.",
+        "state, with adapters merged in. Given a folder for OUT, writes a GPT-2 that transformers "
+        "loads.",
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));

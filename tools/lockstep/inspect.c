@@ -122,7 +122,10 @@ static herr_t visit(hid_t root, const char *name, const H5L_info_t *link, void *
         depth += *c == '/';
     if (depth >= MAX_DEPTH)
         return 1;
-    if (link->type == H5L_TYPE_HARD)
+    /* A checkpoint's frozen weights are as much its own as the others. */
+    bool frozen = link->type == H5L_TYPE_EXTERNAL && lk_checkpoint_frozen(root).text[0] &&
+                  H5Oexists_by_name(root, name, H5P_DEFAULT) > 0;
+    if (link->type == H5L_TYPE_HARD || frozen)
         inspect_object(context, root, name);
     else
         print_link(root, name, link);
