@@ -17,16 +17,23 @@
 
 enum { USUAL_LAYERS = 4, USUAL_WIDTH = 256, USUAL_HEADS = 4 };
 
-static lk_tensor *forward(void *context, lk_tensor *tokens) {
+/* The targets y are the next tokens; those of a prompt are masked. A row may hold several examples,
+ * which `documents` keeps apart. */
+static void pass(void *context, lk_batch *batch) {
     const language_model *net = context;
-    return language_scores(net, net->features(net, (language_input){tokens, LK_NONE, NULL}));
+    language_input input = {lk_batch_field(batch, "x"), lk_batch_documents(batch), NULL};
+    lk_tensor *scores = language_scores(net, net->features(net, input));
+    lk_batch_output(batch, "y", scores);
+    lk_batch_loss(batch, "loss", lk_batch_default_loss(batch, "y", scores), 1);
+    if (lk_is_eval())
+        lk_batch_score(batch, "accuracy", LK_ACCURACY, scores, lk_batch_field(batch, "y"),
+                       lk_batch_mask(batch, "y"));
 }
 
-/* The targets are the next tokens, so the trainer's own loss is the right one. Returns whether the
- * run reached its end. */
+/* Returns whether the run reached its end. */
 static bool train(lk_trainer *trainer, language_model *net) {
     lk_task task = LK_TASK;
-    task.forward = forward;
+    task.batch = pass;
     task.context = net;
     task.replay = true;
     lk_trainer_start(trainer, &task);
@@ -93,7 +100,7 @@ static void open_data(lk_trainer *trainer, const char *source, int64_t context,
     if (lk_error_status() == LK_OK && (context < 1 || context > config->context))
         lk_fail(LK_BAD_INPUT, "--context %lld does not fit a model of %lld positions",
                 (long long)context, (long long)config->context);
-    const lk_dataset_info *data = lk_trainer_data(trainer, context);
+    const lk_dataset_info *data = lk_trainer_packed_text(trainer, context);
     if (data && !source)
         config->vocab_size = data->classes;
     if (data && data->classes != config->vocab_size)

@@ -60,6 +60,9 @@ typedef struct {
     /* Adds the targets NAME.1 to NAME.unroll-1 for each field: the same, moved on by that many
      * times lk_dataset_info.advance. */
     int64_t unroll;
+    /* Text that was imported as examples has one in each row. With `pack`, as many as fit, and the
+     * field "documents" lies between x and y: see lk_batch_documents. */
+    bool pack;
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})
@@ -128,6 +131,7 @@ typedef struct {
     lk_axis_info time; /* its name, and what lk_dataset_window's times are in; no size or values */
     /* How many steps a variable's last target lies after its last input; 0 if none is both. */
     int64_t advance;
+    bool packed; /* `pack` has found examples, so there is a field "documents" */
 } lk_dataset_info;
 
 /* NULL, with an error, if there is none of that name. */

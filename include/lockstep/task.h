@@ -48,6 +48,9 @@ typedef struct {
 lk_tensor *lk_batch_field(lk_batch *batch, const char *name);
 /* A float32 weight for each of the field's values, 0 where it is missing; or LK_NONE. */
 lk_tensor *lk_batch_mask(lk_batch *batch, const char *name);
+/* For packed text, int32 [rows, time]: the place in its row at which each token's example begins,
+ * as attention takes its `documents`. LK_NONE if each row is one text, as it is in a model file. */
+lk_tensor *lk_batch_documents(lk_batch *batch);
 
 /* What the model file predicts. Named as a target field, it is in that field's units. */
 void lk_batch_output(lk_batch *batch, const char *name, lk_tensor *output);

@@ -52,6 +52,8 @@ typedef struct lk_trainer lk_trainer;
 lk_trainer *lk_trainer_new(int argc, char **argv, const lk_trainer_options *options);
 /* Opens --data. `context` is the length of a row of text, and 0 for other data. NULL on failure. */
 const lk_dataset_info *lk_trainer_data(lk_trainer *trainer, int64_t context);
+/* Likewise for text, with short examples packed into a row. The task needs lk_batch_documents. */
+const lk_dataset_info *lk_trainer_packed_text(lk_trainer *trainer, int64_t context);
 /* Likewise, for a task's named fields, listed as in lk_dataset_options: "image,site:index". */
 const lk_dataset_info *lk_trainer_fields(lk_trainer *trainer, const char *inputs,
                                          const char *targets);

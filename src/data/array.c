@@ -1,5 +1,7 @@
 #include "src/data/array.h"
 
+#include "src/data/packing.h"
+
 #include "src/data/decode.h"
 
 #include <inttypes.h>
@@ -214,6 +216,8 @@ static lk_status change_step(const lk_array *array, const char *from, int64_t ro
 
 lk_status lk_array_read(const lk_array *array, const lk_source *source, hid_t dataset,
                         int64_t first, int64_t count, char *steps) {
+    if (array->packing)
+        return lk_packing_read(array, source, dataset, first, count, steps);
     if (!array->code && !array->repeat && !array->channel_axis)
         return read_stored(array, source, dataset, first, count, steps);
     size_t bytes =

@@ -23,10 +23,11 @@ typedef struct {
     const lk_data_file *file;
     int axis;
     /* How reading changes a step. Each is 0 or NULL if it does not. */
-    int channel_axis;          /* of the step; it moves to the front */
-    int32_t repeat;            /* each value so often, and all again until the step is full */
-    const lk_class_code *code; /* the step becomes one int32 label */
-    lk_shape step;             /* as it is read */
+    int channel_axis;           /* of the step; it moves to the front */
+    int32_t repeat;             /* each value so often, and all again until the step is full */
+    const lk_class_code *code;  /* the step becomes one int32 label */
+    struct lk_packing *packing; /* owned; the array is then made up, as packing.h says */
+    lk_shape step;              /* as it is read */
     size_t step_bytes;
     const char *mapped; /* the first element, if the array is mapped */
 } lk_array;

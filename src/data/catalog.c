@@ -158,8 +158,10 @@ lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *option
 }
 
 void lk_catalog_free(lk_catalog *catalog) {
-    for (int64_t i = 0; i < catalog->parts; i++)
+    for (int64_t i = 0; i < catalog->parts; i++) {
+        free(catalog->part[i].array->packing);
         free(catalog->part[i].array);
+    }
     for (int i = 0; i < catalog->columns; i++)
         free(catalog->column[i].name);
     for (int i = 0; i < catalog->names; i++) {

@@ -11,6 +11,7 @@
 
 #include "src/data/array.h"
 #include "src/data/names.h"
+#include "src/data/packing.h"
 #include "src/data/warnings.h"
 
 #include <jansson.h>
@@ -72,6 +73,7 @@ typedef struct {
     int64_t held_rows;     /* test rows that lie among the training rows */
     int leader;            /* the first column that is not static */
     int sample_axis, channel_axis;
+    lk_row_form examples;   /* its context is 0 unless the data is text with marks */
     lk_label_survey labels; /* a sample of the targets, where their meaning is open */
     lk_class_code code;
     char *schema;

@@ -115,7 +115,7 @@ static lk_status add_declared(lk_catalog *catalog, const char *declared, const c
     return LK_OK;
 }
 
-/* The targets are the inputs, one token later. */
+/* The targets are the inputs, one token later; or, of examples, what packing.h puts behind them. */
 static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *options) {
     const char *misfit = options->y                              ? "--y"
                          : options->targets == LK_TARGETS_VALUES ? "--task regression"
@@ -127,12 +127,22 @@ static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *
         return lk_fail(LK_BAD_INPUT, "%s has no meaning for text; leave it out", misfit);
     const char *name = options->x ? options->x : "tokens";
     lk_field field = {.length = options->context, .has_step_axis = true, .is_index = true};
-    catalog->stride = options->context;
+    bool has_targets = options->targets != LK_TARGETS_NONE, has_marks;
+    LK_TRY(lk_first_file_has_marks(options->path, options->x, &has_marks));
+    if (has_marks)
+        catalog->examples = (lk_row_form){options->context, options->pack, has_targets};
+    catalog->stride = has_marks ? lk_row_values(catalog->examples) : options->context;
     LK_TRY(add_named(catalog, "x", options->x, false));
     LK_TRY(add_field(catalog, name, strlen(name), field));
-    if (options->targets == LK_TARGETS_NONE)
+    if (catalog->examples.has_documents) {
+        field.start = options->context;
+        LK_TRY(add_named(catalog, LK_DOCUMENTS_FIELD, NULL, false));
+        LK_TRY(add_field(catalog, name, strlen(name), field));
+    }
+    if (!has_targets)
         return LK_OK;
-    field.start = catalog->named->range = 1;
+    field.start += has_marks ? options->context : 1;
+    catalog->named->range = catalog->names;
     LK_TRY(add_named(catalog, "y", NULL, true));
     return add_field(catalog, name, strlen(name), field);
 }
@@ -309,6 +319,8 @@ lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *opti
         return lk_fail(LK_BAD_INPUT, "%s: tokens must have one axis, not the shape %s",
                        options->path, lk_shape_text(catalog->part->array->shape).text);
     LK_TRY(choose_types(catalog, options));
+    if ((info->packed = catalog->examples.has_documents))
+        catalog->named[1].info.classes = options->context;
     if (options->input_fields && !catalog->schema) {
         json_auto_t *schema = json_pack("{s:i}", "sample_axis", catalog->sample_axis);
         catalog->schema = json_dumps(schema, JSON_COMPACT);

@@ -5,6 +5,7 @@
 #include "lockstep/data.h"
 
 #define LK_SPLITS (LK_VALIDATION + 1)
+#define LK_DOCUMENTS_FIELD "documents" /* of packed text */
 enum { LK_MAX_NAMES = 64, LK_NAME_BYTES = 64 };
 
 const char *lk_split_name(lk_split split);

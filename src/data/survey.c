@@ -104,6 +104,9 @@ static lk_status survey_columns(surveyor *s, lk_part *part) {
         s->hole[column] = (lk_hole){.axis = catalog->sample_axis};
         LK_TRY(lk_array_survey(array, source_of(s, column), name.text, &s->hole[column]));
         array->file = s->file[column];
+        LK_TRY(s->options->context > 0 ? lk_packing_plan(array, source_of(s, column), name.text,
+                                                         catalog->examples, &catalog->warnings)
+                                       : LK_OK);
         if (array->encoding.has_unusable_limits)
             lk_warnings_add(&catalog->warnings,
                             "%s: %s: its valid_range, valid_min or valid_max is no range of "
@@ -147,17 +150,21 @@ static lk_status add_part(surveyor *s, lk_part draft) {
 }
 
 /* Files that were imported apart may number their categories and classes differently. */
-static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hid_t file) {
+static lk_status take_schema(lk_catalog *catalog, const lk_data_file *source, hid_t file,
+                             bool is_text) {
     char *schema = lk_h5_get_text(file, "schema");
     if (source == catalog->files[LK_TRAIN].file) {
         catalog->schema = schema;
         return LK_OK;
     }
-    bool same = strcmp(schema ? schema : "", catalog->schema ? catalog->schema : "") == 0;
+    bool same = strcmp(schema ? schema : "", catalog->schema ? catalog->schema : "") == 0 ||
+                (is_text && !(schema && catalog->schema)); /* it may not name its tokenizer */
     free(schema);
     return same ? LK_OK
-                : lk_fail(LK_BAD_INPUT, "%s and %s differ in their columns, categories or classes",
-                          catalog->files[LK_TRAIN].file->path, source->path);
+                : lk_fail(LK_BAD_INPUT, "%s and %s differ in their %s",
+                          catalog->files[LK_TRAIN].file->path, source->path,
+                          is_text ? "tokenizers, or only one holds chats"
+                                  : "columns, categories or classes");
 }
 
 static const char *const groups[LK_SPLITS] = {"/train/", "/test/", "/validation/"};
@@ -191,7 +198,7 @@ static lk_status survey_file(surveyor *s, const lk_data_file *source, lk_split g
     hid_t file = s->source->file;
     if (!uses_groups(catalog, options, file))
         return add_part(s, (lk_part){source, "", given_for, .rows = 0});
-    LK_TRY(take_schema(catalog, source, file));
+    LK_TRY(take_schema(catalog, source, file, options->context > 0));
     bool has[LK_SPLITS];
     for (lk_split group = 0; group < LK_SPLITS; group++)
         has[group] = has_group(file, group);

@@ -388,6 +388,13 @@ static char *assemble(const lk_model *model, const lk_dataset_info *info, json_t
 
 char *lk_describe_model(const lk_model *model, const lk_task *task, lk_loss_options loss_options,
                         const lk_dataset_info *info) {
+    /* A model file takes one text in a row. */
+    lk_dataset_info unpacked = *info;
+    const lk_field_info *x_and_y[] = {info->fields[0], info->fields[info->field_count - 1]};
+    if (info->packed) {
+        lk_set_fields(&unpacked, x_and_y, LK_LENGTH(x_and_y));
+        info = &unpacked;
+    }
     subject s = {model, task, info, .batch = {.loss_options = loss_options}};
     s.batch.input = s.input;
     s.batch.layout = &s.layout;

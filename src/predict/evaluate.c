@@ -137,6 +137,8 @@ static lk_status bind(lk_predictor *p, lk_dataset *dataset, lk_split split, int6
     const lk_dataset_info *info = lk_dataset_describe(dataset);
     if (!p || !info)
         return lk_null_argument();
+    if (info->packed)
+        return lk_fail(LK_BAD_INPUT, "lk_predictor_evaluate: a model file takes no packed rows");
     if (batch < 1 || lk_split_rows(info, split) == 0)
         return lk_fail(LK_BAD_INPUT, "lk_predictor_evaluate: the split or the batch has no rows");
     const lk_field_info *first = lk_dataset_field(info, p->record.field->name);

@@ -66,6 +66,13 @@ lk_tensor *lk_batch_mask(lk_batch *batch, const char *name) {
     return input ? input->mask : NULL;
 }
 
+lk_tensor *lk_batch_documents(lk_batch *batch) {
+    for (int i = 0; batch && i < batch->inputs; i++)
+        if (strcmp(batch->input[i].name, LK_DOCUMENTS_FIELD) == 0)
+            return batch->input[i].values;
+    return LK_NONE;
+}
+
 static lk_status check_output(const lk_batch *batch, const char *name, const lk_tensor *output) {
     LK_TRY(lk_check_handle(output));
     LK_TRY(lk_check_name("an output", name));

@@ -26,6 +26,8 @@ lk_status lk_check_plan(const lk_trainer *t, const lk_task *task) {
     if (task->batch && (task->forward || task->loss))
         return lk_fail(LK_BAD_INPUT,
                        "lk_trainer_start: the task has `batch`, so it needs no forward or loss");
+    if (t->info.packed && !task->batch)
+        return lk_fail(LK_BAD_INPUT, "lk_trainer_start: packed text needs a task with `batch`");
     if (s->shard_model && !task->replay)
         return lk_fail(LK_BAD_INPUT, "--shard-model needs a task that sets `replay`");
     LK_TRY(t->dataset ? LK_OK : refuse_data_flags(s));

@@ -263,6 +263,12 @@ const lk_dataset_info *lk_trainer_data(lk_trainer *t, int64_t context) {
     return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
 }
 
+const lk_dataset_info *lk_trainer_packed_text(lk_trainer *t, int64_t context) {
+    if (t)
+        t->settings.data.pack = true;
+    return lk_trainer_data(t, context);
+}
+
 const lk_dataset_info *lk_trainer_fields(lk_trainer *t, const char *inputs, const char *targets) {
     lk_status status =
         lk_trainer_usable(t) ? open_data(t, 0, inputs ? inputs : "", targets) : LK_OK;

@@ -94,10 +94,13 @@ static lk_status check_flags(const import_job *job, input_kind kind) {
         {"fill-missing", job->fill_missing, kind == TABLE || kind == ARRAYS},
         {"background", job->background, kind == IMAGES},
         {"text-field", job->text_field, kind == TEXT},
+        {"prompt-field", job->prompt_field, kind == TEXT},
+        {"chat", job->chat, kind == TEXT},
         {"size", job->image_size, kind == IMAGES},
         {"tokenizer", job->tokenizer, kind == TEXT},
         {"encoding", job->format.encoding,
-         kind == TABLE || (kind == TEXT && (job->tokenizer || job->text_field))},
+         kind == TABLE ||
+             (kind == TEXT && (job->tokenizer || import_reads_json(job, job->inputs.items[0])))},
     };
     for (size_t i = 0; i < LK_LENGTH(flags); i++)
         if (flags[i].given && !flags[i].applies)
@@ -268,8 +271,9 @@ static lk_status parse_kind(const char *text, input_kind *kind) {
 
 static const char about[] =
     "Makes an HDF5 dataset from tables (text or workbooks), .npy, .npz or IDX arrays\n"
-    "(X Y [TEST_X TEST_Y]), a folder with a folder of images for each class, or text. Files may\n"
-    "be gzipped. Of several inputs, those with 'test' or 'val' in their names are kept apart.";
+    "(X Y [TEST_X TEST_Y]), a folder with a folder of images for each class, text, or JSON lines\n"
+    "of texts, prompts or chats. Files may be gzipped. Of several inputs, those with 'test' or\n"
+    "'val' in their names are kept apart.";
 
 lk_status import_command(int argc, char **argv) {
     import_job job = {0};
@@ -307,10 +311,12 @@ lk_status import_command(int argc, char **argv) {
         {"background", "SHADE", "what shows through transparent pixels: white or black (white)",
          .text = &job.background},
         {"size", "N|HxW", "scale and crop images to this size", .text = &job.image_size},
-        {"tokenizer", "DIR", "GPT-2's vocab.json and merges.txt (text is taken as bytes)",
+        {"tokenizer", "DIR", "a Hugging Face model's folder (text is taken as bytes)",
          .text = &job.tokenizer},
-        {"text-field", "KEY,...", "the keys of JSON lines that hold text (text)",
+        {"text-field", "KEY,...", "the keys of JSON records whose text is learnt (found out)",
          .text = &job.text_field},
+        {"prompt-field", "KEY,...", "those of the prompt before it", .text = &job.prompt_field},
+        {"chat", NULL, "put prompts and answers in the model's chat format", .on = &job.chat},
         {0}};
     const command_syntax syntax = {"INPUT... -o OUT.h5 [FLAGS]", about, options, 1, INT_MAX};
     command_operands inputs;

@@ -32,7 +32,8 @@ typedef struct {
     const char *label, *drop, *categories; /* names of columns, between commas */
     bool skip_incomplete, keep_case;
 
-    const char *image_size, *background, *tokenizer, *text_field;
+    const char *image_size, *background, *tokenizer, *text_field, *prompt_field;
+    bool chat;
 } import_job;
 
 /* A layout with the job's output, holdout and seed, and nothing else. */
@@ -51,6 +52,8 @@ lk_status import_tables(const import_job *job);
 lk_status import_images(const import_job *job);
 lk_status import_text(const import_job *job);
 
+/* Whether a file of text is taken as JSON records. */
+bool import_reads_json(const import_job *job, const char *path);
 /* Whether there is an image in the folder, or up to `depth` folders below it. */
 bool folder_holds_images(const char *folder, int depth);
 

@@ -1,15 +1,16 @@
-/* The documents of a file with one JSON object on each line. */
+/* A file with one JSON value on each line, or with one array of them. */
 #ifndef LK_TOOLS_JSON_LINES_H
 #define LK_TOOLS_JSON_LINES_H
 
 #include "tools/lockstep/text_input.h"
 
-typedef lk_status document_visitor(void *context, const char *text, size_t length);
+#include <jansson.h>
 
-/* A document is the strings under `keys`, which stand between commas, with a line feed between
- * them. Without `keys` it is that under "text", or else all of a record's text. Says which it took
- * if `report`. */
-lk_status json_lines_read(text_input *input, const char *keys, bool report, document_visitor *visit,
-                          void *context);
+/* The file and the place are put before a visitor's error. */
+typedef lk_status record_visitor(void *context, json_t *record);
+
+/* An array on a line of its own is a list of records, unless `is_record` says otherwise. */
+lk_status json_lines_read(text_input *input, bool (*is_record)(json_t *array),
+                          record_visitor *visit, void *context);
 
 #endif
