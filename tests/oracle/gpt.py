@@ -43,12 +43,9 @@ def near(exact, rounded):
     np.testing.assert_allclose(losses(rounded), losses(exact), 0.01)
 
 
-def predicted(model_file, data_file, prediction_file):
-    """The logits are those of GPT-2 with one block of two heads."""
-    model = {name: array[()] for name, array in h5py.File(model_file)["model"].items()}
-    logits = h5py.File(prediction_file)["prediction"][()]
-    rows, time = logits.shape[:2]
-    tokens = h5py.File(data_file)["test/tokens"][: rows * time].reshape(rows, time)
+def logits_of(model, tokens):
+    """Those of GPT-2 with one block of two heads."""
+    rows, time = tokens.shape
 
     def linear(name, x):
         return x @ model[f"h.0.{name}.weight"].T + model[f"h.0.{name}.bias"]
@@ -57,7 +54,7 @@ def predicted(model_file, data_file, prediction_file):
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
         return x * model[f"{name}.weight"] + model[f"{name}.bias"]
 
-    x = model["wte.weight"][tokens].astype(float) + model["wpe.weight"]
+    x = model["wte.weight"][tokens].astype(float) + model["wpe.weight"][:time]
     qkv = linear("attn.c_attn", norm("h.0.ln_1", x)).reshape(rows, time, 3, 2, -1)
     q, k, v = qkv.transpose(2, 0, 3, 1, 4)
     shares = np.tril(np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])))
@@ -65,7 +62,20 @@ def predicted(model_file, data_file, prediction_file):
     x += linear("attn.c_proj", mixed.swapaxes(1, 2).reshape(x.shape))
     h = linear("mlp.c_fc", norm("h.0.ln_2", x))
     x += linear("mlp.c_proj", h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))))
-    np.testing.assert_allclose(logits, norm("ln_f", x) @ model["wte.weight"].T, atol=1e-4)
+    return norm("ln_f", x) @ model["wte.weight"].T
 
 
-{"make": make, "mixture": mixture, "near": near, "predicted": predicted}[sys.argv[1]](*sys.argv[2:])
+def model_in(path):
+    return {name: array[()] for name, array in h5py.File(path)["model"].items()}
+
+
+def predicted(model_file, data_file, prediction_file):
+    logits = h5py.File(prediction_file)["prediction"][()]
+    rows, time = logits.shape[:2]
+    tokens = h5py.File(data_file)["test/tokens"][: rows * time].reshape(rows, time)
+    np.testing.assert_allclose(logits, logits_of(model_in(model_file), tokens), atol=1e-4)
+
+
+if __name__ == "__main__":
+    commands = {"make": make, "mixture": mixture, "near": near, "predicted": predicted}
+    commands[sys.argv[1]](*sys.argv[2:])

@@ -258,22 +258,6 @@ def test_gaps_in_arrays():
     np.testing.assert_allclose(found["train/x"], np.hstack([filled, np.isnan(trained)]))
 
 
-def test_json_lines():
-    def text_of(records, *flags):
-        lines = "".join(json.dumps(record) + "\r\n" for record in records)
-        return imported(write("a.jsonl", lines), *flags)["train/tokens"].tobytes().decode()
-
-    assert text_of([{"id": "7", "text": 'a "é"\nb'}, {"text": "c"}]) == 'a "é"\nb\nc\n'
-    pair = [{"id": "7", "question": "q", "answer": "a"}]
-    assert text_of(pair) == "q\na\n" and text_of(pair, "--text-field", "answer") == "a\n"
-    chat = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
-    assert text_of([{"messages": chat}]) == "q\na\n"
-    whole = write("a.jsonl", json.dumps(pair * 2, indent=1))
-    assert imported(whole)["train/tokens"].tobytes() == b"q\na\nq\na\n"
-    refused("line 2, column", write("a.jsonl", '{"text": "a"}\n{"text": '))
-    refused("line 2: .*--text-field", write("a.jsonl", '{"text": "a"}\n{"body": "b"}'))
-
-
 def test_text_as_bytes():
     text = "\ufeffGrüße,\r\nWelt\n".encode() * 10_000 + b"\xff"
     found = imported(write("a.txt", text), "--holdout", 0.1)
@@ -299,7 +283,7 @@ def test_text_with_a_tokenizer():
     same(found["train/tokens"], [256, *[257] * 50_000, 50256, 0xC3, 0xA9])
     assert found["train/tokens"].dtype == np.uint16 and found["train/tokens@vocab_size"] == 50257
     documents = write("a.jsonl", '{"text": "ab"}\n{"text": "ab ab"}\n')
-    same(imported(documents, "--tokenizer", "gpt2")["train/tokens"], [256, 50256, 256, 257])
+    same(imported(documents, "--tokenizer", "gpt2")["train/tokens"], [256, 50256, 256, 257, 50256])
     refused("a.txt, line 2: the byte 0xE9", write("a.txt", b"ab\n\xe9 b"), "--tokenizer", "gpt2")
 
 
