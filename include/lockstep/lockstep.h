@@ -19,6 +19,7 @@
 #include "lockstep/predict.h"
 #include "lockstep/print.h"
 #include "lockstep/random.h"
+#include "lockstep/recurrent.h"
 #include "lockstep/task.h"
 #include "lockstep/tensor.h"
 #include "lockstep/tensor_io.h"

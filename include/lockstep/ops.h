@@ -123,6 +123,13 @@ lk_tensor *lk_diag(lk_tensor *values, int ndim);
 lk_tensor *lk_gather(lk_tensor *x, int axis, lk_tensor *index);
 /* Whole slices: the axes of `index` take the place of `axis`. With axis 0, y[i] = x[index[i]]. */
 lk_tensor *lk_take(lk_tensor *x, int axis, lk_tensor *index);
+/* The transpose of lk_gather: a copy of the floats `x` with y[i, index[i, j]] += values[i, j], in
+ * order of j on every device. `values` has the shape of `index`. */
+lk_tensor *lk_scatter_add(lk_tensor *x, int axis, lk_tensor *index, lk_tensor *values);
+/* `segments` [..., m] sorts `values` [..., m, rest...] into [..., count, rest...], in the same
+ * order. A negative number leaves its value out, and an empty segment gives 0. */
+lk_tensor *lk_segment_sum(lk_tensor *values, lk_tensor *segments, int64_t count);
+lk_tensor *lk_segment_mean(lk_tensor *values, lk_tensor *segments, int64_t count);
 /* [...] to [..., classes]. */
 lk_tensor *lk_one_hot(lk_tensor *labels, int64_t classes, lk_dtype dtype);
 

@@ -250,14 +250,17 @@ lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values) {
     return LK_OK;
 }
 
-lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors) {
+lk_layer *lk_model_add_large_layer(lk_model *model, const lk_layer *layer, size_t bytes,
+                                   int tensors) {
     for (int i = 0; i < tensors; i++)
-        if (!layer.tensor[i])
+        if (!layer->tensor[i])
             return break_model(model);
-    lk_layer *copy = own(model, lk_allocate(1, sizeof layer));
-    if (copy)
-        *copy = layer;
-    return copy;
+    lk_layer *copy = own(model, lk_allocate(1, bytes));
+    return copy ? memcpy(copy, layer, bytes) : NULL;
+}
+
+lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors) {
+    return lk_model_add_large_layer(model, &layer, sizeof layer, tensors);
 }
 
 lk_tensor *lk_layer_parameter(lk_model *model, const char *layer, const char *part,

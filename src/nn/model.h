@@ -51,6 +51,9 @@ lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double facto
 
 /* Copies `layer` into the model. NULL if one of its first `tensors` tensors is. */
 lk_layer *lk_model_add_layer(lk_model *model, lk_layer layer, int tensors);
+/* Likewise for a struct of `bytes` that begins with `layer`. */
+lk_layer *lk_model_add_large_layer(lk_model *model, const lk_layer *layer, size_t bytes,
+                                   int tensors);
 /* Adds the parameter LAYER.PART. */
 lk_tensor *lk_layer_parameter(lk_model *model, const char *layer, const char *part,
                               lk_tensor *initial);

@@ -1,74 +1,72 @@
-/* The convolution and batch-norm layers. */
+/* The convolution and norm layers of vision.h. */
 #include "lockstep/random.h"
 #include "lockstep/vision.h"
 #include "src/nn/model.h"
 #include "src/ops/batch_norm.h"
+#include "src/ops/group_norm.h"
 #include "src/ops/spatial.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Where a convolution layer keeps its options among the integer settings. */
-enum { STRIDE = 0, PADDING = 4, DILATION = 8, GROUPS = 12 };
-
-static void pack_setting(lk_shape setting, int64_t *packed) {
-    packed[0] = setting.ndim;
-    memcpy(packed + 1, setting.size, LK_SPATIAL_AXES * sizeof *packed);
-}
-
-static lk_shape unpack_setting(const int64_t *packed) {
-    return (lk_shape){(int)packed[0], {packed[1], packed[2], packed[3]}};
-}
+typedef struct {
+    lk_layer layer;
+    lk_convolution_options options;
+    bool transposed;
+} convolution_layer;
 
 static lk_tensor *convolution_forward(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,
                                       lk_activation activation) {
-    const int64_t *settings = layer->settings.integer;
-    lk_convolution_options options = LK_CONVOLUTION_OPTIONS;
-    options.stride = unpack_setting(settings + STRIDE);
-    options.padding = unpack_setting(settings + PADDING);
-    options.dilation = unpack_setting(settings + DILATION);
-    options.groups = settings[GROUPS];
-    lk_tensor *y = lk_convolution(x, layer->tensor[0], layer->tensor[1], &options);
+    const convolution_layer *own = (const convolution_layer *)layer;
+    lk_tensor *y = (own->transposed ? lk_transposed_convolution : lk_convolution)(
+        x, layer->tensor[0], layer->tensor[1], &own->options);
     return lk_finish_layer(y, residual, activation);
 }
 
-static lk_status weight_shape(int64_t inputs, int64_t outputs, int64_t groups, lk_shape kernel,
-                              lk_shape *shape) {
+static lk_status check_sizes(const char *call, int64_t inputs, int64_t outputs, int64_t groups,
+                             lk_shape kernel) {
     if (kernel.ndim < 1 || kernel.ndim > LK_SPATIAL_AXES || lk_shape_count(kernel) < 1)
-        return lk_fail(LK_BAD_INPUT,
-                       "lk_convolution_layer: kernel %s does not have one to three positive sizes",
-                       lk_shape_text(kernel).text);
+        return lk_fail(LK_BAD_INPUT, "%s: kernel %s does not have one to three positive sizes",
+                       call, lk_shape_text(kernel).text);
     if (groups < 1 || inputs < 1 || outputs < 1 || inputs % groups != 0 || outputs % groups != 0)
-        return lk_fail(LK_BAD_INPUT,
-                       "lk_convolution_layer: %lld inputs and %lld outputs do not make %lld groups",
-                       (long long)inputs, (long long)outputs, (long long)groups);
-    *shape = (lk_shape){kernel.ndim + 2, {outputs, inputs / groups}};
-    memcpy(shape->size + 2, kernel.size, (size_t)kernel.ndim * sizeof *kernel.size);
+        return lk_fail(LK_BAD_INPUT, "%s: %lld inputs and %lld outputs do not make %lld groups",
+                       call, (long long)inputs, (long long)outputs, (long long)groups);
     return LK_OK;
+}
+
+static lk_layer *add_convolution(bool transposed, lk_model *model, const char *name, int64_t inputs,
+                                 int64_t outputs, lk_shape kernel,
+                                 const lk_convolution_options *options) {
+    const char *call = transposed ? "lk_transposed_convolution_layer" : "lk_convolution_layer";
+    convolution_layer own = {{.forward = convolution_forward}, LK_CONVOLUTION_OPTIONS, transposed};
+    lk_status status = lk_read_options(call, &own.options, sizeof own.options, options);
+    int64_t groups = own.options.groups ? own.options.groups : 1;
+    if (status != LK_OK || check_sizes(call, inputs, outputs, groups, kernel) != LK_OK)
+        return lk_model_add_layer(model, own.layer, 2); /* fails, and marks the model as broken */
+
+    lk_shape shape = {kernel.ndim + 2,
+                      {transposed ? inputs : outputs, (transposed ? outputs : inputs) / groups}};
+    memcpy(shape.size + 2, kernel.size, (size_t)kernel.ndim * sizeof *kernel.size);
+    double bound = 1 / sqrt((double)shape.size[1] * (double)lk_shape_count(kernel));
+    lk_tensor **tensor = own.layer.tensor;
+    tensor[0] = lk_layer_parameter(model, name, "weight", lk_uniform(shape, LK_F32, -bound, bound));
+    if (own.options.no_bias)
+        tensor[1] = LK_NONE;
+    else if (tensor[0])
+        tensor[1] = lk_layer_parameter(model, name, "bias",
+                                       lk_uniform(LK_SHAPE(outputs), LK_F32, -bound, bound));
+    return lk_model_add_large_layer(model, &own.layer, sizeof own, 2);
 }
 
 lk_layer *lk_convolution_layer(lk_model *model, const char *name, int64_t inputs, int64_t outputs,
                                lk_shape kernel, const lk_convolution_options *options) {
-    lk_layer layer = {.forward = convolution_forward};
-    lk_convolution_options chosen = LK_CONVOLUTION_OPTIONS;
-    lk_shape shape = LK_SCALAR;
-    if (lk_read_options("lk_convolution_layer", &chosen, sizeof chosen, options) ||
-        weight_shape(inputs, outputs, chosen.groups ? chosen.groups : 1, kernel, &shape))
-        return lk_model_add_layer(model, layer, 2); /* fails, and marks the model as broken */
-    pack_setting(chosen.stride, layer.settings.integer + STRIDE);
-    pack_setting(chosen.padding, layer.settings.integer + PADDING);
-    pack_setting(chosen.dilation, layer.settings.integer + DILATION);
-    layer.settings.integer[GROUPS] = chosen.groups;
+    return add_convolution(false, model, name, inputs, outputs, kernel, options);
+}
 
-    double bound = 1 / sqrt((double)shape.size[1] * (double)lk_shape_count(kernel));
-    layer.tensor[0] =
-        lk_layer_parameter(model, name, "weight", lk_uniform(shape, LK_F32, -bound, bound));
-    if (chosen.no_bias)
-        layer.tensor[1] = LK_NONE;
-    else if (layer.tensor[0])
-        layer.tensor[1] = lk_layer_parameter(model, name, "bias",
-                                             lk_uniform(LK_SHAPE(outputs), LK_F32, -bound, bound));
-    return lk_model_add_layer(model, layer, 2);
+lk_layer *lk_transposed_convolution_layer(lk_model *model, const char *name, int64_t inputs,
+                                          int64_t outputs, lk_shape kernel,
+                                          const lk_convolution_options *options) {
+    return add_convolution(true, model, name, inputs, outputs, kernel, options);
 }
 
 static const double EPSILON = 1e-5, MOMENTUM = 0.1;
@@ -101,4 +99,25 @@ lk_layer *lk_batch_norm_layer(lk_model *model, const char *name, int64_t channel
                               : lk_model_parameter(model, full_name, initial);
     }
     return lk_model_add_layer(model, layer, LK_LENGTH(parts));
+}
+
+static lk_tensor *group_norm_forward(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,
+                                     lk_activation activation) {
+    bool fuses = residual == LK_NONE && lk_group_norm_fuses(x, activation);
+    lk_tensor *y = lk_group_norm_fused(x, layer->settings.integer[0], layer->tensor[0],
+                                       layer->tensor[1], EPSILON, fuses ? activation : LK_IDENTITY);
+    return fuses ? y : lk_finish_layer(y, residual, activation);
+}
+
+lk_layer *lk_group_norm_layer(lk_model *model, const char *name, int64_t groups, int64_t channels) {
+    lk_layer layer = {.forward = group_norm_forward, .settings = {.integer = {groups}}};
+    lk_shape shape = LK_SHAPE(channels);
+    if (groups < 1 || channels < 1 || channels % groups != 0)
+        lk_fail(LK_BAD_INPUT, "lk_group_norm_layer: %lld channels do not make %lld groups",
+                (long long)channels, (long long)groups);
+    else
+        layer.tensor[0] = lk_layer_parameter(model, name, "weight", lk_ones(shape, LK_F32));
+    if (layer.tensor[0])
+        layer.tensor[1] = lk_layer_parameter(model, name, "bias", lk_zeros(shape, LK_F32));
+    return lk_model_add_layer(model, layer, 2);
 }

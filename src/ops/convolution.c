@@ -1,45 +1,63 @@
-/* Convolution in one to three dimensions. */
+/* Convolution in one to three dimensions, and its transpose. The two share three kernels, with x
+ * and y changing places. */
 #include "lockstep/vision.h"
+#include "src/ops/common.h"
 #include "src/ops/spatial.h"
-
-#define CALL "lk_convolution"
 
 enum { X, WEIGHT, BIAS };
 enum { SAVED_X, SAVED_WEIGHT };
-/* Where the integer attributes begin; the first three have one for each spatial axis. */
-enum { STRIDE = 0, PADDING = 3, DILATION = 6, GROUPS = 9 };
+/* Where the integer attributes begin; all but GROUPS have one for each spatial axis. */
+enum { STRIDE = 0, PADDING = 3, DILATION = 6, GROUPS = 9, OUTPUT_PADDING = 10 };
 
-static lk_status check_operands(const lk_node *node) {
+static const lk_op transposed_op;
+
+static bool is_transposed(const lk_node *node) {
+    return node->op == &transposed_op;
+}
+
+static int64_t outputs_of(const lk_node *node) {
+    const int64_t *weight = node->input[WEIGHT]->shape.size;
+    return is_transposed(node) ? weight[1] * node->attributes.integer[GROUPS] : weight[0];
+}
+
+static lk_status check_operands(const char *call, const lk_node *node) {
     const lk_tensor *x = node->input[X], *weight = node->input[WEIGHT], *bias = node->input[BIAS];
     int64_t groups = node->attributes.integer[GROUPS];
-    LK_TRY(lk_check_spatial(CALL, x));
+    LK_TRY(lk_check_spatial(call, x));
     if (!lk_dtype_is_float(weight->dtype) || (bias != LK_NONE && !lk_dtype_is_float(bias->dtype)))
-        return lk_fail(LK_BAD_INPUT, CALL ": the weight and the bias must be floats");
+        return lk_fail(LK_BAD_INPUT, "%s: the weight and the bias must be floats", call);
     if (groups < 1 || groups > INT32_MAX || x->shape.size[1] % groups != 0)
-        return lk_fail(LK_BAD_INPUT, CALL ": the channels of input %s do not make %lld groups",
+        return lk_fail(LK_BAD_INPUT, "%s: the channels of input %s do not make %lld groups", call,
                        lk_shape_text(x->shape).text, (long long)groups);
-    if (weight->shape.ndim != x->shape.ndim || weight->shape.size[1] != x->shape.size[1] / groups)
-        return lk_fail(LK_BAD_INPUT,
-                       CALL ": input %s does not fit weight %s ([outputs, channels / %lld, "
-                            "kernel...])",
-                       lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text,
+    bool fits = is_transposed(node) ? weight->shape.size[0] == x->shape.size[1]
+                                    : weight->shape.size[1] == x->shape.size[1] / groups;
+    if (weight->shape.ndim != x->shape.ndim || !fits)
+        return lk_fail(LK_BAD_INPUT, "%s: input %s does not fit weight %s ([%s / %lld, kernel...])",
+                       call, lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text,
+                       is_transposed(node) ? "channels, outputs" : "outputs, channels",
                        (long long)groups);
-    if (weight->shape.size[0] < 1 || weight->shape.size[0] % groups != 0)
-        return lk_fail(LK_BAD_INPUT, CALL ": the outputs of weight %s do not make %lld groups",
+    if (outputs_of(node) < 1 || outputs_of(node) % groups != 0)
+        return lk_fail(LK_BAD_INPUT, "%s: the outputs of weight %s do not make %lld groups", call,
                        lk_shape_text(weight->shape).text, (long long)groups);
-    if (bias != LK_NONE && !lk_shape_equal(bias->shape, LK_SHAPE(weight->shape.size[0])))
-        return lk_fail(LK_BAD_INPUT, CALL ": bias %s does not fit weight %s",
+    if (bias != LK_NONE && !lk_shape_equal(bias->shape, LK_SHAPE(outputs_of(node))))
+        return lk_fail(LK_BAD_INPUT, "%s: bias %s does not fit weight %s", call,
                        lk_shape_text(bias->shape).text, lk_shape_text(weight->shape).text);
     return LK_OK;
 }
 
 static lk_status plan(const lk_node *node, lk_convolution_params *params, lk_shape *output) {
+    lk_text call = lk_call_name(node);
+    LK_TRY(check_operands(call.text, node));
     const int64_t *given = node->attributes.integer, *weight = node->input[WEIGHT]->shape.size;
     lk_window_settings settings = {weight + 2, given + STRIDE, given + PADDING, given + DILATION};
-    LK_TRY(lk_plan_window(CALL, node->input[X]->shape, settings, &params->window, output));
-    output->size[1] = weight[0];
-    params->groups = (int32_t)given[GROUPS];
-    params->tf32 = lk_current_precision() == LK_PRECISION_TF32;
+    lk_shape input = node->input[X]->shape;
+    *params = (lk_convolution_params){.groups = (int32_t)given[GROUPS],
+                                      .tf32 = lk_current_precision() == LK_PRECISION_TF32};
+    LK_TRY(is_transposed(node)
+               ? lk_plan_transposed_window(call.text, input, settings, given + OUTPUT_PADDING,
+                                           &params->window, output)
+               : lk_plan_window(call.text, input, settings, &params->window, output));
+    output->size[1] = outputs_of(node);
     return LK_OK;
 }
 
@@ -59,19 +77,28 @@ static lk_tensor *prepare_filters(lk_tensor *weight, lk_dtype dtype, const lk_wi
                       (int64_t[]){taps * channels, 1, channels}, 0);
 }
 
+/* The convolution of `x`, or its transpose, as a tensor of `shape`. */
+static lk_tensor *convolve(const lk_convolution_params *params, bool transposed, lk_tensor *x,
+                           lk_tensor *filters, lk_tensor *bias, lk_shape shape) {
+    lk_tensor *y = x ? lk_new_channels_last(x->device, shape, x->dtype) : NULL;
+    lk_status status = transposed ? LK_LAUNCH(convolution_input_grad, params, 1, y, x, filters)
+                                  : LK_LAUNCH(convolution, params, 1, y, x, filters, bias);
+    if (status == LK_OK && transposed && bias != LK_NONE)
+        status = lk_accumulate(y, bias, 1);
+    return status == LK_OK ? lk_channels_first(y, shape) : NULL;
+}
+
 static lk_tensor *convolution_forward(lk_node *node) {
-    lk_convolution_params params = {0};
+    lk_convolution_params params;
     lk_shape shape;
-    if (check_operands(node) != LK_OK || plan(node, &params, &shape) != LK_OK)
+    if (plan(node, &params, &shape) != LK_OK)
         return NULL;
     lk_dtype dtype = lk_product_dtype(node->input[X]);
     lk_tensor *x = lk_save(node, SAVED_X, lk_channels_last(node->input[X], dtype));
-    lk_tensor *weight = prepare_filters(node->input[WEIGHT], dtype, &params.window);
+    lk_tensor *filters =
+        lk_save(node, SAVED_WEIGHT, prepare_filters(node->input[WEIGHT], dtype, &params.window));
     lk_tensor *bias = node->input[BIAS] == LK_NONE ? LK_NONE : lk_packed(node->input[BIAS], dtype);
-    lk_tensor *y = lk_new_channels_last(node->input[X]->device, shape, dtype);
-    if (LK_LAUNCH(convolution, &params, 1, y, x, lk_save(node, SAVED_WEIGHT, weight), bias))
-        return NULL;
-    return lk_channels_first(y, shape);
+    return convolve(&params, is_transposed(node), x, filters, bias, shape);
 }
 
 static lk_status add_bias_grad(lk_tensor *bias, lk_tensor *dy) {
@@ -97,40 +124,68 @@ static lk_status add_weight_grad(lk_tensor *weight, const lk_convolution_params 
 }
 
 static lk_status convolution_backward(lk_node *node, lk_tensor *grad) {
-    lk_convolution_params params = {0};
+    lk_convolution_params params;
     lk_shape output;
     LK_TRY(plan(node, &params, &output));
+    bool transposed = is_transposed(node);
     lk_tensor *x = node->saved[SAVED_X], *dy = lk_channels_last(grad, x->dtype);
     LK_TRY(lk_check_values(dy));
     if (lk_wants_grad(node, BIAS))
         LK_TRY(add_bias_grad(node->input[BIAS], dy));
     if (lk_wants_grad(node, WEIGHT))
-        LK_TRY(add_weight_grad(node->input[WEIGHT], &params, dy, x));
+        LK_TRY(add_weight_grad(node->input[WEIGHT], &params, transposed ? x : dy,
+                               transposed ? dy : x));
     if (!lk_wants_grad(node, X))
         return LK_OK;
-    lk_tensor *dx = lk_new(x->device, x->shape, x->dtype);
-    LK_TRY(LK_LAUNCH(convolution_input_grad, &params, 1, dx, dy, node->saved[SAVED_WEIGHT]));
-    return lk_add_grad(node->input[X], lk_channels_first(dx, node->input[X]->shape));
+    return lk_add_grad(node->input[X], convolve(&params, !transposed, dy, node->saved[SAVED_WEIGHT],
+                                                LK_NONE, node->input[X]->shape));
 }
 
-LK_OP(convolution_op) = {.name = "convolution",
-                         .forward = convolution_forward,
-                         .backward = convolution_backward,
-                         .inputs = 3,
-                         .optional_inputs = 1 << BIAS};
+#define CONVOLUTION_OP(identifier, call)                                                           \
+    LK_OP(identifier) = {.name = (call),                                                           \
+                         .forward = convolution_forward,                                           \
+                         .backward = convolution_backward,                                         \
+                         .inputs = 3,                                                              \
+                         .optional_inputs = 1 << BIAS,                                             \
+                         .factors = 1 << X | 1 << WEIGHT}
+CONVOLUTION_OP(convolution_op, "convolution");
+CONVOLUTION_OP(transposed_op, "transposed_convolution");
 
-lk_tensor *lk_convolution(lk_tensor *x, lk_tensor *weight, lk_tensor *bias,
-                          const lk_convolution_options *options) {
+static lk_tensor *apply(const char *call, const lk_op *op, lk_tensor *x, lk_tensor *weight,
+                        lk_tensor *bias, const lk_convolution_options *options) {
     lk_convolution_options chosen = LK_CONVOLUTION_OPTIONS;
     lk_attributes attributes = {0};
     int64_t *integer = attributes.integer;
-    if (lk_read_options(CALL, &chosen, sizeof chosen, options) ||
-        lk_spread_setting(CALL, "stride", chosen.stride, x, LK_EVERY_AXIS(1), integer + STRIDE) ||
-        lk_spread_setting(CALL, "padding", chosen.padding, x, LK_EVERY_AXIS(0),
+    if (lk_read_options(call, &chosen, sizeof chosen, options) ||
+        lk_spread_setting(call, "stride", chosen.stride, x, LK_EVERY_AXIS(1), integer + STRIDE) ||
+        lk_spread_setting(call, "padding", chosen.padding, x, LK_EVERY_AXIS(0),
                           integer + PADDING) ||
-        lk_spread_setting(CALL, "dilation", chosen.dilation, x, LK_EVERY_AXIS(1),
-                          integer + DILATION))
+        lk_spread_setting(call, "dilation", chosen.dilation, x, LK_EVERY_AXIS(1),
+                          integer + DILATION) ||
+        lk_spread_setting(call, "output padding", chosen.output_padding, x, LK_EVERY_AXIS(0),
+                          integer + OUTPUT_PADDING))
         return NULL;
+    if (op == &transposed_op ? chosen.pad_mode != LK_PAD_CONSTANT : chosen.output_padding.ndim > 0)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "%s: takes no %s", call,
+                            op == &transposed_op ? "pad_mode" : "output_padding");
     integer[GROUPS] = chosen.groups ? chosen.groups : 1;
-    return LK_APPLY(&convolution_op, &attributes, x, weight, bias);
+    if (chosen.pad_mode != LK_PAD_CONSTANT) {
+        lk_shape margins = {.ndim = x->shape.ndim - 2};
+        for (int axis = 0; axis < margins.ndim; axis++) {
+            margins.size[axis] = integer[PADDING + axis];
+            integer[PADDING + axis] = 0;
+        }
+        x = lk_pad(x, margins, margins, chosen.pad_mode, 0);
+    }
+    return LK_APPLY(op, &attributes, x, weight, bias);
+}
+
+lk_tensor *lk_convolution(lk_tensor *x, lk_tensor *weight, lk_tensor *bias,
+                          const lk_convolution_options *options) {
+    return apply("lk_convolution", &convolution_op, x, weight, bias, options);
+}
+
+lk_tensor *lk_transposed_convolution(lk_tensor *x, lk_tensor *weight, lk_tensor *bias,
+                                     const lk_convolution_options *options) {
+    return apply("lk_transposed_convolution", &transposed_op, x, weight, bias, options);
 }

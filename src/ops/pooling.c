@@ -1,5 +1,6 @@
 /* Pooling, and nearest upsampling, which is the transpose of a sum over windows. */
 #include "lockstep/vision.h"
+#include "src/ops/common.h"
 #include "src/ops/spatial.h"
 
 /* Where the integer attributes begin, with one for each spatial axis. */
@@ -42,18 +43,38 @@ static lk_tensor *resample(const char *kernel, const lk_pool_params *params, lk_
     return lk_channels_first(y, shape);
 }
 
-static lk_tensor *max_pool_forward(lk_node *node) {
+/* The maxima, or with `only_sources` the place that each came from. */
+static lk_tensor *find_maxima(lk_node *node, bool only_sources) {
     lk_pool_params params;
     lk_shape shape;
     if (plan_pool("lk_max_pool", node, &params, &shape) != LK_OK)
         return NULL;
     lk_tensor *x = node->input[0], *source = LK_NONE;
     lk_tensor *y = lk_new_channels_last(x->device, shape, x->dtype);
-    if (lk_will_backward())
+    if (only_sources || lk_will_backward())
         source = lk_save(node, SAVED_SOURCE, lk_new_channels_last(x->device, shape, LK_I32));
     if (LK_LAUNCH(max_pool, &params, 2, y, source, lk_channels_last(x, x->dtype)) != LK_OK)
         return NULL;
-    return lk_channels_first(y, shape);
+    return lk_channels_first(only_sources ? source : y, shape);
+}
+
+static lk_tensor *max_pool_forward(lk_node *node) {
+    return find_maxima(node, false);
+}
+
+static lk_tensor *sources_forward(lk_node *node) {
+    return find_maxima(node, true);
+}
+
+LK_OP(sources_op) = {.name = "max_pool_sources", .forward = sources_forward, .inputs = 1};
+
+static lk_tensor *by_channel(lk_tensor *x) {
+    return x ? lk_reshape(x, lk_around_axis(x->shape, 1)) : NULL;
+}
+
+static lk_tensor *max_pool_composed(const lk_node *node) {
+    lk_tensor *x = node->input[0], *sources = LK_APPLY(&sources_op, &node->attributes, x);
+    return lk_reshape(lk_gather(by_channel(x), 2, by_channel(sources)), lk_shape_of(sources));
 }
 
 static lk_status max_pool_backward(lk_node *node, lk_tensor *grad) {
@@ -66,8 +87,11 @@ static lk_status max_pool_backward(lk_node *node, lk_tensor *grad) {
     return lk_add_grad(x, lk_channels_first(dx, x->shape));
 }
 
-LK_OP(max_pool_op) = {
-    .name = "max_pool", .forward = max_pool_forward, .backward = max_pool_backward, .inputs = 1};
+LK_OP(max_pool_op) = {.name = "max_pool",
+                      .forward = max_pool_forward,
+                      .backward = max_pool_backward,
+                      .inputs = 1,
+                      .composed = max_pool_composed};
 
 lk_tensor *lk_max_pool(lk_tensor *x, lk_shape window, lk_shape stride, lk_shape padding) {
     return apply_pool("lk_max_pool", &max_pool_op, x, window, stride, padding);
@@ -92,7 +116,8 @@ static lk_status average_pool_backward(lk_node *node, lk_tensor *grad) {
 LK_OP(average_pool_op) = {.name = "average_pool",
                           .forward = average_pool_forward,
                           .backward = average_pool_backward,
-                          .inputs = 1};
+                          .inputs = 1,
+                          .factors = 1};
 
 lk_tensor *lk_average_pool(lk_tensor *x, lk_shape window, lk_shape stride, lk_shape padding) {
     return apply_pool("lk_average_pool", &average_pool_op, x, window, stride, padding);
@@ -121,7 +146,8 @@ static lk_status global_average_pool_backward(lk_node *node, lk_tensor *grad) {
 LK_OP(global_average_pool_op) = {.name = "global_average_pool",
                                  .forward = global_average_pool_forward,
                                  .backward = global_average_pool_backward,
-                                 .inputs = 1};
+                                 .inputs = 1,
+                                 .factors = 1};
 
 lk_tensor *lk_global_average_pool(lk_tensor *x) {
     return LK_APPLY(&global_average_pool_op, NULL, x);
@@ -165,7 +191,8 @@ static lk_status upsample_backward(lk_node *node, lk_tensor *grad) {
 LK_OP(upsample_op) = {.name = "upsample_nearest",
                       .forward = upsample_forward,
                       .backward = upsample_backward,
-                      .inputs = 1};
+                      .inputs = 1,
+                      .factors = 1};
 
 lk_tensor *lk_upsample_nearest(lk_tensor *x, lk_shape factor) {
     lk_attributes attributes = {0};

@@ -68,6 +68,14 @@ static lk_status check_range(const char *call, const char *name, int64_t value, 
                    (long long)value, (long long)least, INT32_MAX);
 }
 
+static lk_status check_axis(const char *call, int64_t in, lk_window_settings settings, int axis) {
+    LK_TRY(check_range(call, "window's size", settings.size[axis], 1));
+    LK_TRY(check_range(call, "stride", settings.stride[axis], 1));
+    LK_TRY(check_range(call, "padding", settings.padding[axis], 0));
+    LK_TRY(check_range(call, "dilation", settings.dilation[axis], 1));
+    return check_range(call, "size of a spatial axis", in, 1);
+}
+
 static bool volume_fits(const int32_t sizes[LK_SPATIAL_AXES]) {
     return (double)sizes[0] * sizes[1] * sizes[2] <= INT32_MAX;
 }
@@ -81,11 +89,7 @@ lk_status lk_plan_window(const char *call, lk_shape input, lk_window_settings se
         int64_t in = input.size[2 + axis], size = settings.size[axis];
         int64_t stride = settings.stride[axis], padding = settings.padding[axis];
         int64_t dilation = settings.dilation[axis];
-        LK_TRY(check_range(call, "window's size", size, 1));
-        LK_TRY(check_range(call, "stride", stride, 1));
-        LK_TRY(check_range(call, "padding", padding, 0));
-        LK_TRY(check_range(call, "dilation", dilation, 1));
-        LK_TRY(check_range(call, "size of a spatial axis", in, 1));
+        LK_TRY(check_axis(call, in, settings, axis));
         int64_t padded = in + 2 * padding, span = (size - 1) * dilation + 1;
         LK_TRY(check_range(call, "padded size of a spatial axis", padded, 1));
         if (span > padded)
@@ -107,4 +111,23 @@ lk_status lk_plan_window(const char *call, lk_shape input, lk_window_settings se
         return lk_fail(LK_BAD_INPUT, "%s: from %s to %s, a channel has more than %d elements", call,
                        lk_shape_text(input).text, lk_shape_text(*output).text, INT32_MAX);
     return LK_OK;
+}
+
+lk_status lk_plan_transposed_window(const char *call, lk_shape input, lk_window_settings settings,
+                                    const int64_t *extra, lk_window *window, lk_shape *output) {
+    *output = input;
+    for (int axis = 0; axis < input.ndim - 2; axis++) {
+        int64_t in = input.size[2 + axis], stride = settings.stride[axis];
+        LK_TRY(check_axis(call, in, settings, axis));
+        if (extra[axis] < 0 || extra[axis] >= stride)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s: the output padding is %lld, but must be from 0 to the stride less "
+                           "one, %lld",
+                           call, (long long)extra[axis], (long long)(stride - 1));
+        int64_t span = (settings.size[axis] - 1) * settings.dilation[axis] + 1;
+        output->size[2 + axis] =
+            (in - 1) * stride + span + extra[axis] - 2 * settings.padding[axis];
+        LK_TRY(check_range(call, "size of the result's axis", output->size[2 + axis], 1));
+    }
+    return lk_plan_window(call, *output, settings, window, &input);
 }

@@ -29,5 +29,9 @@ typedef struct {
 /* Checks the settings, and works out the kernels' window and the shape of the result. */
 lk_status lk_plan_window(const char *call, lk_shape input, lk_window_settings settings,
                          lk_window *window, lk_shape *output);
+/* Likewise for the window that gives `input` from `output`. Where a stride leaves a choice of
+ * sizes, the output has `extra` more than the least. */
+lk_status lk_plan_transposed_window(const char *call, lk_shape input, lk_window_settings settings,
+                                    const int64_t *extra, lk_window *window, lk_shape *output);
 
 #endif
