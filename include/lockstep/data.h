@@ -63,6 +63,9 @@ typedef struct {
     /* Text that was imported as examples has one in each row. With `pack`, as many as fit, and the
      * field "documents" lies between x and y: see lk_batch_documents. */
     bool pack;
+    /* If not 0, a random part of each training image is enlarged to the whole. It has this share of
+     * the area at least. `augment` then only adds flips. */
+    double least_crop;
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})

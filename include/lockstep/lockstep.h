@@ -25,6 +25,7 @@
 #include "lockstep/tensor_io.h"
 #include "lockstep/tokenizer.h"
 #include "lockstep/train.h"
+#include "lockstep/transfer.h"
 #include "lockstep/transformer.h"
 #include "lockstep/vision.h"
 #include "lockstep/weights.h"

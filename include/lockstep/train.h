@@ -24,7 +24,8 @@ typedef struct {
 } lk_sizes;
 
 /* One of the program's own flags. `value` holds the default, and receives what the user gives.
- * Until lk_trainer_start, the program may replace an integer's default; the run records that. */
+ * Until lk_trainer_start, the program may replace an integer's or a text's default; the run
+ * records that. */
 typedef struct {
     const char *name; /* without the dashes */
     lk_flag_type type;

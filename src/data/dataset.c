@@ -25,6 +25,9 @@ static lk_status check_options(const lk_dataset_options *options) {
     if (options->context < 0 || options->context > LK_MAX_ROW_VALUES)
         return lk_fail(LK_BAD_INPUT, "a context of %" PRId64 " tokens is not from 1 to %d",
                        options->context, LK_MAX_ROW_VALUES);
+    if (!(options->least_crop >= 0 && options->least_crop <= 1))
+        return lk_fail(LK_BAD_INPUT, "--resized-crops is a share up to 1, not %g",
+                       options->least_crop);
     if (options->classes < 0 || options->memory_budget < 0 ||
         (unsigned)options->targets > LK_TARGETS_NONE)
         return lk_fail(LK_BAD_INPUT,
@@ -42,10 +45,11 @@ static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
     dataset->holdout =
         (lk_holdout){info->rows[LK_TRAIN], info->rows[LK_TEST], dataset->catalog.held_rows > 0,
                      lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0)};
-    if (options->augment) {
-        LK_TRY(lk_augment_check(info));
+    if (options->augment || options->least_crop > 0) {
+        const char *flag = options->augment ? "--augment" : "--resized-crops";
+        LK_TRY(lk_augment_check(info, flag));
         if (dataset->catalog.named->may_have_gaps)
-            return lk_fail(LK_BAD_INPUT, "--augment would move %s but not its mask",
+            return lk_fail(LK_BAD_INPUT, "%s would move %s but not its mask", flag,
                            info->fields[0]->name);
         if (!(dataset->image = lk_allocate((size_t)lk_shape_count(info->x_shape), sizeof(float))))
             return lk_error_status();

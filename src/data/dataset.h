@@ -28,8 +28,8 @@ lk_status lk_dataset_set_statistics(lk_dataset *dataset, int index, const double
                                     const double *deviation);
 
 /* augment.c. */
-lk_status lk_augment_check(const lk_dataset_info *info);
-/* Shifts and perhaps mirrors an image, as the 64 random bits say. Zeros fill the gap. */
-void lk_augment(float *to, const float *image, lk_shape shape, uint64_t random);
+lk_status lk_augment_check(const lk_dataset_info *info, const char *flag);
+/* Shifts or crops the dataset's `image`, and perhaps mirrors it, as the 64 random bits say. */
+void lk_augment(const lk_dataset *dataset, float *to, uint64_t random);
 
 #endif

@@ -118,7 +118,7 @@ static void copy_row(request *r, location at, const char *memory, int64_t place)
                        augmented && field->named == 0 ? (void *)dataset->image
                                                       : r->to[field->named].values);
     if (augmented)
-        lk_augment((float *)r->to->values, dataset->image, dataset->info.x_shape,
+        lk_augment(dataset, (float *)r->to->values,
                    lk_order_key(dataset->options.seed, LK_DRAW_AUGMENT, r->epoch, place));
     for (struct destination *to = r->to; to < r->to + catalog->names; to++) {
         to->values = to->values ? to->values + to->bytes : NULL;
@@ -195,7 +195,7 @@ lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t ep
     }
     request r = {.dataset = dataset,
                  .shuffled = split == LK_TRAIN && !dataset->options.no_shuffle,
-                 .augmented = split == LK_TRAIN && dataset->options.augment,
+                 .augmented = split == LK_TRAIN && dataset->image,
                  .split = split,
                  .epoch = epoch,
                  .key = lk_order_key(dataset->options.seed, LK_DRAW_ROWS, epoch, 0),

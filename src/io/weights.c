@@ -107,12 +107,14 @@ static lk_status load(lk_model *model, lk_weight_file *file, lk_tensor **staged)
     for (size_t i = 0; i < model->count; i++) {
         const lk_model_entry *e = &model->entry[i];
         bool later = model->sharers > 1 && e->tensor->storage->deferred;
-        bool absent = e->is_adapter && !source.keeps_adapters;
+        bool absent = e->is_new || (e->is_adapter && !source.keeps_adapters);
         if (!later && !absent && !(staged[i] = stage(file, e->tensor)))
             return lk_error_status();
     }
     for (size_t i = 0; i < model->count; i++) {
         const lk_model_entry *e = &model->entry[i];
+        if (e->is_new)
+            continue;
         if (staged[i]) {
             LK_TRY(lk_assign(e->tensor, staged[i]));
             lk_free(staged[i]); /* a tensor that has no memory yet can take this */

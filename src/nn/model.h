@@ -7,6 +7,7 @@
 typedef struct {
     lk_tensor *tensor; /* carries the name; a frozen parameter requires no gradient */
     bool is_statistic, skips_muon, is_adapter;
+    bool is_new;      /* loading leaves it alone */
     bool may_narrow;  /* a layer uses it that gives the same dtype from bfloat16 */
     lk_layer *linear; /* that it is the weight of, unless another layer shares it */
     double momentum, lr_factor, decay_factor;

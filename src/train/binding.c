@@ -27,6 +27,14 @@ static json_t *description_in(const char *path, const lk_settings *settings) {
     return description;
 }
 
+bool lk_init_has_other_classes(const lk_trainer *t) {
+    json_auto_t *description = description_in(t->settings.init, &t->settings);
+    json_auto_t *schema = t->info.schema ? json_loads(t->info.schema, 0, NULL) : NULL;
+    const json_t *theirs = json_object_get(json_object_get(description, "schema"), "classes");
+    const json_t *ours = json_object_get(schema, "classes");
+    return theirs && ours && !json_equal(theirs, ours);
+}
+
 static void add_columns(json_t *names, const json_t *columns) {
     for (size_t i = 0; i < json_array_size(columns); i++) {
         const json_t *column = json_array_get(columns, i);
@@ -95,10 +103,10 @@ static lk_status check_places(const lk_field_info *field, const json_t *names, c
 
 /* Sets `*foreign` if both sides name the inputs, and have no name in common. */
 static lk_status compare_names(const lk_dataset_info *info, const lk_field_record *record,
-                               const json_t *trained_schema, bool *foreign) {
+                               const json_t *trained_schema, bool new_targets, bool *foreign) {
     json_auto_t *schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
     json_auto_t *inputs = places_of(record, trained_schema, false);
-    json_auto_t *targets = places_of(record, trained_schema, true);
+    json_auto_t *targets = new_targets ? NULL : places_of(record, trained_schema, true);
     size_t named = 0, known[2] = {0};
     for (int i = 0; i < info->field_count; i++) {
         const lk_field_info *field = info->fields[i];
@@ -114,7 +122,7 @@ static lk_status compare_names(const lk_dataset_info *info, const lk_field_recor
 static lk_status check_fields(lk_trainer *t, const char *path, const lk_field_record *record,
                               const json_t *schema) {
     bool foreign = false;
-    if (compare_names(&t->info, record, schema, &foreign) != LK_OK) {
+    if (compare_names(&t->info, record, schema, t->transfer.has_new_head, &foreign) != LK_OK) {
         if (!t->settings.allow_changes)
             return lk_fail(
                 LK_BAD_INPUT,

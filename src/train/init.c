@@ -3,6 +3,7 @@
 #include "src/train/trainer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A Hugging Face GPT-2 holds masks and a tied copy, and its config.json vouches for the sizes. */
 static void warn_of_unused(const lk_model *model, lk_weight_file *file) {
@@ -28,8 +29,61 @@ static void warn_of_other_flags(const lk_settings *settings, const lk_weight_fil
     free(saved);
 }
 
+lk_text lk_head_weight(const lk_trainer *t) {
+    lk_text name = {""};
+    if (t->transfer.head)
+        snprintf(name.text, sizeof name.text, "%s.weight", t->transfer.head);
+    return name;
+}
+
+/* `layer` may be NULL. */
+static bool is_part_of(const lk_tensor *tensor, const char *layer) {
+    return layer && strncmp(tensor->name, layer, strlen(layer)) == 0 &&
+           tensor->name[strlen(layer)] == '.';
+}
+
+/* The classes of the head in --init, or 0 if it has none. */
+static int64_t saved_classes(const lk_trainer *t) {
+    LK_H5_QUIET;
+    lk_weight_file file;
+    lk_shape shape = LK_SCALAR;
+    lk_text name = lk_head_weight(t);
+    if (lk_weight_file_open(&file, t->settings.init) == LK_OK &&
+        lk_weight_file_has(&file, name.text))
+        lk_weight_file_shape(&file, name.text, &shape);
+    lk_weight_file_close(&file);
+    lk_error_clear();
+    return shape.ndim > 0 ? shape.size[0] : 0;
+}
+
+static lk_status load_all_but_new(lk_trainer *t) {
+    lk_transfer *transfer = &t->transfer;
+    const lk_tensor *head = transfer->head ? lk_model_find(t->model, lk_head_weight(t).text) : NULL;
+    if (transfer->head && !head)
+        return lk_null_argument();
+    int64_t classes = head ? head->shape.size[0] : 0, saved = head ? saved_classes(t) : 0;
+    transfer->has_new_head = head && (saved != classes || lk_init_has_other_classes(t));
+    lk_model_entry *entries = t->model->entry, *end = entries + t->model->count;
+    for (lk_model_entry *e = entries; e < end; e++)
+        e->is_new = (transfer->has_new_head && is_part_of(e->tensor, transfer->head)) ||
+                    (transfer->has_own_scaling && is_part_of(e->tensor, LK_SCALING_LAYER));
+    lk_status status = lk_model_load_for(t->model, t->settings.init, t->comm);
+    for (lk_model_entry *e = entries; e < end; e++)
+        e->is_new = false;
+    if (status != LK_OK || !head || !transfer->has_new_head)
+        return status;
+    lk_console_line(&t->reporter.console,
+                    "The head %s is new: %s has %lld %sclasses, and the data %lld", transfer->head,
+                    t->settings.init, (long long)saved, saved == classes ? "other " : "",
+                    (long long)classes);
+    if (!head->requires_grad)
+        lk_warn("the new head %s is frozen at its random values; see --freeze and --lora-full",
+                transfer->head);
+    return LK_OK;
+}
+
 lk_status lk_load_initial_weights(lk_trainer *t) {
-    LK_TRY(lk_model_load_for(t->model, t->settings.init, t->comm));
+    LK_TRY(load_all_but_new(t));
     LK_H5_QUIET;
     lk_weight_file file;
     if (lk_weight_file_open(&file, t->settings.init) == LK_OK) {

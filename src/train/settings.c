@@ -30,6 +30,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("classes", INTEGER, data.classes, "number of classes, if not as in the data")},
         {FLAG("standardize", SWITCH, data.standardize, "scale inputs and target values by the training rows")},
         {FLAG("augment", SWITCH, data.augment, "random crops and flips of images")},
+        {FLAG("resized-crops", NUMBER, data.least_crop, "enlarge a random part of each image, of this share or more"), FROM(0.001, 1)},
         {FLAG("no-shuffle", SWITCH, data.no_shuffle, "take the rows in file order")},
         {FLAG("memory-budget", BYTES, data.memory_budget, "memory for data, per node; the rest is streamed"), FREE},
 
@@ -255,6 +256,9 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
 lk_status lk_settings_refresh(lk_settings *settings) {
     for (size_t i = 0; i < settings->table.count; i++) {
         lk_flag_spec *spec = &settings->table.spec[i];
+        const char *text = spec->type == LK_FLAG_TEXT ? *(const char **)spec->value : NULL;
+        if (text && spec->text && !spec->given && strcmp(text, spec->text) != 0)
+            LK_TRY(lk_flag_refresh(spec));
         if (spec->type != LK_FLAG_INTEGER || !spec->text)
             continue;
         long long now = *(int64_t *)spec->value, before = strtoll(spec->text, NULL, 10);

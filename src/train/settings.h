@@ -50,7 +50,7 @@ typedef struct {
 /* `settings` must not move afterwards. `own` ends with an entry of zeros, or is NULL. */
 lk_status lk_settings_init(lk_settings *settings, const lk_flag *own);
 lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
-/* Takes up integers that the program has worked out since; one that the user gave must be
+/* Takes up defaults that the program has replaced since; an integer that the user gave must be
  * unchanged. */
 lk_status lk_settings_refresh(lk_settings *settings);
 const char *lk_setting(const lk_settings *settings, const char *name);

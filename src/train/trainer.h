@@ -33,6 +33,15 @@ typedef struct {
     bool stop_asked; /* by some rank, in a step that all have settled */
 } lk_loop;
 
+#define LK_SCALING_LAYER "input_scaling"
+
+/* What lk_trainer_transfer has asked for: the parts of the model that --init may not give. */
+typedef struct {
+    const char *head; /* or NULL */
+    bool has_own_scaling;
+    bool has_new_head; /* on rank 0, once --init is loaded */
+} lk_transfer;
+
 struct lk_trainer {
     lk_settings settings;
     lk_comm *comm;
@@ -54,6 +63,7 @@ struct lk_trainer {
     lk_dataset_info info; /* all zeros without one */
     lk_feeder *feeder;
     lk_model *model;
+    lk_transfer transfer;
     lk_optimizer *optimizer;
     lk_runner *runner;
 
@@ -87,6 +97,10 @@ lk_status lk_trainer_refuse(lk_trainer *trainer, lk_status status);
 lk_status lk_trainer_check_out(const lk_trainer *t);
 /* On rank 0, for --init. */
 lk_status lk_load_initial_weights(lk_trainer *trainer);
+/* The name of the head's weight; empty if there is no head. */
+lk_text lk_head_weight(const lk_trainer *trainer);
+/* Whether both the data and --init name their classes, and differently. */
+bool lk_init_has_other_classes(const lk_trainer *trainer);
 /* Collective. Checks the dataset's names against those in the checkpoint, or else in --init, and
  * takes over its statistics. */
 lk_status lk_bind_to_weights(lk_trainer *trainer, bool resumes);

@@ -48,6 +48,7 @@ static lk_dataset_options options_for(const char *path) {
                                 .channel_axis = (int)number_of("channel_axis", 0),
                                 .schema = text_of("schema"),
                                 .pack = number_of("pack", 0),
+                                .least_crop = number_of("least_crop", 0),
                                 .seed = (uint64_t)number_of("seed", 0),
                                 .memory_budget = (int64_t)number_of("memory_budget", 0)};
 }
