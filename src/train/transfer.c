@@ -34,8 +34,7 @@ static bool open_saved(const lk_trainer *t, lk_weight_file *file, bool *resumes)
             if (!(*resumes = lk_weight_file_open(file, checkpoint.text) == LK_OK))
                 lk_weight_file_close(file);
         }
-    if (folder.path)
-        lk_folder_close(&folder);
+    lk_folder_close(&folder);
     bool found = *resumes;
     if (!found && t->settings.init &&
         !(found = lk_weight_file_open(file, t->settings.init) == LK_OK))
@@ -76,9 +75,10 @@ static bool fits(const scaling *s, int64_t channels) {
 
 /* Returns how many there are between commas, and moves `*text` behind them. */
 static int64_t read_numbers(const char **text, double *numbers) {
+    LK_C_LOCALE;
     for (int64_t count = 0; count < MOST_CHANNELS; ++*text) {
         char *end;
-        numbers[count++] = strtod_l(*text, &end, lk_c_locale());
+        numbers[count++] = strtod(*text, &end);
         if (end == *text)
             return -1;
         if (*(*text = end) != ',')

@@ -136,6 +136,26 @@ def test_augmenting_shifts_and_mirrors_training_images():
     refused(numbered("t.h5", 9), "needs images", augment=True, **NAMED)
 
 
+def test_resized_crops_enlarge_a_part_of_each_image():
+    """The channels are the coordinates, so each result shows which pixels it came from."""
+    sides = np.array([30, 260])
+    many, labels = np.repeat(np.indices(sides, "f4")[None], 100, 0), np.zeros(100, "u1")
+    write("t.h5", train_x=many, train_y=labels, test_x=many[:2], test_y=labels[:2])
+    result = read("t.h5", least_crop=0.25, augment=True)
+    mirrored = result.x[:, 1, 0, 0] > result.x[:, 1, 0, -1]
+    first = result.x.min((2, 3))
+    counts = result.x.max((2, 3)) - first + 1
+    for image, mirror, start, count in zip(result.x, mirrored, first, counts, strict=True):
+        centres = (np.indices(sides).T + 0.5) * count / sides - 0.5
+        expected = (start + centres.clip(0, count - 1)).T
+        np.testing.assert_allclose(image, expected[..., ::-1] if mirror else expected, atol=1e-4)
+    shares = counts / sides
+    areas, stretches = shares.prod(1), shares[:, 1] / shares[:, 0]
+    assert 0.24 < areas.min() < 0.3 and areas.max() > 0.85 and 30 < mirrored.sum() < 70
+    assert 0.72 < stretches.min() < 0.8 and 1.25 < stretches.max() < 1.38
+    same(result.test_x, many[:2])
+
+
 def test_identity_follows_the_data_and_its_order():
     x = random.integers(0, 255, (3000, 700), dtype="u1")
     options = {"x": "a", "targets": NONE, "epochs": 0}
