@@ -36,6 +36,7 @@ static bool train(lk_trainer *trainer, language_model *net) {
     task.batch = pass;
     task.context = net;
     task.replay = true;
+    task.free_axes = 1; /* the model file takes shorter rows too */
     lk_trainer_start(trainer, &task);
     while (lk_trainer_step(trainer)) {
     }
@@ -91,47 +92,44 @@ static const char *choose_model(const char *name, const char *init, lk_language_
     return source;
 }
 
-/* The data gives the vocabulary and --context the positions, unless `source` has. Rows may then be
- * shorter than its context, and its embedding may have spare entries. */
-static void open_data(lk_trainer *trainer, const char *source, int64_t context,
-                      lk_language_config *config) {
+/* Rows may be shorter than the context of a `source`. Without one, they set it. */
+static const lk_dataset_info *open_data(lk_trainer *trainer, const char *source, int64_t context,
+                                        lk_language_config *config) {
     if (!source)
         config->context = context;
     if (lk_error_status() == LK_OK && (context < 1 || context > config->context))
         lk_fail(LK_BAD_INPUT, "--context %lld does not fit a model of %lld positions",
                 (long long)context, (long long)config->context);
-    const lk_dataset_info *data = lk_trainer_packed_text(trainer, context);
-    if (data && !source)
-        config->vocab_size = data->classes;
-    if (data && data->classes != config->vocab_size)
+    return lk_trainer_packed_text(trainer, context);
+}
+
+/* A published embedding may have more entries than its tokenizer has tokens. */
+static void check_vocabulary(int64_t tokens, const char *source, int64_t entries) {
+    lk_tokenizer *own = tokens < entries ? lk_language_tokenizer(source) : NULL;
+    if (tokens != entries && !(own && !is_bytes(own) && tokens == lk_tokenizer_size(own)))
         lk_fail(LK_BAD_INPUT,
                 "the data has a vocabulary of %lld but %s has %lld; import the text with "
                 "--tokenizer %s",
-                (long long)data->classes, source, (long long)config->vocab_size, source);
+                (long long)tokens, source, (long long)entries, source);
+    lk_tokenizer_free(own);
 }
 
-typedef struct {
-    const char *prompt, *tokenizer_folder;
-    sampling how;
-    lk_tokenizer *tokenizer;
-    const int32_t *tokens; /* of the prompt; the tokenizer owns them */
-    size_t count;
-} writer;
-
-static void read_prompt(writer *w, const lk_language_config *config) {
-    w->tokenizer =
-        w->tokenizer_folder ? lk_tokenizer_open(w->tokenizer_folder) : lk_tokenizer_bytes();
-    if (lk_tokenizer_encode(w->tokenizer, w->prompt, strlen(w->prompt), true, &w->tokens,
-                            &w->count) == LK_OK)
-        check_generation(config, w->tokenizer, w->count, w->how);
+/* The one that was named, or else the data's. Only a prompt needs that of `source` after those. */
+static lk_tokenizer *find_tokenizer(const char *folder, const lk_dataset_info *data,
+                                    const char *source) {
+    lk_tokenizer *tokenizer = lk_tokenizer_load(data && !folder ? data->schema : NULL, folder);
+    if (!tokenizer || !is_bytes(tokenizer) || !source)
+        return tokenizer;
+    lk_tokenizer_free(tokenizer);
+    return lk_language_tokenizer(source);
 }
 
 int main(int argc, char **argv) {
     lk_language_config config = LK_LANGUAGE_CONFIG;
     config.layers = USUAL_LAYERS, config.width = USUAL_WIDTH, config.heads = USUAL_HEADS;
     int64_t context = 128;
-    const char *name = NULL;
-    writer w = {.how = DEFAULT_SAMPLING};
+    const char *name = NULL, *tokenizer_folder = NULL;
+    prompt p = NEW_PROMPT;
     const lk_flag flags[] = {
         {"context", LK_FLAG_INTEGER, &context, "tokens in a row", false},
         {"model", LK_FLAG_TEXT, &name, "gpt2, llama, or a folder with a config.json", false},
@@ -142,11 +140,10 @@ int main(int argc, char **argv) {
          false},
         {"hidden", LK_FLAG_INTEGER, &config.hidden, "Llama: the MLP's width; 0 for 8/3 of --width",
          false},
-        {"prompt", LK_FLAG_TEXT, &w.prompt, "text to continue once training has finished", true},
-        {"generate", LK_FLAG_INTEGER, &w.how.length, "most tokens to add to it", true},
-        {"temperature", LK_FLAG_NUMBER, &w.how.temperature, "0 always takes the likeliest token",
-         true},
-        {"tokenizer", LK_FLAG_TEXT, &w.tokenizer_folder, "its folder (that of --init, or bytes)",
+        {"prompt", LK_FLAG_TEXT, &p.text, "text to continue once training has finished", true},
+        {"generate", LK_FLAG_INTEGER, &p.length, "most tokens to add to it", true},
+        {"temperature", LK_FLAG_NUMBER, &p.temperature, "0 always takes the likeliest token", true},
+        {"tokenizer", LK_FLAG_TEXT, &tokenizer_folder, "its folder (the data's, or that of --init)",
          true},
         {0},
     };
@@ -161,28 +158,31 @@ int main(int argc, char **argv) {
 
     const char *init = lk_trainer_flag(trainer, "init"),
                *source = choose_model(name, init, &config);
-    bool only_writes = source && init && w.prompt && !lk_trainer_flag(trainer, "data");
-    if (!only_writes)
-        open_data(trainer, source, context, &config);
+    bool only_writes = source && init && p.text && !lk_trainer_flag(trainer, "data");
+    const lk_dataset_info *data = only_writes ? NULL : open_data(trainer, source, context, &config);
+    if (data && source)
+        check_vocabulary(data->classes, source, config.vocab_size);
+    else if (data)
+        config.vocab_size = data->classes;
     if (lk_error_status() != LK_OK)
         return lk_trainer_finish(trainer);
-    if (!w.tokenizer_folder && config.vocab_size != 256)
-        w.tokenizer_folder = source && has_config(source) ? source : NULL;
-    if (w.prompt && strcmp(lk_trainer_flag(trainer, "shard-model"), "on") == 0)
+    p.tokenizer = find_tokenizer(tokenizer_folder, data, p.text ? source : NULL);
+    if (p.tokenizer)
+        add_end_tokens(&config, p.tokenizer);
+    if (p.text && strcmp(lk_trainer_flag(trainer, "shard-model"), "on") == 0)
         lk_fail(LK_BAD_INPUT, "--prompt needs the whole model, which --shard-model gives no rank");
-    else if (w.prompt)
-        read_prompt(&w, &config);
+    else if (p.text)
+        read_prompt(&p, &config);
     language_model *net = language_model_new(model, &config, lk_trainer_dropout(trainer));
     if (net && !init)
         language_initialize(net, model);
 
-    bool ready = net && (only_writes ? !lk_error_status() && lk_model_load(model, init) == LK_OK
-                                     : train(trainer, net));
-    if (ready && w.prompt && lk_comm_rank(lk_trainer_comm(trainer)) == 0) {
-        fputs(w.prompt, stdout);
-        generate(net, w.tokenizer, w.tokens, w.count, w.how, NULL);
-    }
-    lk_tokenizer_free(w.tokenizer);
+    bool ready =
+        net && (only_writes ? !lk_error_status() && lk_model_load_frozen(model, init) == LK_OK
+                            : train(trainer, net));
+    if (ready && p.text && lk_comm_rank(lk_trainer_comm(trainer)) == 0)
+        generate(net, &p, &(generation_report){0});
+    lk_tokenizer_free(p.tokenizer);
     int status = lk_trainer_finish(trainer);
     free(net);
     return status;

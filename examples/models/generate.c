@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const language_model *net;
-    sampling how;
+    const prompt *prompt;
     key_cache cache;
     int64_t capacity; /* of the cache */
     int32_t *history;
@@ -28,20 +28,27 @@ typedef struct {
     lk_pool *pass; /* frees the tensors of each pass */
 } writer;
 
-lk_status check_generation(const lk_language_config *config, const lk_tokenizer *tokenizer,
-                           size_t prompt_count, sampling how) {
-    int64_t size = lk_tokenizer_size(tokenizer);
-    if (size > config->vocab_size || (size == 256 && config->vocab_size != 256))
+lk_status read_prompt(prompt *p, const lk_language_config *config) {
+    if (lk_tokenizer_encode_prompt(p->tokenizer, p->system, p->text, p->style, &p->tokens,
+                                   &p->count) != LK_OK)
+        return lk_error_status();
+    int64_t size = lk_tokenizer_size(p->tokenizer);
+    if (size > config->vocab_size || (is_bytes(p->tokenizer) && size != config->vocab_size))
         return lk_fail(LK_BAD_INPUT,
                        "the model has %lld tokens and the prompt's tokenizer %lld; see --tokenizer",
                        (long long)config->vocab_size, (long long)size);
-    if (prompt_count == 0)
+    if (p->count == 0)
         return lk_fail(LK_BAD_INPUT, "--prompt is empty");
-    if (!(how.temperature >= 0) || how.length > INT32_MAX)
-        return lk_fail(LK_BAD_INPUT,
-                       "--temperature must not be negative, nor --generate above 2^31 - 1");
-    if (!(how.top_p > 0 && how.top_p <= 1))
+    if (!(p->temperature >= 0))
+        return lk_fail(LK_BAD_INPUT, "--temperature must not be negative");
+    if (p->length > INT32_MAX)
+        return lk_fail(LK_BAD_INPUT, "--generate can be at most 2^31 - 1");
+    if (!(p->top_p > 0 && p->top_p <= 1))
         return lk_fail(LK_BAD_INPUT, "--top-p must be above 0 and at most 1");
+    if ((int64_t)p->count > config->context)
+        fprintf(stderr,
+                "warning: the prompt has %zu tokens, and the model sees only the last %lld\n",
+                p->count, (long long)config->context);
     return LK_OK;
 }
 
@@ -88,14 +95,14 @@ static double total_of(const candidate *list, int64_t count) {
 static int32_t draw(const writer *w, float best_score, double chance) {
     candidate *list = w->candidates, *end = list + w->vocabulary;
     for (int32_t token = 0; token < w->vocabulary; token++) {
-        float exponent = (float)((w->scores[token] - best_score) / w->how.temperature);
+        float exponent = (float)((w->scores[token] - best_score) / w->prompt->temperature);
         list[token] = (candidate){expf(exponent), token};
     }
-    if (w->how.top_k > 0)
-        list = end - take_likeliest(list, end - list, w->how.top_k, INFINITY);
-    if (w->how.top_p < 1)
+    if (w->prompt->top_k > 0)
+        list = end - take_likeliest(list, end - list, w->prompt->top_k, INFINITY);
+    if (w->prompt->top_p < 1)
         list = end - take_likeliest(list, end - list, INT64_MAX,
-                                    w->how.top_p * total_of(list, end - list));
+                                    w->prompt->top_p * total_of(list, end - list));
     double left = chance * total_of(list, end - list);
     while (list + 1 < end && (left -= list->score) >= 0)
         list++;
@@ -109,7 +116,7 @@ static lk_status choose_token(const writer *w, int32_t *token) {
             return lk_fail(LK_FAILED, "the model's scores are not finite");
         *token = w->scores[other] > w->scores[*token] ? other : *token;
     }
-    if (w->how.temperature > 0)
+    if (w->prompt->temperature > 0)
         *token = draw(w, w->scores[*token], lk_item(lk_uniform(LK_SCALAR, LK_F32, 0, 1)));
     return lk_error_status();
 }
@@ -133,11 +140,8 @@ static lk_status read_tokens(writer *w, int64_t news) {
     return lk_read(lk_slice(scores, 2, 0, w->vocabulary), LK_F32, w->scores);
 }
 
-static bool is_end(const writer *w, const lk_tokenizer *tokenizer, int32_t token) {
-    for (int64_t i = 0; i < w->net->config.end_count; i++)
-        if (token == w->net->config.end_tokens[i])
-            return true;
-    return token == lk_tokenizer_end_of_text(tokenizer);
+static bool is_end(const writer *w, int32_t token) {
+    return is_end_token(&w->net->config, token) || lk_tokenizer_is_end(w->prompt->tokenizer, token);
 }
 
 static double now(void) {
@@ -146,24 +150,27 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static lk_status write_tokens(writer *w, lk_tokenizer *tokenizer, generation_report *report) {
+static lk_status write_tokens(writer *w, generation_report *report) {
+    const prompt *p = w->prompt;
+    memcpy(w->history, p->tokens, p->count * sizeof *p->tokens);
+    if (p->style == LK_PROMPT_AS_TRAINED ? !lk_tokenizer_is_chat(p->tokenizer)
+                                         : p->style == LK_PROMPT_PLAIN)
+        fputs(p->text, stdout);
     double began = now();
-    for (int64_t news = w->count; report->tokens < w->how.length; news = 1) {
+    for (int64_t added = 0; added < p->length; added++, w->count++) {
         int32_t *token = &w->history[w->count];
-        if (read_tokens(w, news) != LK_OK || choose_token(w, token) != LK_OK)
+        if (read_tokens(w, added == 0 ? w->count : 1) != LK_OK || choose_token(w, token) != LK_OK)
             return lk_error_status();
-        if (is_end(w, tokenizer, *token))
+        double first = added == 0 ? now() - began : report->prompt_seconds;
+        *report = (generation_report){first, added, now() - began - first};
+        if (is_end(w, *token))
             break;
         const char *text;
         size_t bytes;
-        if (lk_tokenizer_decode(tokenizer, token, 1, &text, &bytes) != LK_OK)
+        if (lk_tokenizer_decode(p->tokenizer, token, 1, &text, &bytes) != LK_OK)
             return lk_error_status();
         if (fwrite(text, 1, bytes, stdout) < bytes || fflush(stdout) != 0)
             return lk_fail(LK_FAILED, "cannot write to standard output");
-        w->count++;
-        if (report->tokens++ == 0)
-            report->prompt_seconds = now() - began;
-        report->seconds = now() - began - report->prompt_seconds;
     }
     putchar('\n');
     return LK_OK;
@@ -182,11 +189,9 @@ static void make_cache(writer *w) {
     }
 }
 
-lk_status generate(const language_model *net, lk_tokenizer *tokenizer, const int32_t *prompt,
-                   size_t prompt_count, sampling how, generation_report *report) {
-    writer w = {net, how, .count = (int64_t)prompt_count,
-                .vocabulary = lk_tokenizer_size(tokenizer)};
-    int64_t longest = w.count + how.length;
+lk_status generate(const language_model *net, const prompt *p, generation_report *report) {
+    writer w = {net, p, .count = (int64_t)p->count, .vocabulary = lk_tokenizer_size(p->tokenizer)};
+    int64_t longest = w.count + p->length;
     w.capacity = longest < net->config.context ? longest : net->config.context;
     w.history = calloc((size_t)longest, sizeof *w.history);
     w.scores = calloc((size_t)w.vocabulary, sizeof *w.scores);
@@ -199,16 +204,10 @@ lk_status generate(const language_model *net, lk_tokenizer *tokenizer, const int
     lk_eval_begin();
     lk_random_position(0, 0, 0);
 
-    generation_report done = {0};
-    lk_status status;
-    if (w.history && w.scores && w.candidates) {
-        memcpy(w.history, prompt, prompt_count * sizeof *prompt);
-        status = write_tokens(&w, tokenizer, &done);
-    } else {
-        status = lk_fail(LK_OUT_OF_MEMORY, "--generate is too large");
-    }
-    if (report)
-        *report = done;
+    *report = (generation_report){0};
+    lk_status status = w.history && w.scores && w.candidates
+                           ? write_tokens(&w, report)
+                           : lk_fail(LK_OUT_OF_MEMORY, "out of host memory for so many tokens");
 
     lk_eval_end();
     lk_pool_free(w.pass);

@@ -1,4 +1,4 @@
-/* What the language models share: the output layer, positions, and attention with a cache. */
+/* What the language models share: the output layer, end tokens, and attention with a cache. */
 #include "language.h"
 
 language_model *language_model_new(lk_model *model, const lk_language_config *config,
@@ -7,9 +7,7 @@ language_model *language_model_new(lk_model *model, const lk_language_config *co
         return lk_fail(LK_BAD_INPUT, "a model can have at most %d layers", MOST_BLOCKS), NULL;
     if (lk_language_declare(model, config) != LK_OK)
         return NULL;
-    if (config->family != LK_GPT2)
-        return lk_fail(LK_BAD_INPUT, "the Llama family is not implemented"), NULL;
-    language_model *net = gpt2_new(model, config);
+    language_model *net = (config->family == LK_GPT2 ? gpt2_new : llama_new)(model, config);
     if (!net)
         return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for the model"), NULL;
     net->config = *config;
@@ -33,6 +31,24 @@ void language_initialize(const language_model *net, lk_model *model) {
 lk_tensor *language_scores(const language_model *net, lk_tensor *features) {
     return net->head ? lk_forward(net->head, features)
                      : lk_linear(features, net->table, LK_NONE, LK_IDENTITY);
+}
+
+bool is_bytes(const lk_tokenizer *tokenizer) {
+    return lk_tokenizer_size(tokenizer) == 256 && lk_tokenizer_end_of_text(tokenizer) < 0;
+}
+
+bool is_end_token(const lk_language_config *config, int32_t token) {
+    for (int64_t i = 0; i < config->end_count; i++)
+        if (token == config->end_tokens[i])
+            return true;
+    return false;
+}
+
+void add_end_tokens(lk_language_config *config, const lk_tokenizer *tokenizer) {
+    for (int32_t token = 0; token < lk_tokenizer_size(tokenizer); token++)
+        if (lk_tokenizer_is_end(tokenizer, token) && !is_end_token(config, token) &&
+            config->end_count < LK_MOST_END_TOKENS)
+            config->end_tokens[config->end_count++] = token;
 }
 
 lk_tensor *language_positions(language_input input) {

@@ -40,6 +40,11 @@ void language_initialize(const language_model *net, lk_model *model);
 /* From features to a score for each token that might come next. */
 lk_tensor *language_scores(const language_model *net, lk_tensor *features);
 
+bool is_bytes(const lk_tokenizer *tokenizer);
+bool is_end_token(const lk_language_config *config, int32_t token);
+/* Adds those at which the tokenizer ends a text or an answer, so that an export stops there too. */
+void add_end_tokens(lk_language_config *config, const lk_tokenizer *tokenizer);
+
 /* The rest is for the architectures. */
 language_model *gpt2_new(lk_model *model, const lk_language_config *config);
 language_model *llama_new(lk_model *model, const lk_language_config *config);

@@ -4,6 +4,7 @@
 #define LOCKSTEP_LANGUAGE_H
 
 #include "lockstep/nn.h"
+#include "lockstep/tokenizer.h"
 
 LK_BEGIN_API
 
@@ -44,6 +45,8 @@ typedef struct {
  * A setting that changes the maths in a way that the struct cannot say is refused by name.
  * LK_UNSUPPORTED means that `path` has no configuration. */
 lk_status lk_language_read(const char *path, lk_language_config *config);
+/* The tokenizer of such a folder, or the one that a checkpoint holds. Without any, bytes. */
+lk_tokenizer *lk_language_tokenizer(const char *path);
 /* Says what the model is, so that its checkpoints do too. Fails for sizes that do not fit. */
 lk_status lk_language_declare(lk_model *model, const lk_language_config *config);
 /* Writes a model with the family's own names as a folder that transformers loads. The tokenizer

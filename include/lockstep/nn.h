@@ -40,6 +40,8 @@ lk_status lk_model_skip_muon(lk_model *model, const char *pattern);
 
 /* NAME.weight [outputs, inputs] and NAME.bias [outputs], uniform within 1 / sqrt(inputs). */
 lk_layer *lk_linear_layer(lk_model *model, const char *name, int64_t inputs, int64_t outputs);
+/* The same from parameters that the model already has. `bias` may be LK_NONE. */
+lk_layer *lk_linear_layer_of(lk_model *model, lk_tensor *weight, lk_tensor *bias);
 
 lk_tensor *lk_forward(const lk_layer *layer, lk_tensor *x);
 /* activation(layer(x) + residual), in fewer passes over memory. `residual` may be LK_NONE. */

@@ -1,4 +1,4 @@
-/* Embeddings, layer norm and attention. */
+/* Embeddings, norms, rotary positions, SwiGLU and attention. */
 #ifndef LOCKSTEP_TRANSFORMER_H
 #define LOCKSTEP_TRANSFORMER_H
 
@@ -12,6 +12,16 @@ lk_tensor *lk_embedding(lk_tensor *ids, lk_tensor *weight);
 /* (x - mean) / sqrt(variance + epsilon) * weight + bias, along the last axis of x [..., width].
  * `weight` and `bias` are [width] or LK_NONE. Under LK_PRECISION_BF16, float32 gives bfloat16. */
 lk_tensor *lk_layer_norm(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, double epsilon);
+/* Likewise, x / sqrt(mean(x^2) + epsilon) * weight. */
+lk_tensor *lk_rms_norm(lk_tensor *x, lk_tensor *weight, double epsilon);
+
+/* Rotary positions: turns elements i and i + size / 2 of x [batch, time, heads, size] by the angle
+ * position * frequencies[i]. `positions` are integers that broadcast to [batch, time], or LK_NONE
+ * for 0, 1, 2, ... `frequencies` [size / 2] are constants. */
+lk_tensor *lk_rotary(lk_tensor *x, lk_tensor *frequencies, lk_tensor *positions);
+
+/* gate * sigmoid(gate) * up, for two of one shape and dtype. */
+lk_tensor *lk_swiglu(lk_tensor *gate, lk_tensor *up);
 
 /* Start from LK_ATTENTION_OPTIONS. The tensors are LK_NONE or on the device of the queries, where
  * a static graph reads them anew on each run. Each broadcasts to the shape given here. */

@@ -10,7 +10,8 @@
  * linear(y [rows, n], slope [rows, n]?; x [rows, k], weight [n, k], bias [n]?,
  *        residual [rows, n]?): y = activation(x weight^T + bias + residual). `slope`, for LK_GELU
  * alone, receives the activation's derivative. x and weight have one dtype, and so have y, slope
- * and residual: the same one, or float32. bias is float32.
+ * and residual: the same one, or float32. bias is float32. Here and as the b of the CPU's matmul, a
+ * bfloat16 weight may also meet float32 alone.
  *
  * linear_delta(delta [rows, n]?, dbias [n]?; dy [rows, n], saved [rows, n]?):
  * delta = dy times the activation's derivative, where `saved` is y for LK_RELU and slope for
@@ -19,6 +20,10 @@ typedef struct {
     lk_activation activation;
     bool accumulate; /* add to dbias */
 } lk_linear_params;
+
+/* linear_vector(y [n]; x [k], weight [n, k], bias [n]?, residual [n]?):
+ * y = weight x + bias + residual, reading each weight once, where it lies. All are contiguous
+ * float32, but the weight may be bfloat16. No params. */
 
 /* Only GPUs have this one, which is matmul with more around it.
  *

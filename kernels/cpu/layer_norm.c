@@ -1,4 +1,5 @@
-/* Layer norm, a row at a time, so that only the first pass over a row comes from memory. */
+/* Layer norm and RMS norm, a row at a time, so that only the first pass over a row comes from
+ * memory. */
 #include "kernels/calls/transformer.h"
 #include "kernels/cpu/cpu.h"
 

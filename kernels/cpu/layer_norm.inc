@@ -1,16 +1,13 @@
 /* Layer norm for one compute type. Rows of 16-bit floats pass through a row of scratch space. */
 
+#include "kernels/cpu/spans.inc"
+
 static real *TYPED(open_row)(const lk_view *matrix, int64_t row, real *spare, bool read) {
-    if (matrix->dtype == REAL_DTYPE)
-        return row_address(matrix, row);
-    if (read)
-        TYPED(lk_load)(spare, row_address(matrix, row), matrix->dtype, 1, matrix->shape[1]);
-    return spare;
+    return TYPED(open_span)(matrix, row * matrix->shape[1], matrix->shape[1], spare, read);
 }
 
 static void TYPED(close_row)(const lk_view *matrix, int64_t row, const real *values) {
-    if (matrix->dtype != REAL_DTYPE)
-        TYPED(lk_store)(row_address(matrix, row), values, matrix->dtype, 1, matrix->shape[1]);
+    TYPED(close_span)(matrix, row * matrix->shape[1], matrix->shape[1], values);
 }
 
 static real *TYPED(given_or_full)(const lk_view *given, real *spare, int64_t width, real value) {
@@ -35,7 +32,7 @@ static void TYPED(normalize_rows)(void *context, int64_t begin, int64_t end) {
         real *y = TYPED(open_row)(&arg[Y], row, spare, false);
         real sum = 0, error = 0, squares = 0;
 #pragma omp simd reduction(+ : sum)
-        for (int64_t i = 0; i < width; i++)
+        for (int64_t i = 0; i < (params->rms ? 0 : width); i++)
             sum += x[i];
         real mean = sum / width;
 #pragma omp simd reduction(+ : error, squares)
@@ -43,6 +40,7 @@ static void TYPED(normalize_rows)(void *context, int64_t begin, int64_t end) {
             error += x[i] - mean;
             squares += (x[i] - mean) * (x[i] - mean);
         }
+        error = params->rms ? 0 : error;
         mean += error / width; /* the first sum's rounding, which matters if the mean is large */
         real variance = fabs(squares - error * error / width) / width;
         real scale = 1 / sqrt(variance + (real)params->epsilon);
@@ -85,7 +83,7 @@ static void TYPED(backward_row)(const norm_job *job, int64_t row, real *sums, re
     }
     if (!arg[GRAD_DX].buffer)
         return;
-    shift /= width;
+    shift = params->rms ? 0 : shift / width;
     slope *= scale / width;
     bool accumulate = params->accumulate[GRAD_DX];
     real *dx = TYPED(open_row)(&arg[GRAD_DX], row, spare + 2 * width, accumulate);

@@ -9,16 +9,17 @@ enum { DELTA, DBIAS, DY, SAVED };
 static lk_product product_of(const lk_call *call) {
     const lk_view *arg = call->arg;
     int64_t n = arg[Y].shape[1], k = arg[X].shape[1];
-    return (lk_product){.m = arg[Y].shape[0],
-                        .n = n,
-                        .k = k,
-                        .a = {lk_address(&arg[X]), k, 1, arg[X].dtype},
-                        .b = {lk_address(&arg[WEIGHT]), 1, k, arg[WEIGHT].dtype},
-                        .c = {lk_address(&arg[Y]), n, 1, arg[Y].dtype},
-                        .bias = lk_address(&arg[BIAS]),
-                        .addend = lk_address(&arg[RESIDUAL]),
-                        .activation = ((const lk_linear_params *)call->params)->activation,
-                        .slope = lk_address(&arg[SLOPE])};
+    return (lk_product){
+        .m = arg[Y].shape[0],
+        .n = n,
+        .k = k,
+        .a = {lk_address(&arg[X]), k, 1, arg[X].dtype, false},
+        .b = {lk_address(&arg[WEIGHT]), 1, k, arg[WEIGHT].dtype, arg[WEIGHT].dtype != arg[X].dtype},
+        .c = {lk_address(&arg[Y]), n, 1, arg[Y].dtype, false},
+        .bias = lk_address(&arg[BIAS]),
+        .addend = lk_address(&arg[RESIDUAL]),
+        .activation = ((const lk_linear_params *)call->params)->activation,
+        .slope = lk_address(&arg[SLOPE])};
 }
 
 static lk_fault linear_f32(const lk_call *call) {
@@ -31,7 +32,7 @@ LK_EXPORT lk_fault lk_kernel_linear(const lk_call *call) {
     lk_fault fault;
     if (product.a.dtype == LK_BF16 && lk_product_bf16(&product, &fault))
         return fault;
-    return lk_cpu_widened(call, linear_f32);
+    return product.b.widened ? linear_f32(call) : lk_cpu_widened(call, linear_f32);
 }
 
 /* The rows are cut into parts by their number alone. Each part sums its share of the bias's

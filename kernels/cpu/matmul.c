@@ -10,8 +10,9 @@ static void *element(const lk_view *view, int64_t batch, int64_t row, int64_t co
 #define LK_TEMPLATE "kernels/cpu/matmul.inc"
 #include "kernels/cpu/each_type.h"
 
-static lk_matrix matrix_of(const lk_view *view, int64_t batch) {
-    lk_matrix matrix = {element(view, batch, 0, 0), view->stride[1], view->stride[2], view->dtype};
+static lk_matrix matrix_of(const lk_view *view, int64_t batch, bool widened) {
+    lk_matrix matrix = {element(view, batch, 0, 0), view->stride[1], view->stride[2], view->dtype,
+                        widened};
     if (view->shape[2] == 1)
         matrix.column = 1;
     else if (view->shape[1] == 1 && matrix.column != 1)
@@ -25,9 +26,9 @@ static lk_product product_of(const lk_call *call, int64_t batch) {
     return (lk_product){.m = out->shape[1],
                         .n = out->shape[2],
                         .k = a->shape[2],
-                        .a = matrix_of(a, batch),
-                        .b = matrix_of(&call->arg[2], batch),
-                        .c = matrix_of(out, batch),
+                        .a = matrix_of(a, batch, false),
+                        .b = matrix_of(&call->arg[2], batch, call->arg[2].dtype != a->dtype),
+                        .c = matrix_of(out, batch, false),
                         .bias = lk_address(&call->arg[3]),
                         .addend = params->accumulate ? element(out, batch, 0, 0) : NULL,
                         .activation = params->relu ? LK_RELU : LK_IDENTITY};
@@ -70,5 +71,6 @@ LK_EXPORT lk_fault lk_kernel_matmul(const lk_call *call) {
         if (lk_product_bf16(&product, &fault))
             return fault;
     }
-    return lk_cpu_widened(call, multiply);
+    return call->arg[1].dtype != call->arg[2].dtype ? multiply(call)
+                                                    : lk_cpu_widened(call, multiply);
 }

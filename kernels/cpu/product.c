@@ -42,8 +42,9 @@ static int64_t units(int64_t count, int64_t unit) {
 static errand errand_for(const lk_matrix *matrix, block part, int64_t tile_depth) {
     int64_t size = (int64_t)lk_element_size(matrix->dtype), turns = units(tile_depth, LINE);
     bool by_rows = matrix->column == 1;
-    int64_t runs = by_rows ? part.depth.count * 4 / size : part.columns.count;
-    int64_t run_bytes = by_rows ? part.columns.count * size : part.depth.count * 4;
+    int64_t depth_bytes = part.depth.count * lk_word_bytes(matrix);
+    int64_t runs = by_rows ? depth_bytes / size : part.columns.count;
+    int64_t run_bytes = by_rows ? part.columns.count * size : depth_bytes;
     int64_t stride = (by_rows ? matrix->row : matrix->column) * size;
     if (part.depth.count <= 0 || part.columns.count <= 0)
         return (errand){0};
@@ -133,7 +134,7 @@ static int64_t even_size(int64_t count, int64_t most, int64_t unit) {
 
 static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
     worker w = {p,
-                {p->a.data, p->a.column, p->a.row, p->a.dtype},
+                {p->a.data, p->a.column, p->a.row, p->a.dtype, false},
                 rows,
                 .depth = p->a.dtype == LK_BF16 ? p->k / 2 : p->k};
     /* A result of 16 bits cannot hold partial sums. */

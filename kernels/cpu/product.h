@@ -10,6 +10,7 @@ typedef struct {
     void *data;
     int64_t row, column;
     lk_dtype dtype;
+    bool widened; /* a bfloat16 b of a float32 product, converted as it is packed */
 } lk_matrix;
 
 /* c [m, n] = activation(a [m, k] b [k, n] + bias [n] + addend [m, n]). */

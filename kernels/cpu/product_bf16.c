@@ -78,7 +78,7 @@ static bool describe_product(product_plan *plan) {
 }
 
 static bool prepare(product_plan *plan, const lk_product *p) {
-    lk_matrix bias = {(void *)p->bias, p->n, 1, LK_F32};
+    lk_matrix bias = {(void *)p->bias, p->n, 1, LK_F32, false};
     return add_matrix(plan, A, p->a, p->m, p->k) || add_matrix(plan, B, p->b, p->k, p->n) ||
            add_matrix(plan, C, p->c, p->m, p->n) ||
            (p->bias && add_matrix(plan, BIAS, bias, 1, p->n)) || dnnl_post_ops_create(&plan->sum) ||

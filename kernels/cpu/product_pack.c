@@ -4,7 +4,11 @@
 /* One row of words from a row-major matrix: a row of float32, or two of bfloat16 interleaved. */
 LK_INLINE void pack_row(float *restrict to, const lk_matrix *matrix, const void *restrict from,
                         int64_t count) {
-    if (matrix->dtype == LK_BF16) {
+    if (matrix->widened) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            to[i] = lk_from_bf16(((const uint16_t *)from)[i]);
+    } else if (matrix->dtype == LK_BF16) {
         const uint16_t *low = from, *high = low + matrix->row;
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
@@ -30,16 +34,33 @@ static void pack_transposed(float *panel, const float *from, int64_t stride, int
     }
 }
 
+/* A column-major panel is widened a piece at a time, which stays in the first-level cache. */
+static void pack_widened(float *panel, const lk_matrix *b, const uint16_t *from, int64_t depth,
+                         int64_t columns) {
+    enum { PIECE = 64 };
+    _Alignas(64) float piece[TILE_COLUMNS][PIECE];
+    for (int64_t k = 0; k < depth; k += PIECE) {
+        int64_t count = lk_least(PIECE, depth - k);
+        for (int64_t j = 0; j < columns; j++)
+            pack_row(piece[j], b, from + j * b->column + k, count);
+        pack_transposed(panel + k * TILE_COLUMNS, piece[0], PIECE, count, columns);
+    }
+}
+
 void lk_pack_panels(float *panels, const lk_matrix *matrix, lk_span depth, lk_span columns) {
     const lk_matrix b = *matrix;
     int64_t whole = columns.count / TILE_COLUMNS * TILE_COLUMNS;
     if (whole < columns.count)
         memset(panels + whole * depth.count, 0, depth.count * TILE_COLUMNS * sizeof(float));
-    for (int64_t j = 0; b.column != 1 && j < columns.count; j += TILE_COLUMNS)
-        pack_transposed(panels + j * depth.count,
-                        (const float *)lk_word_at(&b, depth.first, columns.first + j),
-                        b.dtype == LK_BF16 ? b.column / 2 : b.column, depth.count,
-                        lk_least(TILE_COLUMNS, columns.count - j));
+    for (int64_t j = 0; b.column != 1 && j < columns.count; j += TILE_COLUMNS) {
+        const void *from = lk_word_at(&b, depth.first, columns.first + j);
+        int64_t count = lk_least(TILE_COLUMNS, columns.count - j);
+        if (b.widened)
+            pack_widened(panels + j * depth.count, &b, from, depth.count, count);
+        else
+            pack_transposed(panels + j * depth.count, from,
+                            b.dtype == LK_BF16 ? b.column / 2 : b.column, depth.count, count);
+    }
     for (int64_t k = 0; b.column == 1 && k < depth.count; k++) {
         float *row = panels + k * TILE_COLUMNS;
         for (int64_t j = 0; j < whole; j += TILE_COLUMNS)

@@ -44,10 +44,15 @@ typedef struct {
     int64_t first, count;
 } lk_span;
 
+/* What a word takes up in the matrix. */
+static inline int64_t lk_word_bytes(const lk_matrix *b) {
+    return b->widened ? 2 : 4;
+}
+
 /* The word of b at a depth and a column; for a, pass its transpose. */
 static inline char *lk_word_at(const lk_matrix *b, int64_t depth, int64_t column) {
     int64_t size = b->dtype == LK_BF16 ? 2 : 4;
-    return (char *)b->data + depth * b->row * 4 + column * b->column * size;
+    return (char *)b->data + depth * b->row * lk_word_bytes(b) + column * b->column * size;
 }
 
 /* panels is [panels, depth, TILE_COLUMNS], with zeros past the last column. */

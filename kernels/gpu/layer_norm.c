@@ -12,6 +12,7 @@ LK_EXPORT lk_fault lk_kernel_layer_norm(const lk_call *call) {
     const lk_layer_norm_params *params = call->params;
     const lk_view *arg = call->arg;
     lk_layer_norm_args args = args_for(&arg[2]);
+    args.rms = params->rms;
     args.epsilon = lk_gpu_number_of(params->epsilon);
     return LK_GPU_LAUNCH(call->state, "layer_norm/layer_norm", arg[2].dtype,
                          lk_gpu_team_blocks(args.rows, args.team), &args, arg[0], arg[1], arg[2],
@@ -26,6 +27,7 @@ LK_EXPORT lk_fault lk_kernel_layer_norm_grad(const lk_call *call) {
     lk_layer_norm_args args = args_for(&arg[X]);
     int64_t blocks = lk_gpu_team_blocks(args.rows, args.team);
     args.parts = blocks < MOST_PARTS ? blocks : MOST_PARTS;
+    args.rms = params->rms;
     for (int i = DX; i <= DBIAS; i++)
         args.accumulate[i] = params->accumulate[i];
     lk_view sums = LK_NO_VIEW;

@@ -1,4 +1,5 @@
-/* Layer norm, with a team of threads for each row. A row's later passes come from the cache. */
+/* Layer norm and RMS norm, with a team of threads for each row. A row's later passes come from the
+ * cache. */
 
 LK_FUNCTION pack load_or_fill(array x, int64_t i, int64_t left, real fill) {
     return given(x) ? load_pack(x, i, left) : pack_of(fill);
@@ -9,7 +10,7 @@ KERNEL(layer_norm, lk_layer_norm_args) {
     SHARED real shared[LK_BLOCK];
     int64_t row = TEAM_INDEX(p.team), start = row * p.width, width = row < p.rows ? p.width : 0;
     real sum = 0, squares = 0;
-    FOR_TEAM_PACKS (i, width, p.team) {
+    FOR_TEAM_PACKS (i, p.rms ? 0 : width, p.team) {
         pack values = load_pack(x, start + i, width - i);
         FOR_LANES (lane)
             sum += values.v[lane];
@@ -110,7 +111,7 @@ KERNEL(layer_norm_grad, lk_layer_norm_args) {
             store_pack(sums, for_weight + i, left, more.of_weight);
             store_pack(sums, for_bias + i, left, more.of_bias);
         }
-        shift = team_sum(shared, shift, p.team) / (real)p.width;
+        shift = team_sum(shared, p.rms ? 0 : shift, p.team) / (real)p.width;
         slope = team_sum(shared, slope, p.team) * l.scale / (real)p.width;
         FOR_TEAM_PACKS (i, given(dx) ? l.width : 0, p.team) {
             int64_t at = l.start + i, left = l.width - i;

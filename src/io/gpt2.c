@@ -1,6 +1,5 @@
 #include "src/io/gpt2.h"
 
-#include "lockstep/weights.h"
 #include "src/core/tensor.h"
 #include "src/io/language_config.h"
 #include "src/io/plain_file.h"
@@ -70,8 +69,7 @@ static lk_status check_layer(const lk_model *model, const char *prefix, lk_shape
     return LK_OK;
 }
 
-/* Fails unless the model has exactly GPT-2's tensors. */
-static lk_status measure(const lk_model *model, lk_gpt2_sizes *sizes) {
+lk_status lk_gpt2_measure(const lk_model *model, lk_gpt2_sizes *sizes) {
     enum { OUTER_TENSORS = 4, BLOCK_TENSORS = 12 };
     lk_tensor *tokens = lk_model_find(model, "wte.weight");
     lk_tensor *positions = tokens ? lk_model_find(model, "wpe.weight") : NULL;
@@ -113,7 +111,7 @@ lk_status lk_gpt2_save(const lk_model *model, int64_t heads, const char *tokeniz
     if (!model || !folder)
         return lk_null_argument();
     lk_gpt2_sizes sizes = {.heads = heads};
-    if (measure(model, &sizes) != LK_OK)
+    if (lk_gpt2_measure(model, &sizes) != LK_OK)
         return lk_fail(LK_BAD_INPUT, "cannot write %s as GPT-2: %s", folder, lk_error());
     if (heads < 1 || sizes.width % heads != 0)
         return lk_fail(LK_BAD_INPUT,

@@ -4,7 +4,6 @@
 #include "src/io/plain_file.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 enum { MAX_SIZE = 1 << 24, GPT2_END_OF_TEXT = 50256 };
@@ -110,8 +109,6 @@ lk_language_config lk_gpt2_config(int64_t vocab_size, int64_t context, int64_t l
     c.vocab_size = vocab_size, c.context = context, c.layers = layers, c.width = width;
     c.heads = c.key_heads = heads, c.head_size = heads > 0 ? width / heads : 0;
     c.hidden = 4 * width;
-    if (vocab_size > GPT2_END_OF_TEXT)
-        c.begin_token = c.end_tokens[c.end_count++] = GPT2_END_OF_TEXT;
     return c;
 }
 
@@ -249,8 +246,6 @@ lk_status lk_language_from_json(const char *path, const json_t *json, lk_languag
     LK_TRY(family == LK_GPT2 ? read_gpt2(s, c) : read_llama(s, c));
     if (json_is_integer(given(s, "bos_token_id")))
         c->begin_token = json_integer_value(given(s, "bos_token_id"));
-    if (given(s, "eos_token_id"))
-        c->end_count = 0;
     return lk_language_add_end_tokens(path, json, c);
 }
 
@@ -312,13 +307,15 @@ json_t *lk_language_to_json(const lk_language_config *given_config) {
         return lk_null_argument(), NULL;
     if ((size_t)c.family >= LK_LENGTH(families) || c.end_count > LK_MOST_END_TOKENS)
         return LK_FAIL_NULL(LK_BAD_INPUT, "%s has no known family, or too many end tokens", what);
-    json_auto_t *json =
-        json_pack("{s:s, s:[s], s:I, s:b, s:o, s:o}", "model_type", families[c.family].type, //
-                  "architectures", families[c.family].class_name,                            //
-                  "vocab_size", (json_int_t)c.vocab_size,                                    //
-                  "tie_word_embeddings", c.tied,                                             //
-                  "bos_token_id", c.begin_token < 0 ? json_null() : json_integer(c.begin_token),
-                  "eos_token_id", end_tokens_json(&c));
+    json_auto_t *json = json_pack("{s:s, s:[s], s:I, s:b}", "model_type", families[c.family].type,
+                                  "architectures", families[c.family].class_name, //
+                                  "vocab_size", (json_int_t)c.vocab_size,         //
+                                  "tie_word_embeddings", c.tied);
+    if (c.family == LK_GPT2 && c.end_count == 0 && c.vocab_size > GPT2_END_OF_TEXT)
+        c.begin_token = c.end_tokens[c.end_count++] = GPT2_END_OF_TEXT;
+    json_object_set_new(json, "bos_token_id",
+                        c.begin_token < 0 ? json_null() : json_integer(c.begin_token));
+    json_object_set_new(json, "eos_token_id", end_tokens_json(&c));
     if (json_object_update_new(json, c.family == LK_GPT2 ? gpt2_json(&c) : llama_json(&c)) != 0)
         return LK_FAIL_NULL(LK_BAD_INPUT, "%s has a number that is not finite", what);
     lk_language_config back;

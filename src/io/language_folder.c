@@ -75,11 +75,22 @@ static lk_status copy_tokenizer(const char *from, const char *to) {
     return LK_OK;
 }
 
+static lk_status check_names(const lk_model *model, const lk_language_config *config) {
+    if (config->family == LK_GPT2)
+        return lk_gpt2_measure(model, &(lk_gpt2_sizes){0});
+    bool has_ends = lk_model_find(model, "model.embed_tokens.weight") &&
+                    lk_model_find(model, config->tied ? "model.norm.weight" : "lm_head.weight");
+    return has_ends ? LK_OK : lk_error_status();
+}
+
 lk_status lk_language_save(const lk_model *model, const lk_language_config *config,
                            const char *tokenizer_folder, const char *folder) {
     json_auto_t *json = model && folder ? lk_language_to_json(config) : NULL;
     if (!json)
         return lk_null_argument();
+    if (check_names(model, config) != LK_OK)
+        return lk_fail(LK_BAD_INPUT, "cannot write %s as %s: %s", folder,
+                       config->family == LK_GPT2 ? "GPT-2" : "a Llama", lk_error());
     if (tokenizer_folder && !folder_has(tokenizer_folder, "tokenizer.json") &&
         !(folder_has(tokenizer_folder, "vocab.json") && folder_has(tokenizer_folder, "merges.txt")))
         return lk_fail(LK_BAD_INPUT, "%s has neither tokenizer.json nor vocab.json and merges.txt",

@@ -41,8 +41,6 @@ struct lk_layer {
 /* A linear layer's tensors. The last two are NULL without an adapter; with one, the layer's numbers
  * are its scale and its dropout. */
 enum { LK_LINEAR_WEIGHT, LK_LINEAR_BIAS, LK_LINEAR_A, LK_LINEAR_B };
-/* Of the model's parameters weight [outputs, inputs] and bias [outputs], which may be LK_NONE. */
-lk_layer *lk_linear_layer_of(lk_model *model, lk_tensor *weight, lk_tensor *bias);
 
 /* Makes `tensor` a handle of what `values`, which is freed, was one of. */
 lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values);

@@ -1,6 +1,6 @@
-/* Layer norm. Backward is one pass that adds to the gradients already there, so joining the
- * gradient of a residual connection costs nothing more. On a GPU it also narrows the sum for the
- * linear layer below. */
+/* Layer norm and RMS norm. Backward is one pass that adds to the gradients already there, so
+ * joining the gradient of a residual connection costs nothing more. On a GPU it also narrows the
+ * sum for the linear layer below. */
 #include "kernels/calls/transformer.h"
 #include "lockstep/ops.h"
 #include "lockstep/transformer.h"
@@ -8,22 +8,28 @@
 #include "src/ops/linear.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { X, WEIGHT, BIAS };
 enum { SAVED_X, SAVED_WEIGHT, SAVED_MOMENTS };
 
+static bool is_rms(const lk_node *node) {
+    return strcmp(node->op->name, "rms_norm") == 0;
+}
+
 static lk_status check_layer_norm(const lk_node *node) {
     const lk_tensor *x = node->input[X];
+    const char *name = node->op->name;
     double epsilon = node->attributes.number[0];
     if (!isfinite(epsilon) || epsilon < 0)
-        return lk_fail(LK_BAD_INPUT, "lk_layer_norm: epsilon cannot be %g", epsilon);
+        return lk_fail(LK_BAD_INPUT, "lk_%s: epsilon cannot be %g", name, epsilon);
     if (!lk_dtype_is_float(x->dtype) || x->shape.ndim < 1 || lk_size(x, -1) < 1)
-        return lk_fail(LK_BAD_INPUT, "lk_layer_norm: needs rows of floats, not %s %s",
+        return lk_fail(LK_BAD_INPUT, "lk_%s: needs rows of floats, not %s %s", name,
                        lk_dtype_name(x->dtype), lk_shape_text(x->shape).text);
     for (int i = WEIGHT; i <= BIAS; i++) {
         const lk_tensor *part = node->input[i];
         if (part != LK_NONE && !lk_shape_equal(part->shape, LK_SHAPE(lk_size(x, -1))))
-            return lk_fail(LK_BAD_INPUT, "lk_layer_norm: %s %s does not fit input %s",
+            return lk_fail(LK_BAD_INPUT, "lk_%s: %s %s does not fit input %s", name,
                            i == WEIGHT ? "weight" : "bias", lk_shape_text(part->shape).text,
                            lk_shape_text(x->shape).text);
     }
@@ -53,7 +59,7 @@ static lk_tensor *layer_norm_forward(lk_node *node) {
     lk_tensor *y = lk_new(x->device, x->shape, lk_product_dtype(x));
     lk_tensor *moments =
         lk_save(node, SAVED_MOMENTS, lk_new(x->device, LK_SHAPE(rows, 2), compute));
-    lk_layer_norm_params params = {node->attributes.number[0]};
+    lk_layer_norm_params params = {node->attributes.number[0], is_rms(node)};
     lk_status status = LK_LAUNCH(layer_norm, &params, 2, lk_packed_as(y, matrix), moments,
                                  lk_save(node, SAVED_X, lk_packed_as(x, matrix)), weight,
                                  packed_or_none(node->input[BIAS], compute));
@@ -63,7 +69,7 @@ static lk_tensor *layer_norm_forward(lk_node *node) {
 static lk_status layer_norm_backward(lk_node *node, lk_tensor *grad) {
     lk_tensor *x = node->saved[SAVED_X], *moments = node->saved[SAVED_MOMENTS];
     lk_tensor *weight = node->saved[SAVED_WEIGHT] ? node->saved[SAVED_WEIGHT] : LK_NONE;
-    lk_layer_norm_grad_params params = {0};
+    lk_layer_norm_grad_params params = {.rms = is_rms(node)};
     lk_tensor *target[3] = {LK_NONE, LK_NONE, LK_NONE};
     /* A gradient goes by way of a temporary if its dtype is not the kernel's, or if one tensor is
      * two of the inputs. */
@@ -107,4 +113,22 @@ LK_OP(layer_norm_op) = {.name = "layer_norm",
 
 lk_tensor *lk_layer_norm(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, double epsilon) {
     return LK_APPLY(&layer_norm_op, &(lk_attributes){.number = {epsilon}}, x, weight, bias);
+}
+
+static lk_tensor *rms_norm_composed(const lk_node *node) {
+    lk_tensor *x = node->input[X], *mean = lk_unsqueeze(lk_mean_axis(lk_square(x), -1), -1);
+    lk_tensor *y = lk_div(x, lk_sqrt(lk_add_scalar(mean, node->attributes.number[0])));
+    y = node->input[WEIGHT] == LK_NONE ? y : lk_mul(y, node->input[WEIGHT]);
+    return node->input[BIAS] == LK_NONE ? y : lk_add(y, node->input[BIAS]);
+}
+
+LK_OP(rms_norm_op) = {.name = "rms_norm",
+                      .forward = layer_norm_forward,
+                      .backward = layer_norm_backward,
+                      .inputs = 3,
+                      .optional_inputs = 1 << WEIGHT | 1 << BIAS,
+                      .composed = rms_norm_composed};
+
+lk_tensor *lk_rms_norm(lk_tensor *x, lk_tensor *weight, double epsilon) {
+    return LK_APPLY(&rms_norm_op, &(lk_attributes){.number = {epsilon}}, x, weight, LK_NONE);
 }

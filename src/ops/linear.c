@@ -71,6 +71,30 @@ static lk_tensor *forward_in_steps(lk_node *node, lk_tensor *y, lk_tensor *resid
     return activation == LK_GELU ? lk_gelu(y) : y;
 }
 
+/* One token of one text, as in generation. A matrix of one row is not, since a row's bits must not
+ * depend on how many others there are. */
+static bool is_one_token(const lk_node *node) {
+    const lk_tensor *x = node->input[X], *weight = node->input[WEIGHT];
+    return x->shape.ndim > 2 && lk_count(x) > 0 && lk_count(x) == lk_size(x, -1) &&
+           !lk_will_backward() && lk_compute_dtype(x->dtype) == LK_F32 &&
+           (weight->dtype == LK_F32 || weight->dtype == LK_BF16);
+}
+
+static lk_tensor *as_vector(lk_tensor *tensor) {
+    return tensor == LK_NONE ? tensor
+                             : lk_packed_as(lk_packed(tensor, LK_F32), LK_SHAPE(lk_count(tensor)));
+}
+
+static lk_tensor *forward_one_token(const lk_node *node, lk_shape shape, lk_tensor *residual) {
+    lk_tensor *weight = node->input[WEIGHT], *y = lk_new(weight->device, shape, LK_F32);
+    if (LK_LAUNCH(linear_vector, LK_NO_PARAMS, 1, as_vector(y), as_vector(node->input[X]),
+                  lk_packed(weight, weight->dtype), as_vector(node->input[BIAS]),
+                  as_vector(residual)) != LK_OK)
+        return NULL;
+    lk_activation activation = activation_of(node);
+    return activation == LK_RELU ? lk_relu(y) : activation == LK_GELU ? lk_gelu(y) : y;
+}
+
 /* integer: the activation. */
 static lk_tensor *linear_forward(lk_node *node) {
     if (check_linear(node) != LK_OK)
@@ -87,6 +111,8 @@ static lk_tensor *linear_forward(lk_node *node) {
                 LK_BAD_INPUT, "lk_forward_fused: residual %s does not fit result %s",
                 lk_shape_text(node->input[RESIDUAL]->shape).text, lk_shape_text(shape).text);
     }
+    if (is_one_token(node))
+        return lk_packed(forward_one_token(node, shape, residual), result);
     if (!lk_save(node, SAVED_X, as_matrix(lk_packed(x, dtype))))
         return NULL;
     if (!x->device->backend->host_memory)

@@ -36,8 +36,12 @@ static inline lk_dtype saved_weight_dtype(const lk_node *node) {
     return lk_dtype_size(own) < lk_dtype_size(product) ? own : product;
 }
 
+/* The CPU's products widen bfloat16 themselves, as they pack it. */
 static inline lk_tensor *weight_matrix(const lk_node *node) {
-    return lk_packed(node->saved[SAVED_WEIGHT], node->saved[SAVED_X]->dtype);
+    lk_tensor *x = node->saved[SAVED_X], *weight = node->saved[SAVED_WEIGHT];
+    bool as_it_lies = weight && weight->dtype == LK_BF16 && x->dtype == LK_F32 &&
+                      x->device->backend->host_memory && lk_count(weight) > 0;
+    return as_it_lies ? weight : lk_packed(weight, x->dtype);
 }
 
 static inline lk_activation activation_of(const lk_node *node) {

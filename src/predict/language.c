@@ -1,4 +1,4 @@
-/* A language model's configuration, into a checkpoint's description and out of any source. */
+/* A language model's configuration and tokenizer, in a checkpoint's description or a folder. */
 #include "src/io/language_config.h"
 #include "src/io/weight_file.h"
 #include "src/nn/model.h"
@@ -16,6 +16,10 @@ lk_status lk_language_declare(lk_model *model, const lk_language_config *config)
     model->language = lk_model_name(model, "%s", text);
     free(text);
     return model->language ? LK_OK : lk_error_status();
+}
+
+static bool holds(const char *folder, const char *name) {
+    return access(lk_path_in(folder, name).text, F_OK) == 0;
 }
 
 static lk_status read_folder(const char *folder, lk_language_config *config) {
@@ -58,7 +62,10 @@ static lk_status read_checkpoint(const char *path, lk_language_config *config) {
     LK_H5_SCOPED file = lk_h5_open(path);
     if (file < 0)
         return lk_fail(LK_UNSUPPORTED, "%s", lk_error());
-    json_auto_t *description = lk_parse_description(file, path);
+    bool described = lk_h5_exists(file, LK_DESCRIPTION_DATASET);
+    json_auto_t *description = described ? lk_parse_description(file, path) : NULL;
+    if (described && !description)
+        return lk_fail(LK_UNSUPPORTED, "%s", lk_error());
     json_auto_t *json = json_incref(json_object_get(description, "language"));
     if (!json && !(json = infer_gpt2(file)))
         return lk_fail(LK_UNSUPPORTED, "%s is not the checkpoint of a language model", path);
@@ -70,9 +77,9 @@ lk_status lk_language_read(const char *path, lk_language_config *config) {
     if (!path || !config || lk_read_options("lk_language_read", &found, sizeof found, config))
         return lk_null_argument();
     lk_path file = lk_weights_path(path);
-    if (access(lk_path_in(file.text, "config.json").text, F_OK) == 0)
+    if (holds(file.text, "config.json"))
         LK_TRY(read_folder(file.text, &found));
-    else if (access(lk_path_in(file.text, ".").text, F_OK) == 0)
+    else if (holds(file.text, "."))
         return lk_fail(LK_UNSUPPORTED, "the folder %s has no config.json, nor a run's latest.h5",
                        path);
     else
@@ -80,4 +87,26 @@ lk_status lk_language_read(const char *path, lk_language_config *config) {
     found.size = config->size;
     memcpy(config, &found, found.size);
     return LK_OK;
+}
+
+lk_tokenizer *lk_language_tokenizer(const char *path) {
+    if (!path)
+        return lk_null_argument(), NULL;
+    lk_path chosen = lk_weights_path(path);
+    if (holds(chosen.text, ".")) {
+        bool has_one = holds(path, "tokenizer.json") || holds(path, "vocab.json") ||
+                       holds(path, "tokenizer.model");
+        return lk_tokenizer_load(NULL, has_one ? path : NULL);
+    }
+    LK_H5_QUIET;
+    LK_H5_SCOPED file = lk_h5_open(chosen.text);
+    if (file < 0)
+        return NULL;
+    if (!lk_h5_exists(file, LK_DESCRIPTION_DATASET))
+        return lk_tokenizer_bytes();
+    json_auto_t *description = lk_parse_description(file, chosen.text);
+    char *schema = json_dumps(json_object_get(description, "schema"), JSON_COMPACT);
+    lk_tokenizer *tokenizer = description ? lk_tokenizer_load(schema, NULL) : NULL;
+    free(schema);
+    return tokenizer;
 }

@@ -93,6 +93,49 @@ START_TEST(other_devices_agree) {
     }
 }
 
+/* `rows` tokens of one text. One alone, with no backward to come, takes the vector kernel. */
+static void check_frozen(linear_case c, lk_dtype stored, lk_device *device) {
+    lk_tensor *x = draw(LK_SHAPE(1, c.rows, c.inputs), 0.25), *y[2], *in[2];
+    lk_tensor *weight = draw(LK_SHAPE(c.outputs, c.inputs), 0.0625);
+    lk_tensor *bias = draw(LK_SHAPE(c.outputs), 0.25);
+    lk_tensor *residual = draw(LK_SHAPE(1, c.rows, c.outputs), 0.25);
+    for (int i = 0; i < 2; i++) {
+        lk_device *on = i ? device : lk_cpu();
+        lk_dtype dtype = i ? LK_F32 : LK_F64;
+        lk_tensor *added = lk_detach(variable_from(residual, dtype, on));
+        in[i] = lk_set_requires_grad(variable_from(x, dtype, on), c.rows > 1);
+        y[i] = lk_linear_residual(in[i], lk_detach(variable_from(weight, i ? stored : dtype, on)),
+                                  c.bias ? lk_detach(variable_from(bias, dtype, on)) : LK_NONE,
+                                  c.residual ? added : LK_NONE, c.activation);
+        if (c.rows > 1)
+            ASSERT_OK(lk_backward_from(y[i], added, 0));
+    }
+    double tolerance = c.activation == LK_GELU ? 1e-5 : 0;
+    ASSERT_CLOSE(y[1], y[0], tolerance);
+    if (c.rows > 1)
+        ASSERT_CLOSE(lk_grad(in[1]), lk_grad(in[0]), tolerance);
+}
+
+START_TEST(frozen_weights_are_read_as_they_lie) {
+    unsigned seed = 3;
+    for (int trial = 0; trial < 24; trial++) {
+        linear_case c = {trial % 2 ? 1 : 2 + rand_r(&seed) % 20,
+                         1 + rand_r(&seed) % 400,
+                         1 + rand_r(&seed) % 300,
+                         trial % 3,
+                         trial % 5 < 2,
+                         trial % 7 < 3};
+        check_frozen(c, trial % 4 == 3 ? LK_F32 : LK_BF16, lk_cpu());
+    }
+}
+
+START_TEST(tiny_products_of_one_token) {
+    for (int i = 0; test_device(i); i++) {
+        check_frozen((linear_case){1, 77, 5, LK_IDENTITY, true, true}, LK_BF16, test_device(i));
+        check_frozen((linear_case){1, 300, 9, LK_RELU, false, false}, LK_F32, test_device(i));
+    }
+}
+
 START_TEST(bits_depend_on_neither_threads_nor_other_rows) {
     lk_tensor *x = lk_normal(LK_SHAPE(100, 300), LK_F32, 0, 1), *y[2];
     lk_tensor *weight = lk_normal(LK_SHAPE(150, 300), LK_F32, 0, 1);
@@ -129,5 +172,6 @@ START_TEST(activations_keep_nan_and_extreme_values) {
 
 TEST_MAIN(every_edge_of_a_tile_and_a_block,
           products_large_enough_for_threads_and_bfloat16_instructions, other_devices_agree,
+          frozen_weights_are_read_as_they_lie, tiny_products_of_one_token,
           bits_depend_on_neither_threads_nor_other_rows,
           residual_gradients_match_finite_differences, activations_keep_nan_and_extreme_values)

@@ -209,9 +209,41 @@ START_TEST(a_gpt2_with_other_maths_is_refused) {
 }
 END_TEST
 
+static lk_status read_config(const char *type, const char *settings, lk_language_config *config) {
+    char text[300];
+    snprintf(text, sizeof text, "{\"model_type\": \"%s\", %s}", type, settings);
+    mkdir("config", 0777);
+    write_text("config/config.json", text);
+    return lk_language_read("config", config);
+}
+
+START_TEST(a_llama_with_other_maths_is_refused) {
+    lk_language_config c = LK_LANGUAGE_CONFIG;
+    ASSERT_OK(read_config("mistral", "\"sliding_window\": null, \"eos_token_id\": [5, 7, 5]", &c));
+    ck_assert(c.key_heads == 8 && c.head_size == 128 && !c.tied && c.epsilon == 1e-6);
+    ck_assert(c.end_count == 2 && c.end_tokens[1] == 7);
+    ASSERT_OK(read_config("qwen2", "\"sliding_window\": 5, \"use_sliding_window\": false", &c));
+    const char *refused[][3] = {
+        {"gemma", "\"head_dim\": 8", "model_type is \"gemma\""},
+        {"mistral", "\"head_dim\": 8", "sliding_window is 4096"},
+        {"qwen2", "\"use_sliding_window\": true", "sliding_window is 4096"},
+        {"llama", "\"hidden_act\": \"gelu\"", "hidden_act is \"gelu\""},
+        {"llama", "\"rope_scaling\": {\"type\": \"yarn\"}", "rope_scaling: type is \"yarn\""},
+        {"llama", "\"rope_parameters\": {\"rope_type\": \"llama3\"}", "factor must be"},
+        {"llama", "\"partial_rotary_factor\": 0.5", "partial_rotary_factor is 0.5"},
+        {"llama", "\"quantization_config\": {}", "quantization_config"},
+        {"llama", "\"num_key_value_heads\": 5", "cannot share 5 key heads"},
+        {"llama", "\"head_dim\": 7", "even size"},
+        {"llama", "\"mlp_bias\": 1", "mlp_bias must be true or false"},
+    };
+    for (size_t i = 0; i < sizeof refused / sizeof *refused; i++)
+        ASSERT_ERROR(read_config(refused[i][0], refused[i][1], &c) == LK_BAD_INPUT, refused[i][2]);
+}
+END_TEST
+
 TEST_MAIN(weights_survive_both_formats_on_every_device,
           narrow_floats_are_widened_and_extra_tensors_ignored,
           a_bad_weight_or_a_lying_header_changes_nothing, bad_hdf5_weights_are_refused_by_name,
           a_failed_save_keeps_the_old_file,
           a_sharded_gpt2_folder_is_transposed_tied_and_cut_to_the_context,
-          a_gpt2_with_other_maths_is_refused)
+          a_gpt2_with_other_maths_is_refused, a_llama_with_other_maths_is_refused)

@@ -28,6 +28,8 @@ def contenders(flags: argparse.Namespace, workload: Workload) -> list[Contender]
         Contender(f"Lockstep{threads}", False, threads=n),
         Contender(f"PyTorch{threads}", True, threads=n),
     ]
+    if workload.published:
+        return field
     if not flags.no_compile:
         field.append(Contender(f"PyTorch{threads}, compiled", True, threads=n, flags="--compile"))
     if n > 1:
@@ -150,6 +152,33 @@ def compare_launch(flags: argparse.Namespace, runner: Runner, workload: Workload
     print(f"- {ours:.0f} MB against {theirs:.0f} MB: {ours / theirs:.2f} of PyTorch's")
 
 
+def compare_generation(flags: argparse.Namespace, runner: Runner, _: Workload, __: float) -> None:
+    """Lockstep reads bfloat16 weights and computes in float32, so it must write float32's text."""
+    ours, wide, narrow = field = [
+        Contender("Lockstep", False, threads=flags.cores),
+        *(
+            Contender(f"transformers, {dtype}", True, threads=flags.cores, flags=f"--dtype {dtype}")
+            for dtype in ("float32", "bfloat16")
+        ),
+    ]
+    texts = {}
+
+    def run(contender: Contender) -> Measurement:
+        measurement, texts[contender] = runner.generate(contender)
+        return measurement
+
+    results = alternate(field, flags.rounds, run)
+    print("\n### SmolLM2-135M, 64 greedy tokens\n\n| run | ms a token | launch to exit, s | peak MB |")
+    print("|---|---|---|---|")
+    for contender, runs in results.items():
+        whole = statistics.median(m.launch_to_exit for m in runs)
+        print(f"| {contender.name} | {step_ms(runs):.4g} | {whole:.2f} | {peak_mb(runs):.0f} |")
+    best = min(step_ms(results[wide]), step_ms(results[narrow]))
+    print(f"\n- Against transformers' best: {best / step_ms(results[ours]):.2f}x")
+    if texts[ours] != texts[wide]:
+        raise RunFailed(f"the texts differ:\n{texts[ours]}\n{texts[wide]}")
+
+
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as mlp512, gpt-exact or launch; default all")
@@ -159,6 +188,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--time-limit", type=int, default=900, help="seconds for one run")
+    parser.add_argument("--smollm2", type=Path, help="its folder, instead of a download")
     return parser.parse_args()
 
 
@@ -168,6 +198,7 @@ def main() -> int:
     workloads = CPU_WORKLOADS if on_cpu else GPU_WORKLOADS
     cases: dict[str, tuple[Comparison, Workload]]
     cases = {name: (compare_steps, workload) for name, workload in workloads.items()}
+    cases["generate"] = (compare_generation, workloads["smollm2"])
     if on_cpu:
         cases |= {f"{name}-exact": (compare_exact, workloads[name]) for name in ("resnet", "gpt")}
         cases["shard"] = (compare_sharding, SHARDED_GPT)
@@ -180,7 +211,9 @@ def main() -> int:
 
     failed = False
     with tempfile.TemporaryDirectory() as name:
-        runner = Runner(flags.build.resolve(), flags.device, Path(name), flags.time_limit)
+        runner = Runner(
+            flags.build.resolve(), flags.device, Path(name), flags.time_limit, flags.smollm2
+        )
         peak = fma_peak_gflops(flags.cores, Path(name)) / flags.cores if on_cpu else 0
         if on_cpu:
             model = re.findall(r"model name\s*: (.*)", processor) or ["unknown processor"]

@@ -31,6 +31,12 @@ STEPS = {
         f"train_gpt --data text.h5 --classes {VOCABULARY} --layers 12 --heads 12 --width {WIDTH} "
         f"--context {CONTEXT} --batch {ROWS} --precision bf16 --optimizer adamw --clip-norm 1",
     ),
+    "llama": (
+        "SmolLM2-135M's Llama, 64 x 1024 tokens, bf16",
+        f"train_gpt --data text.h5 --classes 49152 --model llama --layers 30 --heads 9 --key-heads 3 "
+        f"--width 576 --context {CONTEXT} --batch {ROWS} --precision bf16 --optimizer adamw "
+        "--clip-norm 1",
+    ),
     "resnet20": (
         "ResNet-20, 128 images of 28 x 28, fp32",
         "train_resnet --data images.h5 --batch 128 --optimizer sgd --momentum 0.9",

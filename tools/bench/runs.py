@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -11,11 +12,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import Workload, dataset
+from workloads import SMOLLM2, Workload, dataset
 
 HERE = Path(__file__).resolve().parent
 INTERVALS = 10  # a run is timed in this many parts
 WARM_UP_INTERVALS = 2
+PROMPT = "The history of numerical weather prediction begins"
 # PyTorch is much faster when malloc keeps freed memory.
 TUNED_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -48,6 +50,7 @@ class Runner:
     device: str
     folder: Path
     time_limit: int
+    smollm2: Path | None = None  # None: it is downloaded
 
     def program(self, workload: Workload, contender: Contender) -> list[str]:
         launcher = ["mpirun", "-np", str(contender.ranks)] if contender.ranks > 1 else []
@@ -62,8 +65,9 @@ class Runner:
             "--threads", str(contender.threads), "--no-shuffle", "--no-eval",
         ]  # fmt: skip
 
-    def launch(self, command: list[str], environment: dict[str, str]) -> tuple[float, float]:
-        """Seconds and peak megabytes. GNU time measures: a child of ours would count our memory."""
+    def launch(self, command: list[str], environment: dict[str, str]) -> tuple[float, float, str]:
+        """Seconds, peak megabytes and output. GNU time measures, since a child of ours would count
+        our memory."""
         with tempfile.NamedTemporaryFile("r") as usage:
             limited = ["timeout", str(self.time_limit), "time", "-f", "%M", "-o", usage.name]
             start = time.perf_counter()
@@ -72,21 +76,49 @@ class Runner:
                 env=os.environ | AS_ROOT | environment,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                text=True,
+                errors="replace",
             )
             seconds = time.perf_counter() - start
             if result.returncode != 0:
                 raise RunFailed(
                     f"{' '.join(command)}: {result.returncode}\n{result.stdout[-2000:]}"
                 )
-            return seconds, int(usage.read()) / 1024
+            return seconds, int(usage.read()) / 1024, result.stdout
+
+    def published(self) -> Path:
+        if self.smollm2:
+            return self.smollm2
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.safetensors"]))
 
     def first_weights(self, workload: Workload) -> Path:
+        """A Llama's are a folder, so that the peer is transformers' own model."""
+        if workload.published:
+            return self.published()
         out = self.folder / f"init {workload.title}"
         if not out.exists():
             program = self.program(workload, Contender("", is_pytorch=False))
             self.launch([*program, "--out", str(out), "--steps", "0"], {})
-        return out / "latest.h5"
+        if "--model llama" not in workload.flags:
+            return out / "latest.h5"
+        self.launch([str(self.build / "bin/lockstep"), "export", str(out), "-o", f"{out}.hf"], {})
+        return Path(f"{out}.hf")
+
+    def generate(self, contender: Contender) -> tuple[Measurement, str]:
+        """Greedy text from SmolLM2, and what was written. A step is one token after the first."""
+        program = [str(self.build / "bin/lockstep"), "generate", "--temperature", "0", "--timing"]
+        if contender.is_pytorch:
+            program = [sys.executable, str(HERE / "torch_generate.py")]
+        command = [
+            *program, str(self.published()), *contender.flags.split(), "--prompt", PROMPT,
+            "--max-tokens", "64", "--device", self.device, "--threads", str(contender.threads),
+        ]  # fmt: skip
+        seconds, peak_mb, output = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})
+        found = re.search(f"({PROMPT}.*)\n.*?then (\\d+) tokens in (\\S+) s", output, re.S)
+        if not found:
+            raise RunFailed(f"{contender.name} wrote no text and time:\n{output[-2000:]}")
+        return Measurement(1000 * float(found[3]) / int(found[2]), seconds, peak_mb, {}), found[1]
 
     def run(self, workload: Workload, contender: Contender, one_step: bool = False) -> Measurement:
         out = self.folder / "run"
@@ -97,7 +129,7 @@ class Runner:
         command += ["--log-every", str(1 if one_step else max(shorter // INTERVALS, 1))]
         if not one_step:
             command += ["--init", str(self.first_weights(workload))]
-        seconds, peak_mb = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})
+        seconds, peak_mb, _ = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})
         lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
         timed = lines[WARM_UP_INTERVALS - 1 :]
         parts = [

@@ -83,6 +83,28 @@ class GptBlock(nn.Module):
         return x + self.mlp["c_proj"](F.gelu(self.mlp["c_fc"](self.ln_2(x)), approximate="tanh"))
 
 
+class Published(nn.Module):
+    """A Hugging Face folder as transformers runs it, with PEFT's adapters if `rank` is not 0."""
+
+    def __init__(self, folder: str, rank: int) -> None:
+        import transformers  # slow to import, like PEFT
+
+        super().__init__()
+        self.net = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+        if rank:
+            import peft
+
+            adapters = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
+            self.net = peft.get_peft_model(self.net, adapters)
+        self.train()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.net(tokens, use_cache=False).logits.flatten(0, 1)
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        return {name: p.detach() for name, p in self.net.named_parameters() if p.requires_grad}
+
+
 class Gpt(nn.Module):
     def __init__(self, vocab: int, context: int, layers: int, width: int, heads: int) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_models import Gpt, GptBlock, Mlp, ResNet20, resnet18
+from torch_models import Gpt, GptBlock, Mlp, Published, ResNet20, resnet18
 
 
 def parse_flags() -> argparse.Namespace:
@@ -34,7 +34,7 @@ def parse_flags() -> argparse.Namespace:
         "steps": 100, "batch": 128, "seed": 0, "threads": 1, "device": "cpu", "precision": "fp32",
         "optimizer": "adam", "lr": 1e-3, "momentum": 0.0, "weight-decay": 0.0, "clip-norm": 0.0,
         "log-every": 10, "hidden": "512,512", "context": 128, "layers": 4, "width": 256, "heads": 4,
-        "model": "resnet20",
+        "model": "resnet20", "key-heads": 0, "lora-rank": 0,
     }  # fmt: skip
     for name, value in defaults.items():
         parser.add_argument(f"--{name}", type=type(value), default=value)
@@ -43,18 +43,21 @@ def parse_flags() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def is_published(flags: argparse.Namespace) -> bool:
+    return bool(flags.init) and Path(flags.init, "config.json").exists()
+
+
 def load_task(flags: argparse.Namespace) -> tuple[nn.Module, Tensor, Tensor]:
     with h5py.File(flags.data) as file:
         if flags.kind == "gpt":
             source = file["train/tokens"]
             tokens = torch.from_numpy(source[:].astype(np.int64))
             windows = tokens.unfold(0, flags.context + 1, flags.context)
-            model = Gpt(
-                int(source.attrs["vocab_size"]),
-                flags.context,
-                flags.layers,
-                flags.width,
-                flags.heads,
+            sizes = flags.context, flags.layers, flags.width, flags.heads
+            model = (
+                Published(flags.init, flags.lora_rank)
+                if is_published(flags)
+                else Gpt(int(source.attrs["vocab_size"]), *sizes)
             )
             return model, windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
         source = file["train/x"]
@@ -111,7 +114,7 @@ def main() -> None:
         torch.cuda.set_device(rank % torch.cuda.device_count())
 
     model, x, y = load_task(flags)
-    if flags.init:
+    if flags.init and not is_published(flags):
         with h5py.File(flags.init) as file:
             for name, value in model.state_dict().items():
                 if value.is_floating_point():
@@ -160,9 +163,10 @@ def main() -> None:
             "".join(json.dumps(record) + "\n" for record in records)
         )
     if rank == 0 and not flags.shard_model:
+        weights = model.trained_weights() if isinstance(model, Published) else model.state_dict()
         with h5py.File(flags.out / "latest.h5", "w") as file:
             file.attrs["step"] = flags.steps
-            for name, value in model.state_dict().items():
+            for name, value in weights.items():
                 if value.is_floating_point():
                     file[f"model/{name}"] = value.cpu().contiguous().numpy()
     if ranks > 1:

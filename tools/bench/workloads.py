@@ -16,6 +16,7 @@ class Workload:
     steps: int
     flops: float  # of a step's products; 0 where the share of peak means nothing
     pytorch_steps: int = 0  # fewer, where it would take much longer
+    published: bool = False  # it starts from SmolLM2, which is run in one process alone
 
 
 def mlp_flops(widths: list[int], batch: int) -> float:
@@ -40,9 +41,17 @@ def gpt_flops(vocab: int, context: int, layers: int, width: int, batch: int) -> 
     return 6.0 * batch * context * per_token
 
 
+def llama_flops(
+    vocab: int, context: int, layers: int, width: int, keys: int, hidden: int, batch: int
+) -> float:
+    block = width * (2 * width + 2 * keys + 3 * hidden + context)
+    return 6.0 * batch * context * (layers * block + vocab * width)
+
+
 ADAM = "--optimizer adam --clip-norm 1"
 SGD = "--optimizer sgd --lr 0.02 --momentum 0.9 --weight-decay 0.0005"
 ADAMW = "--optimizer adamw --lr 0.0003 --weight-decay 0.1 --clip-norm 1"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 GPT2 = "--context 1024 --layers 12 --width 768 --heads 12 --batch 16 --precision bf16"
 
 # fmt: off
@@ -57,6 +66,15 @@ CPU_WORKLOADS = {
                     20, gpt_flops(256, 128, 4, 256, 16)),
     "gpt-bf16": Workload("GPT, batch 16, bf16", "gpt", "bytes",
                          f"--batch 16 --precision bf16 {ADAMW}", 20, 0),
+    "llama": Workload("Llama, batch 16", "gpt", "bytes",
+                      f"--model llama --key-heads 2 --batch 16 {ADAMW}",
+                      20, llama_flops(256, 128, 4, 256, 128, 704, 16)),
+    "smollm2": Workload("SmolLM2-135M, 2 x 256 tokens", "gpt", "smollm2",
+                        f"--context 256 --batch 2 {ADAMW}",
+                        4, llama_flops(49152, 256, 30, 576, 192, 1536, 2), published=True),
+    "smollm2-lora": Workload("SmolLM2-135M, LoRA of rank 8, 2 x 256 tokens", "gpt", "smollm2",
+                             f"--context 256 --batch 2 --lora-rank 8 {ADAMW}", 4, 0,
+                             published=True),
 }
 SHARDED_GPT = Workload("GPT of 100 million parameters, batch 4", "gpt", "bytes",
                        f"--layers 14 --width 768 --heads 12 --context 64 --batch 4 {ADAMW}", 4, 0)
@@ -65,6 +83,9 @@ GPU_WORKLOADS = {
     "resnet18": Workload("ResNet-18, 224x224, batch 128, bf16", "resnet", "photos",
                          f"--model resnet18 --batch 128 --precision bf16 {SGD}", 40, 0),
     "gpt2": Workload("GPT-2 124M, batch 16, bf16", "gpt", "tokens", f"{GPT2} {ADAMW}", 20, 0),
+    "smollm2": Workload("SmolLM2-135M, 16 x 1024 tokens, bf16", "gpt", "smollm2",
+                        f"--context 1024 --batch 16 --precision bf16 {ADAMW}", 20, 0,
+                        published=True),
 }
 # fmt: on
 
@@ -88,7 +109,7 @@ def write_tokens(file: h5py.File, count: int, vocab: int) -> None:
 
 
 IMAGES = {"images": (60032, (28, 28), 10), "photos": (1024, (3, 224, 224), 1000)}
-TEXTS = {"bytes": (1 << 20, 256), "tokens": (1 << 20, 50257)}
+TEXTS = {"bytes": (1 << 20, 256), "tokens": (1 << 20, 50257), "smollm2": (1 << 20, 49152)}
 
 
 def dataset(name: str, folder: Path) -> Path:

@@ -14,6 +14,7 @@ lk_status compare_command(int argc, char **argv);
 lk_status doctor_command(int argc, char **argv);
 lk_status predict_command(int argc, char **argv);
 lk_status evaluate_command(int argc, char **argv);
+lk_status generate_command(int argc, char **argv);
 lk_status export_command(int argc, char **argv);
 lk_status diff_command(int argc, char **argv);
 

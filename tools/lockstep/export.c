@@ -1,5 +1,6 @@
-/* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a GPT-2 folder. */
+/* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a model's folder. */
 #include "tools/lockstep/export.h"
+#include "models/language.h"
 #include "src/io/checkpoint_file.h"
 #include "src/io/run_folder.h"
 
@@ -48,9 +49,9 @@ static bool has_tokenizer(const char *folder) {
                        access(lk_path_in(folder, "merges.txt").text, R_OK) == 0);
 }
 
-static lk_status choose_heads(export_request *r) {
+static lk_status choose_heads(export_request *r, int64_t configured) {
     char *text = export_setting(r, "heads");
-    int64_t trained = strtoll(text, NULL, 10);
+    int64_t trained = configured ? configured : strtoll(text, NULL, 10);
     free(text);
     if (trained > 0 && r->heads > 0 && r->heads != trained)
         return lk_fail(LK_BAD_INPUT, "--heads is %" PRId64 ", but %s was trained with %" PRId64,
@@ -64,20 +65,23 @@ static lk_status choose_heads(export_request *r) {
 }
 
 /* An earlier export is known by its weights. In any other folder, no file may be replaced. */
-static lk_status check_folder(const export_request *r, const char *weights, const char *tokenizer) {
+static lk_status check_folder(const export_request *r, const char *weights, bool has_own,
+                              const char *tokenizer) {
     static const char *const names[] = {"config.json",
                                         "vocab.json",
                                         "merges.txt",
                                         "tokenizer.json",
                                         "tokenizer_config.json",
                                         "added_tokens.json",
-                                        "special_tokens_map.json"};
+                                        "special_tokens_map.json",
+                                        "chat_template.jinja"};
     if (access(weights, F_OK) == 0)
         return command_check_output(weights, OUTPUT_SAFETENSORS, r->force);
     for (size_t i = 0; i < LK_LENGTH(names) && !r->force; i++) {
         lk_path path = lk_path_in(r->output, names[i]);
-        bool written = i == 0 || (tokenizer && strcmp(tokenizer, r->output) != 0 &&
-                                  access(lk_path_in(tokenizer, names[i]).text, F_OK) == 0);
+        bool written = i == 0 || (has_own && strncmp(names[i], "tokenizer", 9) == 0) ||
+                       (tokenizer && strcmp(tokenizer, r->output) != 0 &&
+                        access(lk_path_in(tokenizer, names[i]).text, F_OK) == 0);
         if (written && access(path.text, F_OK) == 0)
             return lk_fail(LK_BAD_INPUT,
                            "the output would replace %s, which this command did not write; choose "
@@ -87,26 +91,42 @@ static lk_status check_folder(const export_request *r, const char *weights, cons
     return LK_OK;
 }
 
+/* The files of the tokenizer that a checkpoint holds, or else those of `folder`. */
+static lk_status save_folder(export_request *r, const lk_model *model,
+                             const lk_language_config *config, const lk_tokenizer *own,
+                             const char *folder) {
+    lk_path weights = lk_path_in(r->output, "model.safetensors");
+    LK_TRY(command_spare_input(weights.text, r->input));
+    LK_TRY(check_folder(r, weights.text, own, folder));
+    LK_TRY(config ? lk_language_save(model, config, folder, r->output)
+                  : lk_gpt2_save(model, r->heads, folder, r->output));
+    if (!own && !folder)
+        fprintf(stderr, "lockstep: no tokenizer was copied; --tokenizer FOLDER adds one\n");
+    return own ? lk_tokenizer_save(own, r->output) : LK_OK;
+}
+
 static lk_status write_folder(export_request *r, const lk_model *model) {
     static const char *const foreign[] = {".pt",   ".pth", ".bin",  ".ckpt",       ".onnx",
                                           ".gguf", ".npz", ".json", ".safetensor", NULL};
-    if (has_ending(r->output, foreign) || !lk_model_find(model, "wte.weight"))
-        return lk_fail(LK_BAD_INPUT,
-                       "cannot write %s: name a .safetensors or .h5 file, or for GPT-2 a folder",
-                       r->output);
-    LK_TRY(choose_heads(r));
+    lk_language_config config = LK_LANGUAGE_CONFIG;
+    bool described = lk_language_read(r->input, &config) == LK_OK;
+    if (has_ending(r->output, foreign) || !(described || lk_model_find(model, "wte.weight")))
+        return lk_fail(
+            LK_BAD_INPUT,
+            "cannot write %s: name a .safetensors or .h5 file, or for a language model a folder",
+            r->output);
+    LK_TRY(choose_heads(r, described ? config.heads : 0));
+    lk_tokenizer *own = described && !r->tokenizer ? lk_language_tokenizer(r->input) : NULL;
+    LK_TRY(described && !r->tokenizer && !own ? lk_error_status() : LK_OK);
+    bool has_own = own && !is_bytes(own);
     char *init = export_setting(r, "init");
-    const char *tokenizer = r->tokenizer ? r->tokenizer : has_tokenizer(init) ? init : NULL;
-    lk_path weights = lk_path_in(r->output, "model.safetensors");
-    lk_status status = command_spare_input(weights.text, r->input);
+    const char *folder = r->tokenizer                      ? r->tokenizer
+                         : !has_own && has_tokenizer(init) ? init
+                                                           : NULL;
+    lk_status status = command_spare_input(r->output, init); /* what the run began from */
     if (status == LK_OK)
-        status = command_spare_input(r->output, init); /* the weights that the run began from */
-    if (status == LK_OK)
-        status = check_folder(r, weights.text, tokenizer);
-    if (status == LK_OK)
-        status = lk_gpt2_save(model, r->heads, tokenizer, r->output);
-    if (status == LK_OK && !tokenizer)
-        fprintf(stderr, "lockstep: no tokenizer was copied; --tokenizer FOLDER adds one\n");
+        status = save_folder(r, model, described ? &config : NULL, has_own ? own : NULL, folder);
+    lk_tokenizer_free(own);
     free(init);
     return status;
 }
@@ -132,7 +152,7 @@ static lk_status export_model(export_request *r) {
         return lk_fail(LK_BAD_INPUT, "--adapter writes a folder, so %s is the wrong name for it",
                        r->output);
     if ((to_file || r->adapter) && (r->heads > 0 || r->tokenizer))
-        return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a GPT-2 folder, not for %s",
+        return lk_fail(LK_BAD_INPUT, "--heads and --tokenizer are for a model's folder, not for %s",
                        r->output);
     LK_TRY(command_spare_input(r->output, r->input));
     output_kind kind = lk_ends_with(r->output, files[0]) ? OUTPUT_SAFETENSORS : OUTPUT_WEIGHTS;
@@ -158,21 +178,21 @@ static lk_status export_model(export_request *r) {
 lk_status export_command(int argc, char **argv) {
     export_request r = {0};
     const command_option options[] = {
-        {"output", "OUT", "a .safetensors or .h5 file; for GPT-2, also a folder", .text = &r.output,
-         .required = true},
+        {"output", "OUT", "a .safetensors or .h5 file; for a language model, also a folder",
+         .text = &r.output, .required = true},
         OUTPUT_FORCE_OPTION(r.force),
         {"no-ema", NULL, "the weights themselves, though there is a moving average",
          .on = &r.no_ema},
         {"adapter", NULL, "only the LoRA adapters, as a folder that PEFT loads", .on = &r.adapter},
-        {"tokenizer", "FOLDER", "copy its tokenizer files (those of the run's --init)",
-         .text = &r.tokenizer},
+        {"tokenizer", "FOLDER", "copy its tokenizer files (the model's own)", .text = &r.tokenizer},
         {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,
          .low = 1, .high = 1 << 24},
         {0}};
     const command_syntax syntax = {
         "MODEL.h5 -o OUT [flags]",
         "Writes a model's weights as float32, under their own names and without the optimizer's\n"
-        "state, with adapters merged in. Given a folder for OUT, writes a GPT-2 that transformers "
+        "state, with adapters merged in. Given a folder for OUT, writes a language model that "
+        "transformers "
         "loads.",
         options, 1, 1};
     command_operands files;

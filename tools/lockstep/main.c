@@ -20,6 +20,7 @@ static const struct {
     {"compare", compare_command, "tabulate runs: the flags that differ, and the best results"},
     {"predict", predict_command, "run a trained model on new data"},
     {"evaluate", evaluate_command, "measure a trained model on data with targets"},
+    {"generate", generate_command, "continue a text, or answer, with a language model"},
     {"export", export_command, "write a model's weights for other frameworks"},
     {"diff", diff_command, "compare two checkpoints"},
     {"doctor", doctor_command, "check the ranks, devices and network of a launch"},
