@@ -6,4 +6,4 @@ source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 need_opencl
 
 LOCKSTEP_TEST_CASES=500 LOCKSTEP_TEST_FLOAT64=1 test_attention
-bash "$LOCKSTEP_SOURCE/tests/system/test_oclgrind.sh" smallish attention
+bash "$LOCKSTEP_SOURCE/tests/long/oclgrind.sh" smallish attention

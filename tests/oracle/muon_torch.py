@@ -1,4 +1,4 @@
-"""Trains the runs of test_muon_torch.sh with PyTorch's Muon, AdamW, average and schedulers."""
+"""Trains the runs of muon_torch.sh with PyTorch's Muon, AdamW, average and schedulers."""
 
 import json
 from pathlib import Path

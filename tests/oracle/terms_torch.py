@@ -1,4 +1,4 @@
-"""PyTorch's weights after the runs of test_stations_torch.sh, from their first checkpoints."""
+"""PyTorch's weights after the runs of stations_torch.sh, from their first checkpoints."""
 
 from pathlib import Path
 
