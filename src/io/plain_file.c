@@ -35,7 +35,12 @@ json_t *lk_input_json(const char *path) {
     if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xef\xbb\xbf", 3) != 0)
         rewind(file);
     json_error_t error;
+    long start = ftell(file);
     json_t *json = json_loadf(file, 0, &error);
+    /* transformers writes 10^30 in full, as the length of a tokenizer that has no limit. */
+    if (!json && json_error_code(&error) == json_error_numeric_overflow &&
+        fseek(file, start, SEEK_SET) == 0)
+        json = json_loadf(file, JSON_DECODE_INT_AS_REAL, &error);
     fclose(file);
     if (!json)
         return LK_FAIL_NULL(LK_BAD_INPUT, "%s, line %d: not JSON in UTF-8: %s", path, error.line,

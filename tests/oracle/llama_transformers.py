@@ -60,7 +60,7 @@ def check_run(run, folder):
     assert not any(report.values()), report
     with h5py.File(Path(run).parent / "data.h5") as data, h5py.File(f"{run}/latest.h5") as file:
         tokens = torch.from_numpy(data["test/tokens"][()].astype(np.int64))
-        context = int(file.attrs["settings"].split("context=")[1].split()[0])
+        context = int(file.attrs["settings"].split(b"context=")[1].split()[0])
     windows = tokens.unfold(0, context + 1, context)
     loss = model(windows, labels=windows).loss.item()
     reported = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
