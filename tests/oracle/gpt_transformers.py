@@ -92,4 +92,5 @@ def check(*pairs):
 
 
 transformers.logging.disable_progress_bar()
-{"text": text, "tiny": tiny, "check": check}[sys.argv[1]](*sys.argv[2:])
+if __name__ == "__main__":
+    {"text": text, "tiny": tiny, "check": check}[sys.argv[1]](*sys.argv[2:])

@@ -30,6 +30,12 @@ static void write_merges(const char *head, int count, const char *line_end, cons
     fclose(file);
 }
 
+static void write_text(const char *path, const char *text) {
+    FILE *file = fopen(path, "w");
+    fputs(text, file);
+    fclose(file);
+}
+
 static lk_tokenizer *open_small(void) {
     unlink("tokenizer.json");
     FILE *file = fopen("vocab.json", "w");
@@ -116,8 +122,9 @@ START_TEST(merges_follow_their_ranks_in_every_form_of_file) {
     unlink("vocab.json");
     assert_known_tokens(lk_tokenizer_open("."));
     assert_known_tokens(lk_tokenizer_load(schema, "nowhere"));
-    unlink("tokenizer_config.json");
+    write_text("tokenizer_config.json", "{\"model_max_length\": 1000000000000000019884624838656}");
     assert_known_tokens(open_json("{}"));
+    unlink("tokenizer_config.json");
     free(schema);
 }
 
@@ -197,12 +204,6 @@ static void assert_prompt(lk_tokenizer *t, const char *system, const char *expec
     lk_tokenizer_free(t);
 }
 
-static void write_template(const char *text) {
-    FILE *file = fopen("chat_template.jinja", "w");
-    fputs(text, file);
-    fclose(file);
-}
-
 START_TEST(chats_have_the_models_format_and_only_answers_are_learnt) {
 #define HEAD(role) "<|start_header_id|>" role "<|end_header_id|>\n\n"
     lk_tokenizer *t = open_json(llama_3);
@@ -221,8 +222,8 @@ START_TEST(chats_have_the_models_format_and_only_answers_are_learnt) {
     assert_prompt(lk_tokenizer_open("."), NULL, prompt);
     unlink("tokenizer_config.json");
 
-    write_template("{{ '<|im_start|>system\\n' + s + '<|im_end|>' }}"
-                   "{{ '<|im_start|>system\\nBe brief.<|im_end|>\\n' }}");
+    write_text("chat_template.jinja", "{{ '<|im_start|>system\\n' + s + '<|im_end|>' }}"
+                                      "{{ '<|im_start|>system\\nBe brief.<|im_end|>\\n' }}");
     t = open_json(
         "{'added_tokens': [" ADDED(300, "<|im_start|>") "," ADDED(301, "<|im_end|>") "]}");
     assert_example(t, LK_PROMPT_AS_TRAINED,
@@ -232,7 +233,7 @@ START_TEST(chats_have_the_models_format_and_only_answers_are_learnt) {
     assert_prompt(t, "s",
                   "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\nq<|im_end|>\n"
                   "<|im_start|>assistant\n");
-    write_template("[INST]");
+    write_text("chat_template.jinja", "[INST]");
     t = lk_tokenizer_open(".");
     ASSERT_ERROR(lk_tokenizer_encode_prompt(t, NULL, "q", LK_PROMPT_CHAT, &tokens, &count),
                  "chat_template is not implemented");
