@@ -1,5 +1,5 @@
 # Each is loaded only when a file needs it, since their libraries would slow every launch.
-foreach(pair netcdf:NETCDF matlab:MATIO npz:LIBZIP)
+foreach(pair onnx_writer:ONNX netcdf:NETCDF matlab:MATIO npz:LIBZIP)
     string(REPLACE ":" ";" pair ${pair})
     list(GET pair 0 name)
     list(GET pair 1 library)
@@ -8,3 +8,6 @@ foreach(pair netcdf:NETCDF matlab:MATIO npz:LIBZIP)
         target_link_libraries(lockstep_${name} PRIVATE lockstep_format_${library})
     endif()
 endforeach()
+if(FORMAT_ONNX)
+    target_link_libraries(lockstep_onnx_writer PRIVATE PkgConfig::JANSSON)
+endif()

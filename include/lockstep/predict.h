@@ -40,6 +40,11 @@ lk_tensor *lk_predict(lk_predictor *predictor, lk_tensor *x);
 lk_status lk_predict_fields(lk_predictor *predictor, const lk_fed_field *inputs,
                             lk_tensor **outputs);
 
+/* Writes what lk_predict_fields computes as an ONNX model. It is in float32 unless `choices` has
+ * the first of these. With the second, or past 1.9 GB, the weights go to PATH.data. */
+enum { LK_ONNX_FLOAT64 = 1, LK_ONNX_EXTERNAL_DATA = 2 };
+lk_status lk_predictor_save_onnx(lk_predictor *predictor, const char *path, unsigned choices);
+
 typedef struct {
     const char *name;
     double value;        /* NaN for a table */

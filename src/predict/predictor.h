@@ -79,6 +79,8 @@ typedef struct {
 /* A list by node, from malloc, in which the tensors of outputs and results are valid. */
 lk_tensor **lk_run_nodes(const lk_predictor *predictor, const lk_model_inputs *inputs,
                          bool only_outputs);
+/* Likewise for the outputs alone, from inputs without values. Call it while recording. */
+lk_tensor **lk_run_on_blanks(const lk_predictor *predictor, int64_t rows);
 /* Whether rows of `given` can stand for rows of `row`. */
 bool lk_row_fits(lk_shape given, lk_shape row);
 

@@ -87,6 +87,17 @@ lk_tensor **lk_run_nodes(const lk_predictor *predictor, const lk_model_inputs *i
     return NULL;
 }
 
+lk_tensor **lk_run_on_blanks(const lk_predictor *predictor, int64_t rows) {
+    lk_model_inputs inputs = {.rows = rows};
+    for (int i = 0; i < predictor->record.count; i++) {
+        const lk_field_info *field = &predictor->record.field[i];
+        if (!field->is_target)
+            inputs.values[i] =
+                lk_new(predictor->device, lk_with_rows(rows, field->shape), field->dtype);
+    }
+    return lk_run_nodes(predictor, &inputs, true);
+}
+
 /* `shapes` is by output. */
 static lk_status rehearse_rows(const lk_predictor *predictor, int64_t rows, lk_shape *shapes) {
     lk_program *program = lk_program_new();
@@ -95,14 +106,7 @@ static lk_status rehearse_rows(const lk_predictor *predictor, int64_t rows, lk_s
     lk_program *outer = lk_record_into(program);
     lk_scope scope;
     lk_scope_open(&scope);
-    lk_model_inputs inputs = {.rows = rows};
-    for (int i = 0; i < predictor->record.count; i++) {
-        const lk_field_info *field = &predictor->record.field[i];
-        if (!field->is_target)
-            inputs.values[i] =
-                lk_new(predictor->device, lk_with_rows(rows, field->shape), field->dtype);
-    }
-    lk_tensor **result = lk_run_nodes(predictor, &inputs, true);
+    lk_tensor **result = lk_run_on_blanks(predictor, rows);
     lk_status status = result ? LK_OK : lk_null_argument();
     for (int i = 0; i < predictor->info.output_count; i++)
         shapes[i] = result ? result[predictor->output[i].node]->shape : LK_SCALAR;

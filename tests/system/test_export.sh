@@ -26,7 +26,7 @@ refused '3 heads do not divide' lockstep export bare.h5 -o out --heads 3
 refused 'cannot write out as GPT-2' lockstep export partial.h5 -o out
 refused 'neither tokenizer.json' lockstep export gpt.h5 -o out --tokenizer absent
 refused 'name a .safetensors' lockstep export mlp.h5 -o out
-refused 'name a .safetensors' lockstep export gpt.h5 -o out.onnx
+refused 'name a .safetensors' lockstep export gpt.h5 -o out.gguf
 refused 'does not match its checksum' lockstep export edited.h5 -o out.safetensors
 refused 'cannot read absent.h5' lockstep export absent.h5 -o out.safetensors
 refused 'is also an input' lockstep export gpt.h5 -o ./gpt.h5
@@ -52,3 +52,12 @@ for form in trained trained.safetensors; do
 done
 expect_status 1 lockstep diff run/latest.h5 from-trained/latest.h5
 grep -q '"n_head": 3' trained/config.json || fail "the heads were not taken from the checkpoint"
+
+# ONNX: an earlier export is replaced, and nothing else is.
+expect_status 0 lockstep export run -o model.onnx
+expect_status 0 lockstep export run -o model.onnx --external-data
+grep -qa 'h\.0\.attn\.c_attn\.weight' model.onnx || fail "the weights have lost their names"
+mv model.onnx.data theirs.onnx
+refused 'theirs.onnx.*--force' lockstep export run -o theirs.onnx
+refused 'is no checkpoint' lockstep export gpt.h5 -o out.onnx
+refused '--no-ema does not apply' lockstep export run -o out.onnx --no-ema

@@ -1,8 +1,9 @@
-/* lockstep export: a checkpoint's weights as safetensors, as HDF5 or as a model's folder. */
+/* lockstep export: a checkpoint as ONNX, or its weights as safetensors, HDF5 or a folder. */
 #include "tools/lockstep/export.h"
 #include "models/language.h"
 #include "src/io/checkpoint_file.h"
 #include "src/io/run_folder.h"
+#include "tools/lockstep/input.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -106,15 +107,15 @@ static lk_status save_folder(export_request *r, const lk_model *model,
 }
 
 static lk_status write_folder(export_request *r, const lk_model *model) {
-    static const char *const foreign[] = {".pt",   ".pth", ".bin",  ".ckpt",       ".onnx",
-                                          ".gguf", ".npz", ".json", ".safetensor", NULL};
+    static const char *const foreign[] = {".pt",  ".pth",  ".bin",        ".ckpt", ".gguf",
+                                          ".npz", ".json", ".safetensor", NULL};
     lk_language_config config = LK_LANGUAGE_CONFIG;
     bool described = lk_language_read(r->input, &config) == LK_OK;
     if (has_ending(r->output, foreign) || !(described || lk_model_find(model, "wte.weight")))
-        return lk_fail(
-            LK_BAD_INPUT,
-            "cannot write %s: name a .safetensors or .h5 file, or for a language model a folder",
-            r->output);
+        return lk_fail(LK_BAD_INPUT,
+                       "cannot write %s: name a .safetensors, .h5 or .onnx file, or for a language "
+                       "model a folder",
+                       r->output);
     LK_TRY(choose_heads(r, described ? config.heads : 0));
     lk_tokenizer *own = described && !r->tokenizer ? lk_language_tokenizer(r->input) : NULL;
     LK_TRY(described && !r->tokenizer && !own ? lk_error_status() : LK_OK);
@@ -145,7 +146,46 @@ static void report(const export_request *r, const lk_model *model) {
     free(standardize);
 }
 
+static lk_status write_onnx(const export_request *r) {
+    if (r->no_ema || r->adapter || r->heads > 0 || r->tokenizer)
+        return lk_fail(LK_BAD_INPUT,
+                       "%s will be the model as `lockstep predict` runs it, so --%s does not apply",
+                       r->output,
+                       r->no_ema      ? "no-ema"
+                       : r->adapter   ? "adapter"
+                       : r->tokenizer ? "tokenizer"
+                                      : "heads");
+    LK_TRY(command_spare_input(r->output, r->input));
+    LK_TRY(command_check_output(r->output, OUTPUT_ONNX, r->force));
+    lk_path data;
+    snprintf(data.text, sizeof data.text, "%s.data", r->output);
+    LK_TRY(command_spare_input(data.text, r->input));
+    if (input_size(r->output) <= 0) /* or it belongs to an earlier export */
+        LK_TRY(command_check_output(data.text, OUTPUT_ONNX, r->force));
+    lk_predictor *model = lk_predictor_load(r->input);
+    if (!model)
+        return lk_error_status();
+    command_announce_model(r->input);
+    lk_status status = lk_predictor_save_onnx(model, r->output,
+                                              (r->float64 ? LK_ONNX_FLOAT64 : 0) |
+                                                  (r->external_data ? LK_ONNX_EXTERNAL_DATA : 0));
+    const lk_predictor_info *info = lk_predictor_describe(model);
+    if (status == LK_OK)
+        printf("wrote %s\n", r->output);
+    for (int i = 0; status == LK_OK && i < info->input_count; i++)
+        if (info->inputs[i]->scale != 0)
+            fprintf(stderr, "lockstep: as in training, multiply the raw values of %s by %g\n",
+                    info->inputs[i]->name, info->inputs[i]->scale);
+    lk_predictor_free(model);
+    return status;
+}
+
 static lk_status export_model(export_request *r) {
+    if (lk_ends_with(r->output, ".onnx"))
+        return write_onnx(r);
+    if (r->float64 || r->external_data)
+        return lk_fail(LK_BAD_INPUT,
+                       "--float64 and --external-data are for a .onnx file, not for %s", r->output);
     static const char *const files[] = {".safetensors", ".h5", ".hdf5", NULL};
     bool to_file = has_ending(r->output, files);
     if (to_file && r->adapter)
@@ -178,12 +218,15 @@ static lk_status export_model(export_request *r) {
 lk_status export_command(int argc, char **argv) {
     export_request r = {0};
     const command_option options[] = {
-        {"output", "OUT", "a .safetensors or .h5 file; for a language model, also a folder",
+        {"output", "OUT", "a .onnx, .safetensors or .h5 file; for a language model, also a folder",
          .text = &r.output, .required = true},
         OUTPUT_FORCE_OPTION(r.force),
         {"no-ema", NULL, "the weights themselves, though there is a moving average",
          .on = &r.no_ema},
         {"adapter", NULL, "only the LoRA adapters, as a folder that PEFT loads", .on = &r.adapter},
+        {"float64", NULL, "ONNX: inputs, outputs and their scaling in float64", .on = &r.float64},
+        {"external-data", NULL, "ONNX: the weights in OUT.data, as is done past 1.9 GB",
+         .on = &r.external_data},
         {"tokenizer", "FOLDER", "copy its tokenizer files (the model's own)", .text = &r.tokenizer},
         {"heads", "N", "attention heads, if the file does not record them", .integer = &r.heads,
          .low = 1, .high = 1 << 24},
@@ -191,9 +234,8 @@ lk_status export_command(int argc, char **argv) {
     const command_syntax syntax = {
         "MODEL.h5 -o OUT [flags]",
         "Writes a model's weights as float32, under their own names and without the optimizer's\n"
-        "state, with adapters merged in. Given a folder for OUT, writes a language model that "
-        "transformers "
-        "loads.",
+        "state, with adapters merged in. Given a folder for OUT, writes a language model that\n"
+        "transformers loads. Given a .onnx name, writes the whole model with its scaling.",
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));

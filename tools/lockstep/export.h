@@ -7,7 +7,7 @@
 typedef struct {
     const char *input, *output, *tokenizer;
     int64_t heads;
-    bool force, no_ema, adapter;
+    bool force, no_ema, adapter, float64, external_data;
     char *settings; /* the trainer's lines of name=value; NULL in any other file */
 } export_request;
 

@@ -90,6 +90,8 @@ static bool is_of_kind(const char *path, hid_t file, output_kind kind) {
         return is_prediction_table(path);
     case OUTPUT_SAFETENSORS:
         return begins_with_text(path, "\"producer\":\"lockstep\"");
+    case OUTPUT_ONNX: /* the producer's name, as protobuf has it */
+        return begins_with_text(path, "\022\010lockstep");
     default:
         return begins_with_text(path, "font-family=\"sans-serif\" font-size=\"12\" fill=\"#222\">");
     }

@@ -10,6 +10,7 @@ typedef enum {
     OUTPUT_PREDICTION_TABLE,
     OUTPUT_WEIGHTS,
     OUTPUT_SAFETENSORS,
+    OUTPUT_ONNX,
     OUTPUT_PICTURE,
 } output_kind;
 
