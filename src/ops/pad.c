@@ -6,6 +6,7 @@
 /* The integer attributes. The margins are those of the last AXES axes. number: the constant. */
 enum { MOST_AXES = 7 };
 enum { MODE, AXES, BEFORE, AFTER = BEFORE + MOST_AXES };
+enum { MOST_REFLECTED = 1 << 16 }; /* each takes a launch */
 
 typedef struct {
     lk_pad_mode mode;
@@ -16,8 +17,8 @@ typedef struct {
 static lk_status check_margin(const padding *p, int axis, int64_t margin) {
     static const char *const names[] = {"constant", "periodic", "reflecting", "edge"};
     int64_t size = p->inner.size[axis];
-    int64_t most = p->mode == LK_PAD_PERIODIC            ? size
-                   : p->mode == LK_PAD_REFLECT           ? lk_max64(size - 1, 0)
+    int64_t most = p->mode == LK_PAD_PERIODIC  ? size
+                   : p->mode == LK_PAD_REFLECT ? lk_min64(lk_max64(size - 1, 0), MOST_REFLECTED)
                    : p->mode == LK_PAD_EDGE && size == 0 ? 0
                                                          : INT32_MAX;
     if (margin >= 0 && margin <= most)

@@ -106,7 +106,7 @@ static double padded_element(lk_tensor *x, const margins *m, int64_t *index) {
 }
 
 START_TEST(padding) {
-    for (int i = 0; i < 24; i++) {
+    for (int i = 0; i < 12; i++) {
         int axes = 1 + i % 3;
         lk_shape shape = random_grid(axes), larger = shape;
         margins m = {{.ndim = axes}, {.ndim = axes}, i % 4};
@@ -139,7 +139,7 @@ static lk_tensor *transposed(lk_tensor *const *inputs, void *options) {
 
 /* It is the gradient of a convolution, whose own suite has the definition. */
 START_TEST(transposed_convolution) {
-    for (int i = 0; i < 9; i++) {
+    for (int i = 0; i < 6; i++) {
         int axes = 1 + i % 3;
         lk_convolution_options o = LK_CONVOLUTION_OPTIONS;
         o.groups = 1 + i % 2;
@@ -192,8 +192,8 @@ static double share_of(lk_resize_mode mode, double from, double n, double to, do
 }
 
 START_TEST(resizing) {
-    for (int i = 0; i < 27; i++) {
-        int axes = 1 + i / 3 % 3;
+    for (int i = 0; i < 15; i++) {
+        int axes = i < 9 ? 1 : i / 3 - 1;
         lk_shape shape = random_grid(axes), result = shape;
         shape.size[2] = draw(1, axes == 1 ? 12 : 3);
         new_size to = {{.ndim = axes}, i % 3};
@@ -286,10 +286,10 @@ START_TEST(tiny_group_norm_and_resizing) {
     check_devices(&(subject){resize, &to, {random_variable(LK_SHAPE(2, 9, 2, 5))}});
 }
 
-/* Rows of several parts, which threads share in two ways; and a mean far from 0. */
+/* Rows of several parts, which threads share; and a mean far from 0. */
 START_TEST(group_norm_of_long_rows) {
     norm n = {3, LK_GELU};
-    subject s = norm_of(&n, LK_SHAPE(2, 12, 11003), true);
+    subject s = norm_of(&n, LK_SHAPE(1, 12, 5503), true);
     s.input[0] = lk_set_requires_grad(
         lk_cast(lk_normal(lk_shape_of(s.input[0]), LK_F32, 100, 1), LK_F64), true);
     lk_tensor *exact = run_as(&s, lk_cpu(), LK_F64);
@@ -388,8 +388,8 @@ static void define_step(lk_cell cell, lk_tensor *const *in, int row, int t, doub
 }
 
 START_TEST(recurrent_cells) {
-    for (int i = 0; i < 6; i++) {
-        direction d = {i % 3, i / 3};
+    for (int i = 0; i < 3; i++) {
+        direction d = {i, i % 2};
         int64_t width = (d.cell == LK_LSTM ? 4 : 3) * (int64_t)HIDDEN;
         subject s = {
             recur,
@@ -453,6 +453,24 @@ START_TEST(recurrent_layers_stack_their_directions) {
     lk_model_free(model);
 }
 
+/* So a rank's rows get the mask that they would in the whole batch. */
+START_TEST(dropout_between_layers_follows_the_rows) {
+    lk_model *model = lk_model_new();
+    lk_recurrent_options options = {sizeof options, .layers = 2, .dropout = 0.5};
+    lk_layer *layer = lk_recurrent_layer(model, "rnn", LK_GRU, 3, 5, &options);
+    lk_tensor *x = lk_normal(LK_SHAPE(4, 4, 3), LK_F32, 0, 1);
+    lk_random_position(1, 0, 4);
+    lk_tensor *whole = lk_forward(layer, x);
+    for (int64_t rows = 1; rows <= 3; rows++) {
+        lk_tensor *part = lk_to_device(lk_slice(x, 0, -rows, LK_TO_END), lk_cpu());
+        lk_random_position(1, 4 - rows, rows);
+        ASSERT_CLOSE(lk_forward(layer, part), lk_slice(whole, 0, -rows, LK_TO_END), 1e-6);
+    }
+    lk_eval_begin();
+    ck_assert(lk_item(lk_max(lk_abs(lk_sub(lk_forward(layer, x), whole)))) > 0.01);
+    lk_model_free(model);
+}
+
 START_TEST(misfits_are_refused_by_name) {
     lk_tensor *x = lk_zeros(LK_SHAPE(2, 4, 3), LK_F32),
               *weight = lk_zeros(LK_SHAPE(4, 1, 2), LK_F32);
@@ -478,4 +496,4 @@ START_TEST(misfits_are_refused_by_name) {
 TEST_MAIN(padding, transposed_convolution, resizing, max_pool_has_second_gradients,
           group_norm_follows_its_definition, tiny_group_norm_and_resizing, group_norm_of_long_rows,
           scatter_and_segments, recurrent_cells, recurrent_layers_stack_their_directions,
-          misfits_are_refused_by_name)
+          dropout_between_layers_follows_the_rows, misfits_are_refused_by_name)

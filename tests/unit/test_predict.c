@@ -118,6 +118,29 @@ START_TEST(convolutional_model) {
 }
 END_TEST
 
+static lk_tensor *forecast(void *context, lk_tensor *x) {
+    const network *net = context;
+    lk_tensor *lengths = lk_cast(lk_max_axis(lk_flatten(lk_slice(x, 2, 0, 1)), 1), LK_I32);
+    x = lk_pad(x, LK_SHAPE(1), LK_SHAPE(2), LK_PAD_REFLECT, 0);
+    x = lk_forward_fused(net->layer[1], lk_forward(net->layer[0], x), LK_NONE, LK_GELU);
+    x = lk_resize(lk_upsample_linear(x, LK_SHAPE(2)), LK_SHAPE(7), LK_RESIZE_CORNERS);
+    x = lk_forward_sequence(net->layer[2], lk_transpose(x, 1, 2), lengths, NULL);
+    lk_tensor *segments = lk_from_data(LK_SHAPE(7), LK_I32, (int32_t[]){0, 1, 1, -1, 0, 1, 0});
+    return lk_segment_mean(x, lk_broadcast_to(segments, LK_SHAPE(lk_size(x, 0), 7)), 2);
+}
+
+START_TEST(grids_sequences_and_segments) {
+    network net = {.model = lk_model_new()};
+    lk_recurrent_options options = {sizeof options, .bidirectional = true};
+    net.layer[0] = lk_transposed_convolution_layer(net.model, "up", 2, 4, LK_SHAPE(2), NULL);
+    net.layer[1] = lk_group_norm_layer(net.model, "norm", 2, 4);
+    net.layer[2] = lk_recurrent_layer(net.model, "memory", LK_LSTM, 4, 3, &options);
+    lk_dataset_info info = {
+        .x_shape = LK_SHAPE(2, 5), .x_dtype = LK_F32, .y_shape = LK_SHAPE(2, 6)};
+    check_round_trip(&net, forecast, info, info.y_shape);
+}
+END_TEST
+
 static lk_tensor *speak(void *context, lk_tensor *tokens) {
     const network *net = context;
     lk_tensor *positions = lk_forward(net->layer[1], lk_range(0, 5, 1, LK_I32));
@@ -416,6 +439,7 @@ START_TEST(no_op_trusts_its_settings) {
 END_TEST
 
 TEST_MAIN(gaps_are_filled_and_absent_classes_lose, convolutional_model,
-          language_model_with_tied_weights, general_attention, constants_and_batch_sized_tensors,
-          original_units, rows_of_other_sizes, what_cannot_be_described_says_why,
-          lying_descriptions_are_refused, no_op_trusts_its_settings)
+          grids_sequences_and_segments, language_model_with_tied_weights, general_attention,
+          constants_and_batch_sized_tensors, original_units, rows_of_other_sizes,
+          what_cannot_be_described_says_why, lying_descriptions_are_refused,
+          no_op_trusts_its_settings)
