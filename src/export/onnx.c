@@ -157,7 +157,8 @@ static void prepare_input(exporter *x, int index) {
     if (inner != e->graph.type)
         FORMULA("x = Cast(x, to=%d)", lk_onnx_type(e->graph.type = inner));
     if (field->masked)
-        x->masks[index] = FORMULA("known = x == x; x = known ? x : 0; Cast(known, to=1)");
+        x->masks[index] = FORMULA("known = %s; x = known ? x : 0; Cast(known, to=1)",
+                                  lk_dtype_is_float(inner) ? "x == x" : "x >= 0");
     x->values[index] = FORMULA("x");
 }
 

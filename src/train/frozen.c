@@ -38,6 +38,7 @@ static lk_status hash_own(const lk_optimizer *optimizer, const lk_state_arrays *
 lk_status lk_frozen_hash(lk_frozen *frozen, const lk_optimizer *optimizer) {
     lk_state_arrays arrays;
     uint64_t sum = 0;
+    double start = lk_now();
     float *block = lk_allocate(LK_H5_BLOCK, sizeof *block);
     lk_status status = lk_list_state_arrays(optimizer, LK_ONLY_FROZEN, &arrays);
     if (status == LK_OK)
@@ -47,6 +48,7 @@ lk_status lk_frozen_hash(lk_frozen *frozen, const lk_optimizer *optimizer) {
     LK_TRY(lk_comm_agree(optimizer->options.comm, status));
     LK_TRY(lk_add_hashes(optimizer->options.comm, &sum));
     frozen->name = lk_frozen_name(sum);
+    frozen->seconds = lk_now() - start;
     return LK_OK;
 }
 

@@ -11,6 +11,7 @@
 /* Zero it first. */
 typedef struct {
     lk_text name;      /* of the file for the weights as they were last hashed */
+    double seconds;    /* that this took */
     lk_text whole;     /* on rank 0: a file that is known to be whole, */
     struct stat facts; /* as long as these hold */
 } lk_frozen;

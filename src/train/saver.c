@@ -85,7 +85,7 @@ lk_status lk_saver_begin(lk_saver *saver, const lk_run_state *state, const lk_op
 
 lk_status lk_saver_check(lk_saver *saver, double *seconds) {
     lk_status status = saver->job ? lk_save_job_check(saver->job, &saver->longest_seconds) : LK_OK;
-    *seconds = fmax(*seconds, saver->longest_seconds);
+    *seconds = fmax(*seconds, saver->longest_seconds + saver->frozen.seconds);
     return status;
 }
 

@@ -5,6 +5,9 @@ source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 need_torch
 oracle gpt make
 oracle images images.h5 12 3 12 12
+oracle meshes make
+mv train.h5 meshes.h5
+oracle stations make
 export LOCKSTEP_PYTHON=$LOCKSTEP_TORCH_PYTHON
 oracle onnx_export make
 sed -e '1i a,b,c,d,kind' -e '/^#/d; s/0$/setosa/; s/1$/versicolor/; s/2$/virginica/' \
@@ -32,6 +35,8 @@ try iris table train_mlp --hidden 9,5 --standardize --ema 0.1
 try filled gaps train_mlp --hidden 9 --standardize --fill-missing mean --mark-missing
 how=--float64 try wide large train_mlp --hidden 9 --standardize
 try resnet images train_resnet
+try mesh meshes train_mesh --standardize
+try stations train train_stations --standardize
 gpt=(train_gpt --context 12 --layers 2 --width 24 --heads 4 --lr 0.03)
 how=--external-data try gpt tokens "${gpt[@]}"
 try lora tokens "${gpt[@]}" --init gpt --lora-rank 2 --lora-alpha 5 --frozen-precision bf16

@@ -35,6 +35,8 @@ def make():
 
 def inputs_in(data, session):
     with h5py.File(f"{data}.h5") as file:
+        if "test" not in file:
+            return {p.name: file[p.name][()].astype(TYPES[p.type]) for p in session.get_inputs()}
         test = file["test"]
         if "tokens" in test:
             length = 12
@@ -57,6 +59,9 @@ def check(model, data):
             assert found.shape == expected.shape, (port.name, found.shape, expected.shape)
             assert all(isinstance(a, str) or a == b for a, b in zip(port.shape, found.shape))
             worst[port.name] = np.abs(found - expected).max()
+    if data == "tokens":  # the length is free, and no token sees a later one
+        (start,) = session.run(None, {"x": inputs["x"][:1, :5]})
+        worst["start"] = np.abs(start - expected[:1, :5]).max()
     single = session.run(None, {name: values[:1] for name, values in inputs.items()})
     assert all(len(values) == 1 for values in single)
     print(f"{model} on {data}: {len(ports)} outputs within {max(worst.values()):.2g}")

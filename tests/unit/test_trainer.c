@@ -2,11 +2,16 @@
 #include "src/core/storage.h"
 #include "tests/support/unit.h"
 
+#include <glob.h>
+#include <unistd.h>
+
 typedef struct {
     lk_trainer *trainer;
     lk_comm *comm;
     lk_tensor *weight; /* the model is y = weight * x, from a weight of 0 */
-    bool reads_values;
+    bool reads_values, has_layer;
+    lk_layer *layer; /* takes the place of `weight`, and has the weight `matrix` */
+    lk_tensor *matrix;
     int forward_calls;
 } guest;
 
@@ -15,7 +20,7 @@ static lk_tensor *forward(void *context, lk_tensor *x) {
     g->forward_calls++;
     if (g->reads_values && lk_item(lk_sum(x)) < 0)
         x = lk_neg(x);
-    return lk_mul(x, g->weight);
+    return g->layer ? lk_forward(g->layer, x) : lk_mul(x, g->weight);
 }
 
 #define BEGIN(g, ...) begin(g, (char *[]){"guest", "--quiet", "--optimizer=sgd", __VA_ARGS__, NULL})
@@ -28,6 +33,12 @@ static lk_status begin(guest *g, char **argv) {
     g->trainer = lk_trainer_new(argc, argv, &options);
     g->weight =
         lk_model_parameter(lk_trainer_model(g->trainer), "w", lk_zeros(LK_SHAPE(1), LK_F32));
+    if (g->has_layer)
+        g->layer = lk_linear_layer_of(
+            lk_trainer_model(g->trainer),
+            g->matrix = lk_model_parameter(lk_trainer_model(g->trainer), "layer.weight",
+                                           lk_zeros(LK_SHAPE(1, 1), LK_F32)),
+            LK_NONE);
     lk_task task = LK_TASK;
     task.forward = forward;
     task.context = g;
@@ -59,6 +70,50 @@ START_TEST(replays_for_any_number_of_rows) {
         ASSERT_VALUES(g.weight, 1e-6, 1 - pow(0.5, step));
     }
     ck_assert_int_eq(lk_trainer_progress(g.trainer)->step, 20);
+    ck_assert_int_eq(end(&g), 0);
+}
+END_TEST
+
+/* Removes the first if asked to. */
+static size_t count_frozen_files(bool removes) {
+    glob_t found;
+    size_t count = glob("adapted/frozen-*.h5", 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    if (removes && count > 0)
+        unlink(found.gl_pathv[0]);
+    globfree(&found);
+    return count;
+}
+
+static void assert_stored(const char *path, double expected) {
+    lk_model *model = lk_model_from_file(path);
+    ck_assert_int_eq(lk_model_tensor_count(model), 2);
+    ASSERT_VALUES(lk_model_find(model, "layer.weight"), 1e-6, expected);
+    lk_model_free(model);
+}
+
+START_TEST(checkpoints_follow_frozen_weights_that_the_program_changes) {
+    guest g = {.has_layer = true};
+    ASSERT_OK(BEGIN(&g, "--lr=0", "--lora-rank=1", "--lora-alpha=2", "--out=adapted", "--keep=2"));
+    lk_model *model = lk_trainer_model(g.trainer);
+    ASSERT_OK(lk_write(lk_model_find(model, "layer.lora_A.weight"), LK_F64, &(double){3}));
+    ASSERT_OK(lk_write(lk_model_find(model, "layer.lora_B.weight"), LK_F64, &(double){0.5}));
+    for (int step = 1; step <= 7; step++) {
+        ASSERT_OK(lk_write(g.matrix, LK_F64, &(double){fmin(step, 4)}));
+        ASSERT_OK(feed(&g, 1, 1));
+        ASSERT_OK(lk_trainer_save(g.trainer));
+        assert_stored("adapted", fmin(step, 4) + 3);
+        if (step == 4)
+            assert_stored("adapted/checkpoint-3.h5", 3 + 3);
+    }
+    ck_assert_uint_eq(count_frozen_files(true), 1);
+    ASSERT_OK(lk_trainer_save(g.trainer));
+    assert_stored("adapted/checkpoint-6.h5", 7);
+
+    /* Saved, it is merged; loaded again, the adapter must not count twice. */
+    ASSERT_OK(lk_model_save(model, "merged.safetensors"));
+    assert_stored("merged.safetensors", 7);
+    ASSERT_OK(lk_model_load(model, "merged.safetensors"));
+    ASSERT_VALUES(lk_forward(g.layer, lk_ones(LK_SHAPE(1, 1), LK_F32)), 1e-6, 7);
     ck_assert_int_eq(end(&g), 0);
 }
 END_TEST
@@ -136,7 +191,8 @@ START_TEST(schedules_follow_their_formulas) {
 }
 END_TEST
 
-TEST_MAIN(replays_for_any_number_of_rows, steady_steps_neither_record_nor_allocate,
-          a_model_that_reads_values_stays_eager, bad_rows_leave_it_usable,
-          continues_from_its_checkpoint_to_its_length, a_bad_flag_flows_through,
-          schedules_follow_their_formulas)
+TEST_MAIN(replays_for_any_number_of_rows,
+          checkpoints_follow_frozen_weights_that_the_program_changes,
+          steady_steps_neither_record_nor_allocate, a_model_that_reads_values_stays_eager,
+          bad_rows_leave_it_usable, continues_from_its_checkpoint_to_its_length,
+          a_bad_flag_flows_through, schedules_follow_their_formulas)
