@@ -169,13 +169,13 @@ typedef struct {
     int64_t trajectory; /* counted through all files that were given for its split */
     int64_t step;       /* the index along the file's axis of time, or of rows */
     bool has_times;     /* the file has a coordinate for that axis */
-} lk_window;
+} lk_time_window;
 
 /* Row `index` of a split, in the files' order. times[K] becomes the time of the row's step K, for
  * K below `steps`; past the end of the data they go on evenly. Without a coordinate they are
  * indices. */
 lk_status lk_dataset_window(const lk_dataset *dataset, lk_split split, int64_t index,
-                            lk_window *window, int64_t steps, double *times);
+                            lk_time_window *window, int64_t steps, double *times);
 
 LK_END_API
 #endif

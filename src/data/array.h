@@ -22,12 +22,20 @@ typedef struct {
 
     const lk_data_file *file;
     int axis;
-    /* How reading changes a step. Each is 0 or NULL if it does not. */
-    int channel_axis;           /* of the step; it moves to the front */
-    int32_t repeat;             /* each value so often, and all again until the step is full */
-    const lk_class_code *code;  /* the step becomes one int32 label */
-    struct lk_packing *packing; /* owned; the array is then made up, as packing.h says */
-    lk_shape step;              /* as it is read */
+    bool has_entries; /* several trajectories, along `entry_axis` */
+    int entry_axis;
+    int32_t skipped[LK_MAX_AXES]; /* by a stride, after each index that is kept */
+    int32_t first_kept;           /* along `axis` */
+    /* A step's axes in the order in which they are read, and the stored axis that each is.
+     * LK_NO_AXIS repeats the values. Other stored axes have the length 1. */
+    lk_shape view;
+    int8_t view_source[LK_MAX_AXES];
+    bool has_channel_axis; /* --channel-axis has moved one to the front */
+    /* How reading changes the values; each may be NULL. */
+    const lk_class_code *code;   /* the step becomes one int32 label */
+    const lk_encoding *unpacked; /* floats, which files of different packing share */
+    struct lk_packing *packing;  /* owned; the array is then made up, as packing.h says */
+    lk_shape step;               /* as it is read */
     size_t step_bytes;
     const char *mapped; /* the first element, if the array is mapped */
 } lk_array;
@@ -38,19 +46,44 @@ hid_t lk_array_open(const lk_source *source, const char *name, hid_t access);
 /* Fills the fields before `file`, or says why the array cannot be read. */
 lk_status lk_array_survey(lk_array *array, const lk_source *source, const char *name,
                           lk_hole *hole);
-/* Reads `count` steps, each row-major, one after the other. */
+
+/* Steps of trajectories, counted after any stride. */
+typedef struct {
+    int64_t first, count, first_entry, entries;
+} lk_array_span;
+
+/* array_read.c. Reads the steps of each trajectory, row-major, one after the other. */
 lk_status lk_array_read(const lk_array *array, const lk_source *source, hid_t dataset,
-                        int64_t first, int64_t count, char *steps);
+                        lk_array_span span, char *steps);
+/* Whether reading all of it would give the stored elements as they lie. */
+bool lk_array_lies_as_read(const lk_array *array);
+/* The index, as h5py would take it, of a value of a step as it is read. */
+lk_shape lk_array_index(const lk_array *array, int64_t entry, int64_t step, int64_t element);
+/* What an array's `unpacked` may be. */
+const lk_encoding *lk_unpacked_encoding(bool as_doubles);
+
 /* Of what lk_array_read gives. */
 static inline const lk_encoding *lk_array_encoding(const lk_array *array) {
     static const lk_encoding labels = {LK_I32, .scale = 1};
-    return array->code ? &labels : &array->encoding;
+    return array->code ? &labels : array->unpacked ? array->unpacked : &array->encoding;
 }
-/* The index, as h5py would take it, of a value of a step as it is read. */
-lk_shape lk_array_index(const lk_array *array, int64_t step, int64_t element);
+
+static inline int64_t lk_array_stored_steps(const lk_array *array) {
+    return array->axis == LK_NO_AXIS ? 1 : array->shape.size[array->axis];
+}
+
+static inline int64_t lk_array_stride(const lk_array *array) {
+    return array->axis == LK_NO_AXIS ? 1 : array->skipped[array->axis] + 1;
+}
 
 static inline int64_t lk_array_steps(const lk_array *array) {
-    return array->axis == LK_NO_AXIS ? 1 : array->shape.size[array->axis];
+    return lk_divide_up(lk_max64(lk_array_stored_steps(array) - array->first_kept, 0),
+                        lk_array_stride(array));
+}
+
+static inline void lk_array_add_to_view(lk_array *array, int source, int64_t size) {
+    array->view_source[array->view.ndim] = (int8_t)source;
+    array->view.size[array->view.ndim++] = size;
 }
 
 static inline lk_shape lk_step_of(lk_shape shape, int sample_axis) {
@@ -59,10 +92,6 @@ static inline lk_shape lk_step_of(lk_shape shape, int sample_axis) {
         if (axis != sample_axis)
             step.size[step.ndim++] = shape.size[axis];
     return step;
-}
-
-static inline lk_shape lk_array_stored_step(const lk_array *array) {
-    return lk_step_of(array->shape, array->axis);
 }
 
 static inline void lk_array_set_step(lk_array *array, lk_shape step) {

@@ -47,7 +47,8 @@ static void read_scales(lk_axes *axes, hid_t dataset, const lk_axes *like) {
 void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_shape shape,
                   const lk_axes *like) {
     LK_H5_SCOPED dataset = lk_array_open(source, name, H5P_DEFAULT);
-    *axes = (lk_axes){source->path, .units = text_attribute(dataset, "units"), .shape = shape};
+    *axes =
+        (lk_axes){source->path, source, .units = text_attribute(dataset, "units"), .shape = shape};
     snprintf(axes->dataset.text, sizeof axes->dataset, "%.190s", name);
     if (H5Aexists(dataset, "DIMENSION_LIST") > 0)
         read_scales(axes, dataset, like);
@@ -63,8 +64,24 @@ void lk_axes_read(lk_axes *axes, const lk_source *source, const char *name, lk_s
     }
 }
 
-/* CF's units of time, like "hours since 1900-01-01 06:00", as a packing of seconds. */
-static void count_in_seconds(lk_encoding *encoding, const char *units) {
+lk_text lk_attribute_text(const lk_source *source, const char *dataset, const char *name) {
+    LK_H5_SCOPED object = dataset[0] && lk_h5_exists(source->file, dataset)
+                              ? H5Dopen2(source->file, dataset, H5P_DEFAULT)
+                              : H5I_INVALID_HID;
+    return object < 0 ? (lk_text){""} : text_attribute(object, name);
+}
+
+lk_axis_record lk_axis_record_of(const lk_source *source, const char *coordinate,
+                                 const char *otherwise) {
+    lk_axis_record record = {.units = lk_attribute_text(source, coordinate, "units"),
+                             .calendar = lk_attribute_text(source, coordinate, "calendar")};
+    bool has_name = coordinate[0] && !strstr(coordinate, "-coordinate");
+    snprintf(record.name.text, sizeof record.name, "%s",
+             has_name ? basename(coordinate) : otherwise);
+    return record;
+}
+
+lk_time_scale lk_time_scale_of(const char *units, const char *calendar) {
     const char *since = strstr(units, " since ");
     struct tm origin = {0};
     const char *rest = since ? strptime(since + strlen(" since "), "%Y-%m-%d", &origin) : NULL;
@@ -74,35 +91,60 @@ static void count_in_seconds(lk_encoding *encoding, const char *units) {
                   : !strncmp(units, "sec", 3)  ? 1
                                                : 0;
     if (!rest || unit == 0)
-        return;
+        return (lk_time_scale){0};
     if (*rest && !strptime(rest + 1, "%H:%M:%S", &origin))
         strptime(rest + 1, "%H:%M", &origin);
-    encoding->scale *= unit;
-    encoding->offset = encoding->offset * unit + (double)timegm(&origin);
+    /* Where all years are alike, the day is found within 1970, which was no leap year. */
+    double days = 0;
+    if (!strcmp(calendar, "360_day")) {
+        days = 360.0 * (origin.tm_year - 70) + 30.0 * origin.tm_mon;
+        origin.tm_mon = 0;
+        origin.tm_year = 70;
+    } else if (!strcmp(calendar, "noleap") || !strcmp(calendar, "365_day")) {
+        days = 365.0 * (origin.tm_year - 70);
+        origin.tm_year = 70;
+    }
+    return (lk_time_scale){unit, days * 86400 + (double)timegm(&origin)};
 }
 
-/* NULL for a dimension without a variable. */
-static double *read_coordinates(const lk_source *source, const char *name, int64_t count) {
-    lk_array array = {0};
-    if (count > MAX_COORDINATES || !lk_h5_exists(source->file, name))
+double *lk_coordinates_read(const lk_source *source, const char *name, int64_t count,
+                            int64_t *rows) {
+    lk_array array = {.axis = LK_NO_AXIS};
+    if (!name[0] || count < 1 || !lk_h5_exists(source->file, name))
         return NULL;
     LK_H5_SCOPED dataset = H5Dopen2(source->file, name, H5P_DEFAULT);
     bool usable = (source->foreign || H5Dget_storage_size(dataset) > 0) &&
                   lk_encoding_read(&array.encoding, dataset) == LK_OK &&
                   lk_h5_shape(dataset, &array.shape) == LK_OK &&
-                  lk_shape_equal(array.shape, LK_SHAPE(count));
-    double *values = usable ? calloc((size_t)count + 1, sizeof *values) : NULL;
-    char *stored = values ? calloc((size_t)count + 1, sizeof(double) + sizeof(bool)) : NULL;
-    if (stored && lk_array_read(&array, source, dataset, 0, count, stored) == LK_OK) {
-        count_in_seconds(&array.encoding, text_attribute(dataset, "units").text);
-        lk_decode(&array.encoding, stored, count, values,
-                  (bool *)(stored + count * (int64_t)sizeof(double)));
+                  (array.shape.ndim == 1 || (rows && array.shape.ndim == 2)) &&
+                  array.shape.size[array.shape.ndim - 1] >= count &&
+                  lk_shape_count(array.shape) <= MAX_COORDINATES;
+    for (int axis = 0; usable && axis < array.shape.ndim; axis++)
+        lk_array_add_to_view(&array, axis,
+                             axis + 1 < array.shape.ndim ? array.shape.size[0] : count);
+    int64_t all = lk_shape_count(array.view);
+    double *values = usable ? calloc((size_t)all + 1, sizeof *values) : NULL;
+    char *stored = values ? calloc((size_t)all + 1, sizeof(double) + sizeof(bool)) : NULL;
+    if (stored && lk_array_read(&array, source, dataset, (lk_array_span){0}, stored) == LK_OK) {
+        lk_decode(&array.encoding, stored, all, values,
+                  (bool *)(stored + all * (int64_t)sizeof(double)));
     } else {
         lk_error_clear();
         free(values);
         values = NULL;
     }
     free(stored);
+    if (rows)
+        *rows = all / count;
+    return values;
+}
+
+static double *read_coordinates(const lk_source *source, const char *name, int64_t count) {
+    double *values = lk_coordinates_read(source, name, count, NULL);
+    lk_time_scale scale = lk_time_scale_of(lk_attribute_text(source, name, "units").text,
+                                           lk_attribute_text(source, name, "calendar").text);
+    for (int64_t i = 0; values && scale.unit != 0 && i < count; i++)
+        values[i] = values[i] * scale.unit + scale.origin;
     return values;
 }
 

@@ -10,9 +10,15 @@
 
 enum { LK_MAX_COORDINATE_MAPS = 4 };
 
+typedef struct {
+    lk_text name, units, calendar;
+    double *values; /* owned; or NULL */
+} lk_axis_record;
+
 /* A zeroed one has no names. */
 typedef struct {
     const char *path;
+    const lk_source *source; /* open only while its part is surveyed */
     lk_text dataset, units;
     lk_shape shape;
     bool named; /* all of its axes */
@@ -35,6 +41,20 @@ void lk_axes_read_values(lk_axes *axes, const lk_source *source, int skipped, co
 /* Those that the attribute "coordinates" names. */
 void lk_axes_read_maps(lk_axes *axes, const lk_source *source);
 void lk_axes_free(lk_axes *axes);
+/* A coordinate of `count` values or more, as its file has it, for free(); NULL if it has no values.
+ * One with a row for each trajectory is read whole, and sets `*rows`, unless that is NULL. */
+double *lk_coordinates_read(const lk_source *source, const char *name, int64_t count,
+                            int64_t *rows);
+/* Empty if it is absent. */
+lk_text lk_attribute_text(const lk_source *source, const char *dataset, const char *name);
+/* What is kept of a coordinate, without its values. `otherwise` names an axis that has none. */
+lk_axis_record lk_axis_record_of(const lk_source *source, const char *coordinate,
+                                 const char *otherwise);
+/* CF's units of time, like "hours since 1900-01-01 06:00", in seconds; `unit` is 0 for others. */
+typedef struct {
+    double unit, origin;
+} lk_time_scale;
+lk_time_scale lk_time_scale_of(const char *units, const char *calendar);
 /* The axis of `axes` that has the name of `like`, or -1. */
 int lk_axes_find(const lk_axes *axes, const struct lk_axis *like);
 

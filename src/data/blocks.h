@@ -8,8 +8,9 @@
 
 typedef struct {
     const lk_part *part;
-    int64_t first, rows; /* within the part */
-    size_t offset;       /* in the node's memory, unless the data is streamed */
+    int64_t first, rows;             /* within the part */
+    int64_t first_entry, first_step; /* where its first row begins */
+    size_t offset;                   /* in the node's memory, unless the data is streamed */
 } lk_block;
 
 typedef struct {
@@ -35,15 +36,30 @@ void lk_block_columns(const lk_blocks *blocks, const lk_block *block, const char
 /* Lets go of the block's mapped pages. */
 void lk_block_unmap_pages(const lk_blocks *blocks, const lk_block *block);
 
+/* The steps that `rows` rows of one entry take of a column. */
+static inline int64_t lk_column_steps(const lk_catalog *catalog, int column, int64_t rows) {
+    const lk_column *span = &catalog->column[column];
+    return span->is_static
+               ? 1
+               : (rows - 1) * catalog->stride + span->end - span->start + catalog->ahead;
+}
+
 /* Where a field of the block's row `index` starts. */
 static inline const char *lk_block_field(const lk_catalog *catalog, const lk_block *block,
                                          const char *const *steps, const lk_field *field,
                                          int64_t index) {
-    int64_t step =
-        catalog->column[field->column].is_static
-            ? 0
-            : index * catalog->stride + field->start - catalog->column[field->column].start;
-    return steps[field->column] + (size_t)step * block->part->array[field->column].step_bytes;
+    const lk_column *column = &catalog->column[field->column];
+    const lk_array *array = &block->part->array[field->column];
+    int64_t rows = block->part->entry_rows, step = 0;
+    if (index >= rows) {
+        if (array->has_entries)
+            step = index / rows *
+                   (array->mapped ? lk_array_steps(array)
+                                  : lk_column_steps(catalog, field->column, rows));
+        index %= rows;
+    }
+    step += column->is_static ? 0 : index * catalog->stride + field->start - column->start;
+    return steps[field->column] + (size_t)step * array->step_bytes;
 }
 
 /* Keeps the last part's files open. Each thread needs its own; zero it first. */

@@ -1,19 +1,33 @@
 #include "src/data/catalog.h"
 
-#include "src/data/order.h"
+#include "src/data/series.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+lk_wildcard lk_wildcard_in(const char *name) {
+    const char *star = strchr(name, '*'), *end = star ? strchr(star, '/') : NULL;
+    while (end && star > name && star[-1] != '/')
+        star--;
+    return end ? (lk_wildcard){(int)(star - name), (int)(end - star)} : (lk_wildcard){0};
+}
 
 lk_array_name lk_name_in_part(const lk_catalog *catalog, const lk_part *part, int column) {
     lk_array_name name;
     const char *own = catalog->column[column].name;
     const char *group = part->group[0] || own[0] == '/' ? part->group : "/";
-    snprintf(name.text, sizeof name.text, "%s%s", group, own);
+    lk_wildcard wild = part->match ? lk_wildcard_in(own) : (lk_wildcard){0};
+    snprintf(name.text, sizeof name.text, "%s%.*s%s%s", group, wild.start, own,
+             wild.length ? part->match : "", own + wild.start + wild.length);
     return name;
+}
+
+const lk_part *lk_part_holding(const lk_catalog *catalog, int64_t row) {
+    const lk_part *part = catalog->part;
+    for (int64_t count = catalog->parts; count > 1; count -= count / 2)
+        part += part[count / 2].first_row <= row ? count / 2 : 0;
+    return part;
 }
 
 lk_status lk_catalog_record(lk_catalog *catalog, const char *key, json_t *value) {
@@ -33,94 +47,69 @@ const json_t *lk_catalog_inherited(const lk_catalog *catalog, const char *key) {
                                                      : json_object_get(catalog->model_schema, key);
 }
 
-/* One at least, and never all. */
-static int64_t share_of(int64_t count, double share) {
-    return lk_min64(lk_max64(llround(share * (double)count), 1), count - 1);
-}
+/* The options that a model keeps, under their own names. */
+#define KEPT_NUMBERS(X) X(time_stride) X(space_stride) X(window_stride)
+#define KEPT_SWITCHES(X) X(on_grid) X(join_files)
 
-static int by_split(const void *a, const void *b) {
-    const lk_part *left = a, *right = b;
-    if (left->split != right->split)
-        return (int)left->split - (int)right->split;
-    if (left->file == right->file)
-        return strcmp(left->group, right->group);
-    return left->file > right->file ? 1 : -1;
-}
-
-static void sort_parts(lk_catalog *catalog) {
-    qsort(catalog->part, (size_t)catalog->parts, sizeof(lk_part), by_split);
-}
-
-/* The last rows are for testing. The windows before them that reach into their steps are dropped.
- */
-static lk_status split_by_time(lk_catalog *catalog, double share) {
-    lk_part *train = catalog->part, test = *train;
-    test.split = LK_TEST;
-    test.rows = share_of(train->rows, share);
-    test.first_step = train->rows - test.rows;
-    if (test.first_step < catalog->reach)
-        return lk_fail(LK_BAD_INPUT,
-                       "%s is too short to hold out its end: a training row and a test row need "
-                       "%" PRId64 " steps each",
-                       train->file->path, catalog->reach);
-    size_t bytes = (size_t)catalog->columns * sizeof(lk_array);
-    if (!(test.array = lk_allocate(1, bytes)))
-        return lk_error_status();
-    memcpy(test.array, train->array, bytes);
-    train->rows = test.first_step - catalog->reach + 1;
-    catalog->rows -= catalog->reach - 1;
-    catalog->part[catalog->parts++] = test;
-    lk_warnings_add(&catalog->warnings,
-                    "the windows of %s overlap, so --holdout splits it by time: the test rows are "
-                    "those from step %" PRId64 " on, and share no step with a training row",
-                    train->file->path, test.first_step);
-    sort_parts(catalog);
-    return LK_OK;
-}
-
-static lk_status hold_out(lk_catalog *catalog, const lk_dataset_options *options) {
-    int64_t parts = 0, rows = 0;
-    for (; parts < catalog->parts && catalog->part[parts].split == LK_TRAIN; parts++)
-        rows += catalog->part[parts].rows;
-    if (options->holdout == 0 || rows == 0)
-        return LK_OK;
-    /* Neighbouring windows share steps, so test rows picked among them would be seen in training.
-     */
-    bool overlapping = options->context == 0 && catalog->reach > 1;
-    if (overlapping && parts == 1 && !options->holdout_by_file)
-        return split_by_time(catalog, options->holdout);
-    bool by_file = options->holdout_by_file || overlapping;
-    if ((by_file ? parts : rows) < 2)
-        return lk_fail(LK_BAD_INPUT, "%s: a holdout needs two %s at least", options->path,
-                       by_file ? "files" : "rows");
-    if (!by_file) {
-        catalog->held_rows = share_of(rows, options->holdout);
-        return LK_OK;
+static void inherit_options(lk_catalog *catalog, lk_dataset_options *options) {
+    const json_t *schema = catalog->model_schema, *time_axis = json_object_get(schema, "time_axis");
+    catalog->inherits_roles =
+        schema && !options->has_time_axis && !options->channel_axis &&
+        options->sample_axis == json_integer_value(json_object_get(schema, "sample_axis"));
+    if (time_axis && !options->has_time_axis) {
+        options->has_time_axis = true;
+        options->time_axis = (int)json_integer_value(time_axis);
     }
-    uint64_t key = lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0);
-    for (int64_t i = 0; i < share_of(parts, options->holdout); i++)
-        catalog->part[lk_permuted(key, parts, i)].split = LK_TEST;
-    sort_parts(catalog);
-    return LK_OK;
+#define INHERIT(name)                                                                              \
+    options->name = options->name ? options->name                                                  \
+                                  : lk_min64(json_integer_value(json_object_get(schema, #name)),   \
+                                             LK_MAX_STRIDE);
+    KEPT_NUMBERS(INHERIT)
+#define INHERIT_SWITCH(name) options->name |= json_is_true(json_object_get(schema, #name));
+    KEPT_SWITCHES(INHERIT_SWITCH)
+    /* Without targets, the caller wants a result for every row. */
+    if (options->targets != LK_TARGETS_NONE)
+        INHERIT_SWITCH(skip_gaps)
 }
 
-static lk_status number_rows(lk_catalog *catalog, const lk_dataset_options *options,
-                             lk_dataset_info *info) {
-    int64_t rows[LK_SPLITS] = {0}, all = 0;
-    for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
-        part->first_row = all;
-        all += part->rows;
-        rows[part->split] += part->rows;
-    }
-    info->rows[LK_TRAIN] = rows[LK_TRAIN] - catalog->held_rows;
-    info->rows[LK_TEST] = rows[LK_TEST] + catalog->held_rows;
-    info->validation_rows = rows[LK_VALIDATION];
-    if (info->rows[LK_TRAIN] > 0)
+static lk_status record_options(lk_catalog *catalog, const lk_dataset_options *options) {
+#define RECORD(name)                                                                               \
+    LK_TRY(options->name > 1 ? lk_catalog_record(catalog, #name, json_integer(options->name))      \
+                             : LK_OK);
+    KEPT_NUMBERS(RECORD)
+#define RECORD_SWITCH(name)                                                                        \
+    LK_TRY(options->name ? lk_catalog_record(catalog, #name, json_true()) : LK_OK);
+    KEPT_SWITCHES(RECORD_SWITCH)
+    RECORD_SWITCH(skip_gaps)
+    if (options->has_time_axis)
+        LK_TRY(lk_catalog_record(catalog, "time_axis", json_integer(options->time_axis)));
+    if (!catalog->has_roles)
         return LK_OK;
-    if (catalog->reach > 1)
-        return lk_fail(LK_BAD_INPUT, "%s has no rows: one needs %" PRId64 " %s", options->path,
-                       catalog->reach, options->context ? "tokens" : "steps of one file");
-    return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path, all ? " for training" : "");
+    json_t *roles = json_object();
+    for (const lk_column *column = catalog->column; column < catalog->column + catalog->columns;
+         column++)
+        json_object_set_new(roles, column->name + (*column->name == '/'),
+                            json_string(column->roles));
+    return lk_catalog_record(catalog, "axes", roles);
+}
+
+/* The Well's layout. A model is given one of the folders. */
+static lk_status find_split_folders(lk_catalog *catalog, lk_dataset_options *options) {
+    static const char *const names[] = {"train", "test", "valid", "validation"};
+    const char **paths[] = {&options->path, &options->test_path, &options->validation_path};
+    const char *folder = options->path;
+    for (size_t i = 0; !options->schema && i < LK_LENGTH(names); i++) {
+        lk_split split = i < LK_SPLITS ? (lk_split)i : LK_VALIDATION;
+        char *path = split == LK_TRAIN || !*paths[split] ? lk_split_folder(folder, names[i]) : NULL;
+        if (!path && split == LK_TRAIN)
+            return LK_OK;
+        if (path)
+            *paths[split] = catalog->folders[split] = path;
+        if (path && split == LK_TEST && options->holdout > 0)
+            return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
+                           folder);
+    }
+    return LK_OK;
 }
 
 /* A file may well give its own /test beside its /train, so the groups count too. */
@@ -140,36 +129,51 @@ static void warn_of_shared_rows(lk_catalog *catalog) {
     }
 }
 
-lk_status lk_catalog_build(lk_catalog *catalog, const lk_dataset_options *options,
+lk_status lk_catalog_build(lk_catalog *catalog, lk_dataset_options *options,
                            lk_dataset_info *info) {
     LK_H5_QUIET;
-    LK_TRY(lk_fields_parse(catalog, options));
     catalog->model_schema = options->schema ? json_loads(options->schema, 0, NULL) : NULL;
+    inherit_options(catalog, options);
+    LK_TRY(find_split_folders(catalog, options));
+    LK_TRY(lk_fields_parse(catalog, options));
     LK_TRY(lk_catalog_survey(catalog, options));
+    lk_splits_sort(catalog);
+    lk_series_link(catalog, options->join_files);
     for (int64_t i = 0; i < catalog->parts; i++)
         if ((catalog->rows += catalog->part[i].rows) > LK_MAX_ROWS)
             return lk_fail(LK_BAD_INPUT, "%s has more than the limit of 2^40 rows", options->path);
-    sort_parts(catalog);
     if (options->validation_path || options->test_path)
         warn_of_shared_rows(catalog);
-    LK_TRY(hold_out(catalog, options));
-    LK_TRY(number_rows(catalog, options, info));
-    return lk_fields_describe(catalog, options, info);
+    LK_TRY(lk_splits_choose(catalog, options, info));
+    LK_TRY(lk_fields_describe(catalog, options, info));
+    return record_options(catalog, options);
+}
+
+void lk_part_free(lk_part *part) {
+    free(part->array->packing);
+    free(part->array);
+    free(part->match);
+    free(part->times);
 }
 
 void lk_catalog_free(lk_catalog *catalog) {
-    for (int64_t i = 0; i < catalog->parts; i++) {
-        free(catalog->part[i].array->packing);
-        free(catalog->part[i].array);
-    }
-    for (int i = 0; i < catalog->columns; i++)
+    for (int64_t i = 0; i < catalog->parts; i++)
+        lk_part_free(&catalog->part[i]);
+    for (int i = 0; i < catalog->columns; i++) {
         free(catalog->column[i].name);
+        free(catalog->column[i].component_axis.values);
+    }
     for (int i = 0; i < catalog->names; i++) {
         free((char *)catalog->named[i].info.name);
         free((char *)catalog->named[i].info.source);
+        free((void *)catalog->named[i].info.channels);
         free(catalog->named[i].statistics);
         free(catalog->named[i].fill);
     }
+    for (size_t i = 0; i < LK_LENGTH(catalog->grid_axis); i++)
+        free(catalog->grid_axis[i].values);
+    lk_holdout_free(&catalog->holdout);
+    free(catalog->unrolled);
     free(catalog->named);
     free(catalog->named_info);
     free(catalog->part);
@@ -180,6 +184,8 @@ void lk_catalog_free(lk_catalog *catalog) {
     json_decref(catalog->own_schema);
     json_decref(catalog->coordinates);
     json_decref(catalog->model_schema);
-    for (lk_split split = 0; split < LK_SPLITS; split++)
+    for (lk_split split = 0; split < LK_SPLITS; split++) {
         lk_data_files_free(&catalog->files[split]);
+        free(catalog->folders[split]);
+    }
 }

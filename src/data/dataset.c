@@ -11,6 +11,43 @@
  * able to continue on another machine. */
 #define DEFAULT_BUDGET (INT64_C(4) << 30)
 
+/* The first of the flags for series that is given; or NULL. */
+static const char *series_flag(const lk_dataset_options *options) {
+    return options->has_time_axis                                      ? "--time-axis"
+           : options->time_stride > 1                                  ? "--time-stride"
+           : options->space_stride > 1                                 ? "--space-stride"
+           : options->window_stride > 1                                ? "--window-stride"
+           : options->join_files                                       ? "--join-files"
+           : options->skip_gaps                                        ? "--skip-gaps"
+           : options->standardize_channels                             ? "--standardize-channels"
+           : options->on_grid || options->ahead || options->unroll > 1 ? "a grid or a rollout"
+                                                                       : NULL;
+}
+
+static lk_status check_series_options(const lk_dataset_options *options) {
+    const int64_t counts[] = {options->time_stride, options->space_stride, options->window_stride,
+                              options->ahead, options->unroll};
+    for (size_t i = 0; i < LK_LENGTH(counts); i++)
+        if (counts[i] < 0 || counts[i] > LK_MAX_STRIDE)
+            return lk_fail(LK_BAD_INPUT,
+                           "a stride or a number of steps is at most %d, not %" PRId64,
+                           LK_MAX_STRIDE, counts[i]);
+    if (options->context > 0 && series_flag(options))
+        return lk_fail(LK_BAD_INPUT, "%s has no meaning for text; leave it out",
+                       series_flag(options));
+    if (options->holdout_last && options->holdout == 0)
+        return lk_fail(LK_BAD_INPUT, "--holdout-last needs --holdout, the share of each series");
+    const char *both =
+        options->standardize && options->standardize_channels
+            ? "--standardize and --standardize-channels"
+        : options->holdout_by_file && options->holdout_last ? "--holdout-by-file and --holdout-last"
+        : options->holdout_by_file && options->join_files   ? "--holdout-by-file and --join-files"
+        : (options->augment || options->least_crop > 0) && (options->on_grid || options->unroll > 1)
+            ? "--augment, which moves only the inputs, and targets on a grid"
+            : NULL;
+    return both ? lk_fail(LK_BAD_INPUT, "%s do not go together", both) : LK_OK;
+}
+
 static lk_status check_options(const lk_dataset_options *options) {
     if (!options->path)
         return lk_fail(LK_BAD_INPUT, "lk_dataset_open: no path is given");
@@ -32,7 +69,7 @@ static lk_status check_options(const lk_dataset_options *options) {
         (unsigned)options->targets > LK_TARGETS_NONE)
         return lk_fail(LK_BAD_INPUT,
                        "lk_dataset_open: classes, memory_budget or targets is out of range");
-    return LK_OK;
+    return check_series_options(options);
 }
 
 /* What each rank does alone. */
@@ -42,9 +79,6 @@ static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
     LK_TRY(lk_read_options("lk_dataset_open", options, sizeof *options, given));
     LK_TRY(check_options(options));
     LK_TRY(lk_catalog_build(&dataset->catalog, options, info));
-    dataset->holdout =
-        (lk_holdout){info->rows[LK_TRAIN], info->rows[LK_TEST], dataset->catalog.held_rows > 0,
-                     lk_order_key(options->seed, LK_DRAW_HOLDOUT, 0, 0)};
     if (options->augment || options->least_crop > 0) {
         const char *flag = options->augment ? "--augment" : "--resized-crops";
         LK_TRY(lk_augment_check(info, flag));
@@ -77,8 +111,8 @@ static lk_status compare_ranks(const lk_dataset *dataset) {
              ", shuffle %d, standardize %d, targets %d\n%zu bytes in blocks %" PRIx64,
              info->rows[LK_TRAIN], info->rows[LK_TEST], info->validation_rows,
              lk_shape_text(info->x_shape).text, lk_shape_text(info->y_shape).text, options->seed,
-             !options->no_shuffle, options->standardize, (int)info->targets, dataset->blocks.bytes,
-             hash_blocks(&dataset->blocks));
+             !options->no_shuffle, options->standardize + 2 * options->standardize_channels,
+             (int)info->targets, dataset->blocks.bytes, hash_blocks(&dataset->blocks));
     return lk_comm_same(dataset->comm, "the dataset", text);
 }
 
@@ -108,14 +142,15 @@ static void add_order_to_identity(lk_dataset *dataset) {
 static lk_status load(lk_dataset *dataset) {
     LK_TRY(compare_ranks(dataset));
     LK_TRY(lk_cache_open(&dataset->cache, dataset->comm, &dataset->blocks));
+    LK_TRY(dataset->options.skip_gaps ? lk_dataset_skip_gaps(dataset) : LK_OK);
     LK_TRY(lk_dataset_scan(dataset));
     dataset->info.schema = dataset->catalog.schema;
     dataset->info.warning =
         dataset->catalog.warnings.text[0] ? dataset->catalog.warnings.text : NULL;
     add_order_to_identity(dataset);
     lk_status status = dataset->blocks.slots
-                           ? lk_stream_open(&dataset->stream, &dataset->cache, &dataset->holdout,
-                                            dataset->options.seed)
+                           ? lk_stream_open(&dataset->stream, &dataset->cache,
+                                            &dataset->catalog.holdout, dataset->options.seed)
                            : load_rest(dataset);
     LK_TRY(lk_comm_agree(dataset->comm, status));
     return lk_dataset_compare_nodes(dataset);

@@ -1,13 +1,19 @@
 /* From the names that the user gave to fields, and from fields to what a program sees. */
+#include "src/data/channels.h"
 #include "src/data/layout.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NAME = 1024 };
+
+static bool same_dataset(const char *a, const char *b) {
+    return strcmp(a + (*a == '/'), b + (*b == '/')) == 0;
+}
 
 /* It becomes a part of the newest named field. */
 static lk_status add_field(lk_catalog *catalog, const char *name, size_t length, lk_field field) {
@@ -24,6 +30,10 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
             (lk_column){strndup(name, length), .start = field.start, .is_spread = field.is_spread};
         if (!column->name)
             return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+        while (!same_dataset(catalog->column[column->variable].name, column->name))
+            column->variable++;
+        if (!catalog->wildcard && lk_wildcard_in(column->name).length)
+            catalog->wildcard = column->name;
         catalog->columns++;
     }
     column->start = lk_min64(column->start, field.start);
@@ -32,16 +42,18 @@ static lk_status add_field(lk_catalog *catalog, const char *name, size_t length,
     field.column = (int)(column - catalog->column);
     field.named = catalog->names - 1;
     field.is_target = catalog->named[field.named].info.is_target;
+    column->is_target |= field.is_target;
+    column->has_range |= field.length > 1;
     catalog->field[catalog->fields++] = field;
     return LK_OK;
 }
 
+static lk_column *newest_column(const lk_catalog *catalog) {
+    return &catalog->column[catalog->field[catalog->fields - 1].column];
+}
+
 /* NAME, NAME@STEP or NAME@FIRST:END, and perhaps @grid. */
-static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length) {
-    for (; length > 0 && text[0] == ' '; length--)
-        text++;
-    while (length > 0 && text[length - 1] == ' ')
-        length--;
+static lk_status parse_window(lk_catalog *catalog, const char *text, size_t length) {
     lk_field field = {.length = 1};
     const size_t mark = strlen("@grid");
     field.is_spread = length > mark && memcmp(text + length - mark, "@grid", mark) == 0;
@@ -59,7 +71,33 @@ static lk_status parse_field(lk_catalog *catalog, const char *text, size_t lengt
         field.start > LK_MAX_ROW_VALUES)
         return lk_fail(LK_BAD_INPUT, "'%.*s' is no window: write u@4 for one step, or u@0:4",
                        (int)length, text);
-    return add_field(catalog, text, (size_t)(at - text), field);
+    LK_TRY(add_field(catalog, text, (size_t)(at - text), field));
+    catalog->has_windows = newest_column(catalog)->has_window = true;
+    return LK_OK;
+}
+
+/* Likewise, and perhaps @axes:LETTERS at the end. */
+static lk_status parse_field(lk_catalog *catalog, const char *text, size_t length) {
+    for (; length > 0 && text[0] == ' '; length--)
+        text++;
+    while (length > 0 && text[length - 1] == ' ')
+        length--;
+    const char *mark = memmem(text, length, "@axes:", strlen("@axes:"));
+    LK_TRY(parse_window(catalog, text, mark ? (size_t)(mark - text) : length));
+    if (!mark)
+        return LK_OK;
+    const char *roles = mark + strlen("@axes:");
+    size_t count = (size_t)(text + length - roles);
+    bool valid = count > 0 && count <= LK_MAX_AXES && strspn(roles, "stxyzc") >= count;
+    for (size_t i = 0; valid && i < count; i++)
+        valid = roles[i] == 'c' || !memchr(roles, roles[i], i);
+    if (!valid)
+        return lk_fail(LK_BAD_INPUT,
+                       "'%.*s': @axes: takes a letter for each axis: s, t, x, y and z at most "
+                       "once each, and c",
+                       (int)length, text);
+    snprintf(newest_column(catalog)->roles, LK_MAX_AXES + 1, "%.*s", (int)count, roles);
+    return LK_OK;
 }
 
 /* `source` may be NULL. */
@@ -95,6 +133,31 @@ static lk_status add_joined(lk_catalog *catalog, const char *name, const char *l
     }
 }
 
+/* Up to a + that another name follows. */
+static size_t first_term(const char *text, size_t length) {
+    size_t at = 0;
+    while (at < length && !(text[at] == '+' && at + 1 < length && !strchr("@+", text[at + 1])))
+        at++;
+    return at;
+}
+
+static lk_status add_terms(lk_catalog *catalog, const lk_declared_field *f) {
+    size_t done = 0;
+    do {
+        size_t length = first_term(f->source + done, f->source_length - done);
+        LK_TRY(parse_field(catalog, f->source + done, length));
+        if (newest_column(catalog)->is_spread)
+            return lk_fail(LK_BAD_INPUT, "@grid has no meaning here: the program takes %s apart",
+                           f->name);
+        if (f->is_index && done > 0)
+            return lk_fail(LK_BAD_INPUT, "%s holds indices, which must be one dataset", f->name);
+        newest_column(catalog)->is_index |= f->is_index;
+        catalog->field[catalog->fields - 1].is_index = f->is_index;
+        done += length + 1;
+    } while (done < f->source_length);
+    return LK_OK;
+}
+
 static lk_status add_declared(lk_catalog *catalog, const char *declared, const char *given,
                               bool is_target) {
     lk_declared_fields fields;
@@ -104,13 +167,9 @@ static lk_status add_declared(lk_catalog *catalog, const char *declared, const c
         char source[MAX_NAME + 64];
         snprintf(source, sizeof source, "%.*s", (int)f->source_length, f->source);
         LK_TRY(add_named(catalog, f->name, source, is_target));
-        LK_TRY(parse_field(catalog, f->source, f->source_length));
-        if (catalog->field[catalog->fields - 1].is_spread)
-            return lk_fail(LK_BAD_INPUT, "@grid has no meaning here: the program takes %s apart",
-                           f->name);
+        LK_TRY(add_terms(catalog, f));
         catalog->named[catalog->names - 1].may_have_gaps |= f->masked;
         catalog->named[catalog->names - 1].info.masked = f->masked;
-        catalog->field[catalog->fields - 1].is_index = f->is_index;
     }
     return LK_OK;
 }
@@ -147,15 +206,8 @@ static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *
     return add_field(catalog, name, strlen(name), field);
 }
 
-lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options) {
-    if (!(catalog->column = lk_allocate(LK_MAX_FIELDS, sizeof(lk_column))) ||
-        !(catalog->field = lk_allocate(LK_MAX_FIELDS, sizeof(lk_field))) ||
-        !(catalog->named = lk_allocate(LK_MAX_NAMES, sizeof(lk_named_field))) ||
-        !(catalog->named_info = lk_allocate(LK_MAX_NAMES, sizeof(lk_field_info *))))
-        return lk_error_status();
-    if (options->context > 0)
-        return add_text_fields(catalog, options);
-    catalog->stride = 1;
+static lk_status add_value_fields(lk_catalog *catalog, const lk_dataset_options *options) {
+    catalog->stride = lk_max64(options->window_stride, 1);
     bool has_targets = options->targets != LK_TARGETS_NONE;
     if (options->input_fields) {
         if (has_targets && options->targets != LK_TARGETS_AUTO)
@@ -175,6 +227,63 @@ lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options
     return has_targets ? add_joined(catalog, "y", options->y, true) : LK_OK;
 }
 
+/* That of the first target whose variable is an input too. */
+static int64_t find_advance(const lk_catalog *catalog) {
+    const lk_field *end = catalog->field + catalog->fields;
+    for (const lk_field *target = catalog->field; target < end; target++) {
+        int64_t last[2] = {0}; /* the ends of its inputs and of its targets */
+        for (const lk_field *f = catalog->field; target->is_target && f < end; f++)
+            if (catalog->column[f->column].variable == catalog->column[target->column].variable)
+                last[f->is_target] = lk_max64(last[f->is_target], f->start + f->length);
+        if (last[0] > 0 && last[1] > last[0])
+            return last[1] - last[0];
+    }
+    return 0;
+}
+
+static lk_status plan_ahead(lk_catalog *catalog, const lk_dataset_options *options) {
+    catalog->advance = find_advance(catalog);
+    catalog->unroll = lk_max64(options->unroll, 1);
+    if (catalog->unroll > 1 && catalog->advance == 0)
+        return lk_fail(LK_BAD_INPUT, "--unroll needs a variable that is an input and, at a later "
+                                     "step, a target, as in --x u@0 --y u@1");
+    if (catalog->unroll > LK_MAX_NAMES / catalog->names)
+        return lk_fail(LK_BAD_INPUT, "--unroll is at most %d here", LK_MAX_NAMES / catalog->names);
+    catalog->ahead = options->ahead + (catalog->unroll - 1) * catalog->advance;
+    catalog->reach += catalog->ahead;
+    return LK_OK;
+}
+
+lk_status lk_fields_parse(lk_catalog *catalog, const lk_dataset_options *options) {
+    if (!(catalog->column = lk_allocate(LK_MAX_FIELDS, sizeof(lk_column))) ||
+        !(catalog->field = lk_allocate(LK_MAX_FIELDS, sizeof(lk_field))) ||
+        !(catalog->named = lk_allocate(LK_MAX_NAMES, sizeof(lk_named_field))) ||
+        !(catalog->unrolled = lk_allocate(LK_MAX_NAMES, sizeof *catalog->unrolled)) ||
+        !(catalog->named_info = lk_allocate(LK_MAX_NAMES, sizeof(lk_field_info *))))
+        return lk_error_status();
+    catalog->is_text = options->context > 0;
+    catalog->skips_gaps = options->skip_gaps;
+    catalog->by_channel =
+        options->standardize_channels || (options->on_grid && !options->standardize);
+    LK_TRY(catalog->is_text ? add_text_fields(catalog, options)
+                            : add_value_fields(catalog, options));
+    return plan_ahead(catalog, options);
+}
+
+void lk_fields_publish(lk_catalog *catalog, lk_dataset_info *info) {
+    int count = catalog->names * (int)catalog->unroll;
+    for (int i = catalog->names; i < count; i++) {
+        struct lk_unrolled_field *field = &catalog->unrolled[i];
+        field->info = catalog->named[i % catalog->names].info;
+        snprintf(field->name, sizeof field->name, "%s.%d", field->info.name, i / catalog->names);
+        field->info.name = field->name;
+        field->info.is_target = true;
+        field->info.ahead = i / catalog->names;
+        catalog->named_info[i] = &field->info;
+    }
+    lk_set_fields(info, catalog->named_info, count);
+}
+
 static lk_shape behind(int64_t size, lk_shape shape) {
     lk_shape longer = {shape.ndim + 1, {size}};
     memcpy(longer.size + 1, shape.size, (size_t)shape.ndim * sizeof shape.size[0]);
@@ -183,10 +292,10 @@ static lk_shape behind(int64_t size, lk_shape shape) {
 
 /* Fields of one shape are stacked, as channels. So are fields on one grid, such as levels and a
  * surface, with all their other axes made one. Others are flattened and joined. */
-static lk_status join_fields(lk_catalog *catalog, int named) {
+static lk_status join_fields(lk_catalog *catalog, int named, bool as_channels) {
     lk_shape *row = &catalog->named[named].info.shape;
     int64_t count = 0, values = 0;
-    bool alike = true, fills_grid = false;
+    bool alike = true, fills_grid = false, shares_grid = catalog->grid.ndim > 0;
     lk_shape grid = {0};
     for (lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++) {
         if (field->named != named)
@@ -195,6 +304,7 @@ static lk_status join_fields(lk_catalog *catalog, int named) {
         lk_shape common = count == 0 ? shape : lk_common_ending(grid, shape);
         fills_grid = common.ndim == shape.ndim || (fills_grid && common.ndim == grid.ndim);
         grid = common;
+        shares_grid &= lk_shape_ends_with(shape, catalog->grid);
         shape = field->has_step_axis ? behind(field->length, shape) : shape;
         field->place = values;
         field->values = lk_shape_count(shape);
@@ -205,18 +315,25 @@ static lk_status join_fields(lk_catalog *catalog, int named) {
         alike &= count++ == 0 || lk_shape_equal(shape, *row);
         *row = shape;
     }
-    int channels = catalog->channel_axis && grid.ndim > 1 && alike && row->ndim == grid.ndim;
+    int channels = catalog->channel_axis && !catalog->has_roles && grid.ndim > 1 && alike &&
+                   row->ndim == grid.ndim;
     memmove(grid.size, grid.size + channels, (size_t)(grid.ndim -= channels) * sizeof *grid.size);
     bool on_grid =
         lk_shape_count(grid) > 1 && (fills_grid || grid.ndim > 1) && grid.ndim + 1 < LK_MAX_AXES;
     catalog->named[named].has_channels = count > 1 || channels || row->ndim > grid.ndim;
     catalog->named[named].values = values;
-    if ((!alike || channels) && on_grid)
+    int64_t points = lk_shape_count(catalog->grid);
+    if (catalog->has_roles && shares_grid && (as_channels || values > points)) {
+        *row = behind(values / points, catalog->grid);
+        catalog->named[named].has_channels = true;
+    } else if ((!alike || channels) && on_grid)
         *row = behind(values / lk_shape_count(grid), grid);
     else if (row->ndim + (count > 1) >= LK_MAX_AXES || !alike || (count > 0 && values == count))
         *row = LK_SHAPE(values);
     else if (count > 1)
         *row = behind(count, *row);
+    if (shares_grid && lk_shape_ends_with(*row, catalog->grid))
+        catalog->named[named].info.grid_axes = catalog->grid.ndim;
     return LK_OK;
 }
 
@@ -314,7 +431,7 @@ lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *opti
     if (options->input_scale != 0 && options->input_scale != 1)
         LK_TRY(scale_inputs(catalog, options->input_scale));
     for (int named = 0; named < catalog->names; named++)
-        LK_TRY(join_fields(catalog, named));
+        LK_TRY(join_fields(catalog, named, options->on_grid));
     if (options->context > 0 && catalog->named->info.shape.ndim != 1)
         return lk_fail(LK_BAD_INPUT, "%s: tokens must have one axis, not the shape %s",
                        options->path, lk_shape_text(catalog->part->array->shape).text);
@@ -329,6 +446,7 @@ lk_status lk_fields_describe(lk_catalog *catalog, const lk_dataset_options *opti
     }
     LK_TRY(record_reading(catalog));
     LK_TRY(lk_filling_plan(catalog, options));
-    lk_set_fields(info, catalog->named_info, catalog->names);
+    LK_TRY(lk_channels_describe(catalog, info));
+    lk_fields_publish(catalog, info);
     return LK_OK;
 }

@@ -57,6 +57,23 @@ static lk_status add_folder(lk_data_files *files, const char *folder) {
     return status;
 }
 
+char *lk_split_folder(const char *folder, const char *name) {
+    char *path = NULL;
+    struct stat facts;
+    if (asprintf(&path, "%s/%s", folder, name) < 0)
+        return NULL;
+    lk_data_files own = {0};
+    bool found = stat(path, &facts) == 0 && S_ISDIR(facts.st_mode) && folder[0] &&
+                 add_folder(&own, folder) != LK_OK && own.count == 0;
+    lk_data_files_free(&own);
+    if (found) {
+        lk_error_clear();
+        return path;
+    }
+    free(path);
+    return NULL;
+}
+
 static lk_status add_matches(lk_data_files *files, const char *pattern) {
     glob_t matches;
     lk_status status = LK_OK;

@@ -21,6 +21,8 @@ typedef struct {
  * with run2 before run10. */
 lk_status lk_data_files_list(lk_data_files *files, const char *path);
 void lk_data_files_free(lk_data_files *files);
+/* folder/name, for free(), if that is a folder and `folder` has no data files of its own. */
+char *lk_split_folder(const char *folder, const char *name);
 /* Whether a folder or pattern in `path` would list a new file `name` in `folder`. */
 bool lk_data_files_would_list(const char *path, const char *folder, const char *name);
 /* Fails if the file is no longer the one that was listed. */

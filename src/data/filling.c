@@ -1,5 +1,6 @@
 /* --fill-missing. The schema records what was filled in as "fill": a number, a list with one for
- * each value of a row, or for named fields an object of those. "marked" says that marks follow. */
+ * each value or channel of a row, or for named fields an object of those. "marked" says that marks
+ * follow. */
 #include "src/data/catalog.h"
 #include "src/data/gaps.h"
 
@@ -11,14 +12,23 @@ static bool can_be_filled(const lk_named_field *named) {
     return !named->info.is_target && named->info.dtype != LK_I32 && !named->may_have_gaps;
 }
 
-static lk_status take_fill(lk_named_field *named, const json_t *recorded) {
-    if (json_is_array(recorded) && (int64_t)json_array_size(recorded) != named->values)
+/* A list has a number for each value of a row, or one for each channel. */
+static bool fits(const lk_catalog *catalog, const lk_named_field *named, size_t length) {
+    return (int64_t)length == named->values ||
+           (named->info.grid_axes > 0 &&
+            (int64_t)length == named->values / lk_shape_count(catalog->grid));
+}
+
+static lk_status take_fill(const lk_catalog *catalog, lk_named_field *named,
+                           const json_t *recorded) {
+    if (json_is_array(recorded) && !fits(catalog, named, json_array_size(recorded)))
         return lk_fail(LK_BAD_INPUT, "a row of %s is %s, but the model takes %zu values",
                        named->info.name, lk_shape_text(named->info.shape).text,
                        json_array_size(recorded));
+    int64_t run = named->values / lk_max64((int64_t)json_array_size(recorded), 1);
     for (int64_t i = 0; i < named->values; i++)
         named->fill[i] = json_number_value(
-            json_is_array(recorded) ? json_array_get(recorded, (size_t)i) : recorded);
+            json_is_array(recorded) ? json_array_get(recorded, (size_t)(i / run)) : recorded);
     return LK_OK;
 }
 
@@ -53,22 +63,23 @@ lk_status lk_filling_plan(lk_catalog *catalog, const lk_dataset_options *options
     }
     const json_t *inherited = options->fill_missing ? NULL : lk_catalog_inherited(catalog, "fill");
     bool fills = options->fill_missing || inherited;
-    if (!fills && !options->keep_missing)
+    if (!fills && !options->keep_missing && !options->skip_gaps)
         return LK_OK;
     for (lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++)
         for (lk_array *array = part->array; array < part->array + catalog->columns; array++)
             array->encoding.nan_is_missing = lk_dtype_is_float(array->encoding.dtype);
     for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
-        if (!can_be_filled(named))
+        if (!can_be_filled(named) || (!fills && !options->keep_missing))
             continue;
         if (!(named->fill = lk_allocate((size_t)named->values, sizeof(double))))
             return lk_error_status();
         for (int64_t i = 0; i < named->values; i++)
             named->fill[i] = given;
         if (inherited)
-            LK_TRY(take_fill(named, json_is_object(inherited)
-                                        ? json_object_get(inherited, named->info.name)
-                                        : inherited));
+            LK_TRY(take_fill(catalog, named,
+                             json_is_object(inherited)
+                                 ? json_object_get(inherited, named->info.name)
+                                 : inherited));
         named->fills_with_mean = options->fill_missing && isnan(given);
         named->marks_gaps = fills && (options->mark_missing ||
                                       json_is_true(lk_catalog_inherited(catalog, "marked")));
@@ -78,14 +89,17 @@ lk_status lk_filling_plan(lk_catalog *catalog, const lk_dataset_options *options
     return LK_OK;
 }
 
-static json_t *describe_fill(const lk_named_field *named) {
+static json_t *describe_fill(const lk_catalog *catalog, const lk_named_field *named) {
     int64_t same = 1;
     while (same < named->values && named->fill[same] == named->fill[0])
         same++;
     if (same == named->values)
         return json_real(named->fill[0]);
     json_t *list = json_array();
-    for (int64_t i = 0; i < named->values; i++)
+    int64_t run = catalog->by_channel && named->fills_with_mean && named->info.grid_axes > 0
+                      ? lk_shape_count(catalog->grid)
+                      : 1;
+    for (int64_t i = 0; i < named->values; i += run)
         json_array_append_new(list, json_real(named->fill[i]));
     return list;
 }
@@ -109,7 +123,7 @@ static lk_status record_fills(lk_catalog *catalog) {
     for (const lk_named_field *named = catalog->named; named < catalog->named + catalog->names;
          named++) {
         if (named->fill && !isnan(named->fill[0]))
-            json_object_set_new(fills, named->info.name, describe_fill(named));
+            json_object_set_new(fills, named->info.name, describe_fill(catalog, named));
         marked |= named->marks_gaps;
     }
     json_t *joined = json_object_size(fills) == 1 ? json_object_get(fills, "x") : NULL;
@@ -129,8 +143,8 @@ lk_status lk_filling_adopt(lk_catalog *catalog, const json_t *means, bool *adopt
     for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
         const json_t *recorded = json_object_get(means, named->info.name);
         if (named->fills_with_mean &&
-            (json_is_number(recorded) || (int64_t)json_array_size(recorded) == named->values)) {
-            LK_TRY(take_fill(named, recorded));
+            (json_is_number(recorded) || fits(catalog, named, json_array_size(recorded)))) {
+            LK_TRY(take_fill(catalog, named, recorded));
             *adopted = true;
         }
     }

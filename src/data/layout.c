@@ -1,5 +1,7 @@
 #include "src/data/layout.h"
 
+#include "src/data/roles.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,6 +13,10 @@ lk_shape lk_common_ending(lk_shape a, lk_shape b) {
     lk_shape ending = {count, {0}};
     memcpy(ending.size, a.size + a.ndim - count, (size_t)count * sizeof *a.size);
     return ending;
+}
+
+bool lk_shape_ends_with(lk_shape shape, lk_shape ending) {
+    return lk_common_ending(shape, ending).ndim == ending.ndim;
 }
 
 static int axis_of(lk_shape shape, int counted) {
@@ -55,13 +61,6 @@ static void choose_matlab_axis(lk_catalog *catalog, const lk_part *part) {
         catalog->sample_axis = -1;
 }
 
-static bool is_only_input(const lk_catalog *catalog, int column) {
-    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
-        if (field->column == column && field->is_target)
-            return false;
-    return true;
-}
-
 /* Without leading axes of length 1, such as the single time of a field that never changes. */
 static lk_shape static_step(lk_shape shape) {
     while (shape.ndim > 0 && shape.size[0] == 1)
@@ -96,7 +95,7 @@ static void find_static_columns(lk_catalog *catalog, const lk_axes *axes) {
             bool is_measure = false;
             for (const lk_field *f = catalog->field; f < catalog->field + catalog->fields; f++)
                 is_measure |= f->column == other && !f->is_target;
-            own->is_static = is_measure && other != column && is_only_input(catalog, column) &&
+            own->is_static = is_measure && other != column && !own->is_target &&
                              is_static_beside(&axes[column], &axes[other], catalog->sample_axis);
         }
     }
@@ -123,12 +122,16 @@ static lk_status size_step(const lk_catalog *catalog, lk_part *part, int column)
     array->axis = LK_NO_AXIS;
     int64_t steps = column == catalog->leader ? -1 : lk_array_steps(&part->array[catalog->leader]);
     LK_TRY(is_static ? LK_OK : choose_axis(array, catalog->sample_axis, steps));
-    lk_shape step = is_static ? static_step(array->shape) : lk_array_stored_step(array);
+    lk_shape step = is_static ? static_step(array->shape) : lk_step_of(array->shape, array->axis);
     int64_t values = lk_shape_count(step);
     if (values < 1 || values > LK_MAX_ROW_VALUES)
         return lk_fail(LK_BAD_INPUT, "does not have 1 to %d values in a row", LK_MAX_ROW_VALUES);
     if (lk_array_steps(array) > LK_MAX_ROWS || lk_shape_count(array->shape) > LK_MAX_ROWS * 64)
         return lk_fail(LK_BAD_INPUT, "is past the limit of 2^40 rows or 2^46 values");
+    for (int i = 0; i < step.ndim; i++)
+        lk_array_add_to_view(array,
+                             is_static ? array->shape.ndim - step.ndim + i : i + (i >= array->axis),
+                             step.size[i]);
     lk_array_set_step(array, step);
     return LK_OK;
 }
@@ -167,11 +170,14 @@ static lk_status move_channels(const lk_catalog *catalog, lk_part *part) {
     for (lk_array *array = part->array; array < part->array + catalog->columns; array++) {
         if (array->step.ndim != ndim)
             continue;
-        lk_shape step = array->step;
-        array->channel_axis = axis ? axis + lk_array_stored_step(array).ndim - ndim : 0;
-        memmove(step.size + 1, step.size, (size_t)axis * sizeof *step.size);
-        step.size[0] = array->step.size[axis];
-        lk_array_set_step(array, step);
+        lk_array stored = *array;
+        array->has_channel_axis = true;
+        array->view.ndim = 0;
+        for (int i = 0; i < ndim; i++) {
+            int from = i == 0 ? axis : i - (i <= axis);
+            lk_array_add_to_view(array, stored.view_source[from], stored.view.size[from]);
+        }
+        lk_array_set_step(array, array->view);
     }
     return LK_OK;
 }
@@ -228,10 +234,10 @@ static lk_status spread_over_grid(const lk_catalog *catalog, lk_part *part, cons
                            lk_shape_text(array->step).text);
         if (along < 0)
             continue;
-        array->channel_axis = 0;
-        array->repeat = 1;
-        for (int axis = along + 1; axis < grid.ndim; axis++)
-            array->repeat *= (int32_t)grid.size[axis];
+        int own = lk_shape_count(array->step) > 1 ? array->view_source[0] : LK_NO_AXIS;
+        array->view.ndim = 0;
+        for (int axis = 0; axis < grid.ndim; axis++)
+            lk_array_add_to_view(array, axis == along ? own : LK_NO_AXIS, grid.size[axis]);
         lk_array_set_step(array, grid);
     }
     return LK_OK;
@@ -267,19 +273,34 @@ static lk_status compare_with_first(const lk_catalog *catalog, const lk_part *pa
                    lk_shape_text(first->step).text);
 }
 
-lk_status lk_layout_part(lk_catalog *catalog, const lk_dataset_options *options, lk_part *part,
-                         const lk_axes *axes) {
-    if (part == catalog->part) {
-        choose_matlab_axis(catalog, part);
+static lk_status lay_out_rows(lk_catalog *catalog, const lk_dataset_options *options, lk_part *part,
+                              const lk_axes *axes) {
+    if (part == catalog->part)
         find_static_columns(catalog, axes);
-    }
     for (int column = 0; column < catalog->columns; column++)
         LK_TRY(check_rows(catalog, part, column));
     LK_TRY(catalog->channel_axis ? move_channels(catalog, part) : LK_OK);
     LK_TRY(options->input_fields ? LK_OK : spread_over_grid(catalog, part, axes));
+    int series;
+    if (part == catalog->part)
+        catalog->grid = find_grid(catalog, part, &series);
+    return LK_OK;
+}
+
+lk_status lk_layout_part(lk_catalog *catalog, const lk_dataset_options *options, lk_part *part,
+                         const lk_axes *axes) {
+    if (part == catalog->part && !options->has_time_axis)
+        choose_matlab_axis(catalog, part);
+    LK_TRY(part == catalog->part ? lk_roles_choose(catalog, options, axes) : LK_OK);
+    LK_TRY(catalog->has_roles ? lk_roles_apply(catalog, options, part)
+                              : lay_out_rows(catalog, options, part, axes));
     if (!options->input_fields && part == catalog->part)
         warn_of_flattening(catalog);
-    for (int column = 0; column < catalog->columns; column++)
+    for (int column = 0; column < catalog->columns; column++) {
+        lk_array *array = &part->array[column];
+        if (array->axis != LK_NO_AXIS && options->time_stride > 1)
+            array->skipped[array->axis] = (int32_t)options->time_stride - 1;
         LK_TRY(compare_with_first(catalog, part, column));
+    }
     return LK_OK;
 }

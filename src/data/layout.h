@@ -10,6 +10,7 @@
 lk_status lk_layout_part(lk_catalog *catalog, const lk_dataset_options *options, lk_part *part,
                          const lk_axes *axes);
 
+bool lk_shape_ends_with(lk_shape shape, lk_shape ending);
 /* The last axes that both have. */
 lk_shape lk_common_ending(lk_shape a, lk_shape b);
 

@@ -43,6 +43,25 @@ void lk_moments_add(lk_moments *moments, int64_t place, int64_t count, const dou
                     moments->squares + at);
 }
 
+void lk_moments_pool(lk_moments *moments, int64_t place, int64_t count, const double *values,
+                     const bool *present) {
+    int64_t first = 0, added = 0;
+    while (first < count && present && !present[first])
+        first++;
+    if (first < count && moments->count[place] == 0)
+        moments->origin[place] = values[first];
+    double origin = moments->origin[place], sum = 0, squares = 0;
+    for (int64_t i = first; i < count; i++)
+        if (!present || present[i]) {
+            added++;
+            sum += values[i] - origin;
+            squares += (values[i] - origin) * (values[i] - origin);
+        }
+    moments->count[place] += (double)added;
+    moments->sum[place] += sum;
+    moments->squares[place] += squares;
+}
+
 /* Leaves each origin of `total` at its mean, so that `squares` is the sum of squared deviations. */
 void lk_moments_merge(lk_moments *total, const lk_moments *part) {
     for (int64_t i = 0; i < total->size; i++) {

@@ -17,6 +17,9 @@ size_t lk_moments_bytes(const lk_moments *moments);
 /* Adds one value to each element from `place` on. `present` may be NULL. */
 void lk_moments_add(lk_moments *moments, int64_t place, int64_t count, const double *values,
                     const bool *present);
+/* Adds all the values to the one element at `place`. */
+void lk_moments_pool(lk_moments *moments, int64_t place, int64_t count, const double *values,
+                     const bool *present);
 void lk_moments_merge(lk_moments *total, const lk_moments *part);
 /* An element that never varies gets an infinite deviation. */
 void lk_moments_result(const lk_moments *moments, double *mean, double *deviation);

@@ -3,8 +3,8 @@
 #ifndef LK_DATA_ORDER_H
 #define LK_DATA_ORDER_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "src/core/error.h"
+#include "src/data/names.h"
 
 typedef enum { LK_DRAW_ROWS, LK_DRAW_BLOCKS, LK_DRAW_HOLDOUT, LK_DRAW_AUGMENT } lk_order_draw;
 
@@ -20,19 +20,34 @@ static inline uint64_t lk_scramble(uint64_t word) {
     return word ^ (word >> 31);
 }
 
+/* Runs of rows, in their order. */
+typedef struct {
+    struct lk_row_run {
+        int64_t first, before; /* its first row, and the rows of the runs before it */
+    } * run;
+    size_t count, capacity;
+    int64_t rows;
+} lk_row_list;
+
+lk_status lk_row_list_add(lk_row_list *list, int64_t first, int64_t rows);
+
 /* Which rows are for testing. Either they follow the training rows, or they are `scattered`: all
- * rows are cut into `test` equal runs, and each run gives up one at random. */
+ * rows are cut into `test` equal runs, and each run gives up one at random. Or else the rows
+ * of each split are `listed`, and others are left out. */
 typedef struct {
     int64_t train, test;
     bool scattered;
     uint64_t key;
+    bool listed;
+    lk_row_list list[LK_SPLITS];
 } lk_holdout;
 
-/* The number, among all rows, of a split's row. Both splits keep the rows' order. */
-int64_t lk_train_row(const lk_holdout *holdout, int64_t index);
-int64_t lk_test_row(const lk_holdout *holdout, int64_t index);
+/* The number, among all rows, of a split's row. All splits keep the rows' order. */
+int64_t lk_split_row(const lk_holdout *holdout, lk_split split, int64_t index);
 /* How many training rows come before `row`, which may be one past the last. */
 int64_t lk_train_rows_before(const lk_holdout *holdout, int64_t row);
-bool lk_is_test_row(const lk_holdout *holdout, int64_t row);
+/* LK_SPLITS if the row is left out. */
+lk_split lk_split_of_row(const lk_holdout *holdout, int64_t row);
+void lk_holdout_free(lk_holdout *holdout);
 
 #endif

@@ -13,6 +13,7 @@ typedef struct {
     lk_split split;
     int64_t epoch;
     uint64_t key;
+    int64_t ahead; /* steps */
     struct destination {
         char *values; /* the next row's; either may be NULL */
         float *mask;
@@ -27,13 +28,11 @@ typedef struct {
 
 static location locate(const request *r, int64_t place) {
     lk_dataset *dataset = r->dataset;
-    int64_t index = !r->shuffled            ? place
-                    : dataset->blocks.slots ? lk_stream_shuffled(&dataset->stream, r->epoch, place)
-                                            : lk_permuted(r->key, dataset->holdout.train, place);
-    const lk_holdout *holdout = &dataset->holdout;
-    int64_t row = r->split == LK_TRAIN  ? lk_train_row(holdout, index)
-                  : r->split == LK_TEST ? lk_test_row(holdout, index)
-                                        : holdout->train + holdout->test + index;
+    int64_t index = !r->shuffled ? place
+                    : dataset->blocks.slots
+                        ? lk_stream_shuffled(&dataset->stream, r->epoch, place)
+                        : lk_permuted(r->key, dataset->info.rows[LK_TRAIN], place);
+    int64_t row = lk_split_row(&dataset->catalog.holdout, r->split, index);
     const lk_block *block = lk_block_holding(&dataset->blocks, row);
     return (location){block, row - block->part->first_row - block->first};
 }
@@ -77,13 +76,11 @@ static void fill_gaps(const lk_named_field *named, void *row, int64_t place, dou
         store(row, named->info.dtype, named->values + place, marks, count);
 }
 
-static void copy_field(const request *r, const lk_field *field, const lk_encoding *encoding,
-                       const char *stored, void *row) {
-    const lk_named_field *named = &r->dataset->catalog.named[field->named];
+static void copy_field(const lk_named_field *named, const lk_field *field,
+                       const lk_encoding *encoding, const char *stored, void *row, float *weights) {
     const lk_field_info *info = &named->info;
     lk_dtype dtype = info->dtype;
     const double *mean = info->mean, *deviation = info->deviation;
-    float *weights = r->to[field->named].mask;
     bool weighted = info->masked;
     if (dtype == LK_F32 && !mean && !weighted && !named->fill &&
         lk_decode_floats(encoding, stored, field->values, (float *)row + field->place))
@@ -111,16 +108,24 @@ static void copy_row(request *r, location at, const char *memory, int64_t place)
     const char *steps[LK_MAX_FIELDS];
     lk_block_columns(&dataset->blocks, at.block, memory, steps);
     bool augmented = r->augmented && r->to->values; /* the first named field is the image */
-    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields; field++)
-        if (r->to[field->named].values)
-            copy_field(r, field, lk_array_encoding(&at.block->part->array[field->column]),
-                       lk_block_field(catalog, at.block, steps, field, at.index),
-                       augmented && field->named == 0 ? (void *)dataset->image
-                                                      : r->to[field->named].values);
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        const lk_array *array = &at.block->part->array[field->column];
+        const char *stored = lk_block_field(catalog, at.block, steps, field, at.index);
+        int64_t step_bytes = array->axis == LK_NO_AXIS ? 0 : (int64_t)array->step_bytes;
+        for (int64_t k = 0; k < catalog->unroll; k++) {
+            const struct destination *to = &r->to[k * catalog->names + field->named];
+            if (to->values)
+                copy_field(&catalog->named[field->named], field, lk_array_encoding(array),
+                           stored + (r->ahead + k * catalog->advance) * step_bytes,
+                           augmented && to == r->to ? (void *)dataset->image : to->values,
+                           to->mask);
+        }
+    }
     if (augmented)
         lk_augment(dataset, (float *)r->to->values,
                    lk_order_key(dataset->options.seed, LK_DRAW_AUGMENT, r->epoch, place));
-    for (struct destination *to = r->to; to < r->to + catalog->names; to++) {
+    for (struct destination *to = r->to; to < r->to + dataset->info.field_count; to++) {
         to->values = to->values ? to->values + to->bytes : NULL;
         to->mask = to->mask ? to->mask + to->count : NULL;
     }
@@ -172,8 +177,9 @@ static lk_status read_streamed(request *r, int64_t first, int64_t count) {
     return LK_OK;
 }
 
-lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
-                                 int64_t count, void *const *values, float *const *masks) {
+lk_status lk_dataset_read_ahead(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                                int64_t count, int64_t steps, void *const *values,
+                                float *const *masks) {
     if (!dataset || !values)
         return lk_null_argument();
     const lk_dataset_info *info = &dataset->info;
@@ -183,6 +189,13 @@ lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t ep
                        "lk_dataset_read: epoch %" PRId64 " has no %" PRId64 " rows from %" PRId64
                        " on; the split has %" PRId64,
                        epoch, count, first, rows);
+    const lk_catalog *catalog = &dataset->catalog;
+    int64_t room = catalog->ahead - (catalog->unroll - 1) * catalog->advance;
+    if (steps < 0 || steps > room)
+        return lk_fail(LK_BAD_INPUT,
+                       "lk_dataset_read_ahead: the rows were opened with room for %" PRId64
+                       " further steps, not %" PRId64,
+                       room, steps);
     if (count == 0)
         return LK_OK;
     struct destination to[LK_MAX_NAMES];
@@ -199,12 +212,18 @@ lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t ep
                  .split = split,
                  .epoch = epoch,
                  .key = lk_order_key(dataset->options.seed, LK_DRAW_ROWS, epoch, 0),
+                 .ahead = steps,
                  .to = to};
     if (dataset->blocks.slots)
         return read_streamed(&r, first, count);
     for (int64_t done = 0; done < count; done += ROWS_AT_ONCE)
         read_resident(&r, first + done, lk_min64(ROWS_AT_ONCE, count - done));
     return lk_file_maps_check(&dataset->blocks.maps);
+}
+
+lk_status lk_dataset_read_fields(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                                 int64_t count, void *const *values, float *const *masks) {
+    return lk_dataset_read_ahead(dataset, split, epoch, first, count, 0, values, masks);
 }
 
 lk_status lk_dataset_read(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,

@@ -4,6 +4,7 @@
 #include "src/data/dataset.h"
 #include "src/data/decode.h"
 #include "src/data/moments.h"
+#include "src/data/series.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -43,7 +44,7 @@ typedef struct {
 typedef struct {
     lk_dataset *dataset;
     findings found;
-    lk_moments moments; /* of the named fields that hold values, one after the other */
+    lk_moments moments; /* of the variables' components, or of the values of the named fields */
     int64_t row;
     lk_split split;
     bool only_hash;
@@ -53,16 +54,18 @@ typedef struct {
 /* Puts the file, the dataset and the index as h5py would take it before the present error. */
 static lk_status fail_at(const lk_dataset *dataset, const lk_field *field, int64_t row,
                          int64_t element) {
-    const lk_part *part = lk_block_holding(&dataset->blocks, row)->part;
+    lk_series_place at = lk_row_start(&dataset->catalog, row);
+    int64_t values = lk_shape_count(at.part->array[field->column].step);
+    if (!dataset->catalog.column[field->column].is_static)
+        at = lk_series_later(&dataset->catalog, at, field->start + element / values);
+    const lk_part *part = at.part;
     const lk_array *array = &part->array[field->column];
-    int64_t values = lk_shape_count(array->step);
-    int64_t step = part->first_step + (row - part->first_row) * dataset->catalog.stride +
-                   field->start + element / values;
-    lk_shape index = lk_array_index(array, step, element % values);
-    bool has_rows = array->axis != LK_NO_AXIS, has_place = index.ndim > has_rows;
+    lk_shape index = lk_array_index(array, at.entry, at.step, element % values);
+    bool has_rows = array->axis != LK_NO_AXIS && !array->has_entries,
+         has_place = index.ndim > has_rows;
     char row_text[32] = "";
     if (has_rows)
-        snprintf(row_text, sizeof row_text, ", row %" PRId64, step);
+        snprintf(row_text, sizeof row_text, ", row %" PRId64, index.size[array->axis]);
     return lk_fail(LK_BAD_INPUT, "%s: %s%s%s%s: %s", array->file->path,
                    lk_name_in_part(&dataset->catalog, part, field->column).text, row_text,
                    has_place ? ", at " : "", has_place ? lk_shape_text(index).text : "",
@@ -136,22 +139,28 @@ static lk_status check_tile(scanner *s, const lk_field *field, int64_t first, in
     return fail_at(s->dataset, field, s->row, first + i);
 }
 
+static bool measures_elements(const scanner *s) {
+    return s->moments.size > 0 && !s->dataset->catalog.by_channel;
+}
+
+/* The field's values from `first` to `end`. Those past its own are the steps ahead of it. */
 static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding *encoding,
-                            const char *stored) {
+                            const char *stored, int64_t first, int64_t end) {
     size_t size = lk_dtype_size(encoding->dtype);
     if (encoding->doubtful_byte && !s->found.byte_fill.rows &&
-        memchr(stored, encoding->doubtful_byte, (size_t)field->values))
+        memchr(stored + first, encoding->doubtful_byte, (size_t)(end - first)))
         s->found.byte_fill = (doubt){field - s->dataset->catalog.field, s->row, 1};
-    bool measured = s->moments.size > 0 && s->split == LK_TRAIN && !field->is_index;
+    bool measured = measures_elements(s) && s->split == LK_TRAIN && !field->is_index;
     int64_t place = field->place + s->dataset->catalog.named[field->named].statistics_place;
-    for (int64_t first = 0; first < field->values; first += LK_TILE) {
+    for (; first < end; first += LK_TILE) {
         double values[LK_TILE];
         bool present[LK_TILE];
-        int64_t count = lk_min64(LK_TILE, field->values - first);
+        int64_t count = lk_min64(LK_TILE, end - first);
         bool masked = lk_decode(encoding, stored + (size_t)first * size, count, values, present);
         LK_TRY(check_tile(s, field, first, count, values, masked ? present : NULL));
-        if (measured)
-            lk_moments_add(&s->moments, place + first, count, values, masked ? present : NULL);
+        if (measured && first < field->values)
+            lk_moments_add(&s->moments, place + first, lk_min64(count, field->values - first),
+                           values, masked ? present : NULL);
     }
     return LK_OK;
 }
@@ -167,7 +176,8 @@ static void note_final_zeros(scanner *s, const lk_block *block, const char *cons
     for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
          field++) {
         const lk_array *array = &block->part->array[field->column];
-        if (array->axis == LK_NO_AXIS || array->repeat || array->was_imported || field->is_index)
+        if (array->axis == LK_NO_AXIS || array->was_imported || field->is_index ||
+            array->step.ndim + 1 + array->has_entries > array->shape.ndim /* it is spread */)
             continue;
         int64_t rows = 0;
         while (rows < block->rows &&
@@ -189,43 +199,118 @@ static bool needs_each_row(const scanner *s, const lk_block *block, const char *
     if (s->only_hash)
         return false;
     if (field->is_index || array->encoding.doubtful_byte ||
-        (s->moments.size > 0 && block->part->split == LK_TRAIN))
+        (measures_elements(s) && block->part->split == LK_TRAIN))
         return true;
-    int64_t count =
-        array->axis == LK_NO_AXIS ? 1 : (block->rows - 1) * catalog->stride + field->length;
-    return !lk_all_usable(&array->encoding, lk_block_field(catalog, block, steps, field, 0),
-                          count * lk_shape_count(array->step));
+    const char *first = lk_block_field(catalog, block, steps, field, 0);
+    int64_t count = (lk_block_field(catalog, block, steps, field, block->rows - 1) - first) /
+                        (int64_t)array->step_bytes +
+                    lk_field_reach(catalog, field);
+    return !lk_all_usable(lk_array_encoding(array), first, count * lk_shape_count(array->step));
+}
+
+/* How many of a row's `steps` steps of a column it shares with the row `distance` before it, or
+ * with none if that is 0. */
+static int64_t shared_steps(const lk_catalog *catalog, int column, int64_t steps,
+                            int64_t distance) {
+    if (distance == 0)
+        return 0;
+    return catalog->column[column].is_static ? 1 : lk_max64(steps - distance * catalog->stride, 0);
+}
+
+static uint64_t hash_row(const scanner *s, const lk_block *block, const char *const *steps,
+                         int64_t index, uint64_t encodings) {
+    const lk_catalog *catalog = &s->dataset->catalog;
+    /* Hashes are in checkpoints, so rows that could always be read keep theirs. */
+    bool once = catalog->has_roles || catalog->by_channel || catalog->skips_gaps || catalog->ahead;
+    bool follows = once && (block->first + index) % block->part->entry_rows > 0;
+    uint64_t hash = lk_scramble(encodings + 2 * (uint64_t)s->row + s->split);
+    for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
+         field++) {
+        size_t bytes = block->part->array[field->column].step_bytes;
+        int64_t reach = lk_field_reach(catalog, field);
+        int64_t shared = shared_steps(catalog, field->column, reach, follows);
+        hash = lk_scramble(
+            hash + XXH3_64bits(lk_block_field(catalog, block, steps, field, index) + shared * bytes,
+                               (size_t)(reach - shared) * bytes));
+    }
+    return hash;
+}
+
+static void pool_steps(scanner *s, const lk_column *column, const lk_array *array,
+                       const char *stored, int64_t steps) {
+    const lk_encoding *encoding = lk_array_encoding(array);
+    int64_t run = lk_shape_count(array->step) / column->components;
+    for (int64_t i = 0; i < steps * column->components; i++)
+        for (int64_t first = 0; first < run; first += LK_TILE) {
+            double values[LK_TILE];
+            bool present[LK_TILE];
+            int64_t count = lk_min64(LK_TILE, run - first);
+            bool masked = lk_decode(
+                encoding, stored + (size_t)(i * run + first) * lk_dtype_size(encoding->dtype),
+                count, values, present);
+            if (lk_fit_float(values, count)) /* else it is refused, or lies between the fields */
+                lk_moments_pool(&s->moments, column->statistics_place + i % column->components,
+                                count, values, masked ? present : NULL);
+        }
+}
+
+/* Adds the steps that no training row before it spans, so that each counts once. */
+static void pool_row(scanner *s, const lk_block *block, const char *const *steps, int64_t index) {
+    const lk_catalog *catalog = &s->dataset->catalog;
+    const lk_part *part = block->part;
+    int64_t before = lk_train_rows_before(&catalog->holdout, s->row);
+    int64_t previous = before ? lk_split_row(&catalog->holdout, LK_TRAIN, before - 1) : -1;
+    int64_t series =
+        part->entries > 1 ? s->row - (block->first + index) % part->entry_rows : part->series_row;
+    for (int i = 0; i < catalog->columns; i++) {
+        const lk_column *column = &catalog->column[i];
+        int64_t span = lk_column_steps(catalog, i, 1);
+        int64_t shared = shared_steps(catalog, i, span, previous < series ? 0 : s->row - previous);
+        lk_field all = {.column = i, .start = column->start};
+        if (column->statistics_place >= 0)
+            pool_steps(s, column, &part->array[i],
+                       lk_block_field(catalog, block, steps, &all, index) +
+                           shared * part->array[i].step_bytes,
+                       span - shared);
+    }
 }
 
 static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory) {
     const lk_catalog *catalog = &s->dataset->catalog;
+    const lk_part *part = block->part;
     const char *steps[LK_MAX_FIELDS];
     lk_block_columns(&s->dataset->blocks, block, memory, steps);
-    if (block->first + block->rows == block->part->rows)
+    if (block->first + block->rows == part->rows && !part->is_continued)
         note_final_zeros(s, block, steps);
     bool checks_rows[LK_MAX_FIELDS];
     for (int i = 0; i < catalog->fields; i++)
         checks_rows[i] = needs_each_row(s, block, steps, &catalog->field[i]);
     uint64_t encodings = 0;
     for (int column = 0; column < catalog->columns; column++)
-        encodings = XXH3_64bits_withSeed(&block->part->array[column].encoding,
-                                         LK_ENCODING_HASHED_BYTES, encodings);
-    for (int64_t index = 0; index < block->rows; index++) {
-        s->row = block->part->first_row + block->first + index;
-        s->split = block->part->split;
-        if (s->split == LK_TRAIN && lk_is_test_row(&s->dataset->holdout, s->row))
-            s->split = LK_TEST;
-        uint64_t hash = lk_scramble(encodings + 2 * (uint64_t)s->row + s->split);
+        encodings = XXH3_64bits_withSeed(&part->array[column].encoding, LK_ENCODING_HASHED_BYTES,
+                                         encodings);
+    for (int64_t index = 0, checked = -1; index < block->rows; index++) {
+        s->row = part->first_row + block->first + index;
+        s->split = lk_split_of_row(&catalog->holdout, s->row);
+        s->found.hash += hash_row(s, block, steps, index, encodings);
+        if (s->split == LK_SPLITS)
+            continue;
+        bool follows = checked >= 0 && checked / part->entry_rows == index / part->entry_rows &&
+                       !measures_elements(s);
         for (const lk_field *field = catalog->field; field < catalog->field + catalog->fields;
              field++) {
-            const lk_array *array = &block->part->array[field->column];
-            const char *stored = lk_block_field(catalog, block, steps, field, index);
-            hash =
-                lk_scramble(hash + XXH3_64bits(stored, (size_t)field->length * array->step_bytes));
-            if (checks_rows[field - catalog->field])
-                LK_TRY(scan_field(s, field, lk_array_encoding(array), stored));
+            if (!checks_rows[field - catalog->field])
+                continue;
+            int64_t reach = lk_field_reach(catalog, field), values = field->values / field->length;
+            int64_t shared = shared_steps(catalog, field->column, reach,
+                                          follows && !field->is_index ? index - checked : 0);
+            LK_TRY(scan_field(s, field, lk_array_encoding(&part->array[field->column]),
+                              lk_block_field(catalog, block, steps, field, index), shared * values,
+                              reach * values));
         }
-        s->found.hash += hash;
+        checked = index;
+        if (s->moments.size > 0 && catalog->by_channel && s->split == LK_TRAIN)
+            pool_row(s, block, steps, index);
     }
     return LK_OK;
 }
@@ -270,14 +355,18 @@ static void warn_of_zeros(lk_dataset *dataset, const findings *total) {
     const lk_field *field = &catalog->field[total->zeros.field];
     const lk_block *block = lk_block_holding(&dataset->blocks, total->zeros.first_row);
     const lk_part *part = block->part;
-    int64_t first = part->first_step + total->zeros.first_row - part->first_row + field->start;
-    lk_warnings_add(&catalog->warnings,
-                    "%s: %s: its last rows, %" PRId64 " to %" PRId64
-                    "%s, hold only zeros, as they do if they were never written",
-                    part->array[field->column].file->path,
-                    lk_name_in_part(catalog, part, field->column).text, first,
-                    first + total->zeros.rows + field->length - 2,
-                    total->zeros.rows == block->rows && block->first > 0 ? " at least" : "");
+    const lk_array *array = &part->array[field->column];
+    lk_series_place from = lk_row_start(catalog, total->zeros.first_row);
+    lk_series_place to = lk_row_start(catalog, total->zeros.first_row + total->zeros.rows - 1);
+    int axis = array->has_entries ? array->entry_axis : array->axis;
+    lk_warnings_add(
+        &catalog->warnings,
+        "%s: %s: its last rows, %" PRId64 " to %" PRId64
+        "%s, hold only zeros, as they do if they were never written",
+        array->file->path, lk_name_in_part(catalog, part, field->column).text,
+        lk_array_index(array, from.entry, from.step + field->start, 0).size[axis],
+        lk_array_index(array, to.entry, to.step + field->start + field->length - 1, 0).size[axis],
+        total->zeros.rows == block->rows && block->first > 0 ? " at least" : "");
 }
 
 static void warn_of_byte_fill(lk_dataset *dataset, doubt found) {
@@ -341,40 +430,11 @@ static lk_status merge_findings(lk_dataset *dataset, const findings *all, int co
                : record_absent_classes(catalog, &total, catalog->named[labelled].info.classes);
 }
 
-/* Returns how many values of a row can be standardized. */
-static int64_t place_statistics(lk_catalog *catalog) {
-    int64_t size = 0;
-    for (lk_named_field *named = catalog->named; named < catalog->named + catalog->names; named++) {
-        named->statistics_place = size;
-        size += named->info.dtype == LK_I32 ? 0 : lk_shape_count(named->info.shape);
-    }
-    return size;
-}
-
-static lk_status publish_statistics(lk_dataset *dataset, const lk_moments *total) {
-    const lk_catalog *catalog = &dataset->catalog;
-    double *mean = lk_allocate(2 * (size_t)total->size, sizeof *mean);
-    if (!mean)
-        return lk_error_status();
-    lk_moments_result(total, mean, mean + total->size);
-    lk_status status = lk_filling_finish(&dataset->catalog, mean, total->count);
-    for (int i = 0; status == LK_OK && dataset->options.standardize && i < catalog->names; i++) {
-        const lk_named_field *named = &catalog->named[i];
-        double *own = mean + named->statistics_place;
-        for (int64_t mark = 0; named->marks_gaps && mark < named->values; mark++)
-            own[total->size + named->values + mark] = 1;
-        if (named->info.dtype != LK_I32)
-            status = lk_dataset_set_statistics(dataset, i, own, own + total->size);
-    }
-    free(mean);
-    return status;
-}
-
 lk_status lk_dataset_scan(lk_dataset *dataset) {
-    bool measures = dataset->options.standardize;
+    bool measures = dataset->options.standardize || dataset->options.standardize_channels;
     for (int i = 0; i < dataset->catalog.names; i++)
         measures |= dataset->catalog.named[i].fills_with_mean;
-    int64_t size = measures ? place_statistics(&dataset->catalog) : 0;
+    int64_t size = measures ? lk_statistics_place(&dataset->catalog) : 0;
     int ranks = lk_comm_size(dataset->comm);
     scanner s = {.dataset = dataset,
                  .labelled = dataset->options.context ? -1 : lk_first_target(&dataset->info)};
@@ -389,9 +449,9 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
         status = lk_comm_gather_all(dataset->comm, "checking the data", &s.found, sizeof *all, all);
     if (status == LK_OK)
         status = merge_findings(dataset, all, ranks, s.labelled);
-    lk_set_fields(&dataset->info, dataset->catalog.named_info, dataset->catalog.names);
+    lk_fields_publish(&dataset->catalog, &dataset->info);
     if (status == LK_OK)
-        status = lk_comm_agree(dataset->comm, publish_statistics(dataset, &total));
+        status = lk_comm_agree(dataset->comm, lk_statistics_publish(dataset, &total));
     lk_moments_free(&s.moments);
     lk_moments_free(&received);
     lk_moments_free(&total);

@@ -6,12 +6,24 @@
 
 enum { MAX_LOOK_AHEAD = 16 };
 
+/* The training rows that come before a block's row `index` in file order. */
+static int64_t rows_before(const lk_stream_order *stream, const lk_block *block, int64_t index) {
+    return lk_train_rows_before(stream->holdout, block->part->first_row + block->first + index);
+}
+
 lk_status lk_stream_open(lk_stream_order *stream, lk_cache *cache, const lk_holdout *holdout,
                          uint64_t seed) {
     const lk_blocks *blocks = cache->blocks;
     *stream = (lk_stream_order){.blocks = blocks, .holdout = holdout, .seed = seed, .epoch = -1};
-    while (stream->count < blocks->count && blocks->block[stream->count].part->split == LK_TRAIN)
-        stream->count++;
+    if (!(stream->candidate = lk_allocate((size_t)blocks->count, sizeof(int32_t))))
+        return lk_error_status();
+    for (int32_t i = 0; i < blocks->count; i++) {
+        const lk_block *block = &blocks->block[i];
+        if (holdout->listed
+                ? rows_before(stream, block, block->rows) > rows_before(stream, block, 0)
+                : block->part->split == LK_TRAIN)
+            stream->candidate[stream->count++] = i;
+    }
     stream->windows = lk_divide_up(stream->count, blocks->slots / 2);
     /* One for each of the node's threads, and few enough that ranks far apart all have room. */
     int64_t ranks = lk_comm_local_size(cache->comm);
@@ -25,19 +37,15 @@ lk_status lk_stream_open(lk_stream_order *stream, lk_cache *cache, const lk_hold
 
 void lk_stream_close(lk_stream_order *stream) {
     lk_prefetcher_free(stream->prefetcher);
+    free(stream->candidate);
     free(stream->sequence);
     free(stream->before);
-}
-
-/* The training rows that come before a block's row `index` in file order. */
-static int64_t rows_before(const lk_stream_order *stream, const lk_block *block, int64_t index) {
-    return lk_train_rows_before(stream->holdout, block->part->first_row + block->first + index);
 }
 
 static void shuffle_blocks(lk_stream_order *stream, int64_t epoch) {
     uint64_t key = lk_order_key(stream->seed, LK_DRAW_BLOCKS, epoch, 0);
     for (int64_t i = 0; i < stream->count; i++) {
-        stream->sequence[i] = (int32_t)lk_permuted(key, stream->count, i);
+        stream->sequence[i] = stream->candidate[lk_permuted(key, stream->count, i)];
         const lk_block *block = &stream->blocks->block[stream->sequence[i]];
         stream->before[i + 1] = stream->before[i] + rows_before(stream, block, block->rows) -
                                 rows_before(stream, block, 0);

@@ -13,6 +13,7 @@ typedef struct {
     lk_prefetcher *prefetcher;
     uint64_t seed;
     int64_t count, windows; /* of the blocks that may hold training rows */
+    int32_t *candidate;     /* those */
     int64_t look_ahead;     /* blocks, when reading in file order */
 
     int64_t epoch;     /* that the next two are for */

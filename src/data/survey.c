@@ -1,16 +1,22 @@
 /* From files to parts. */
+#include "src/data/channels.h"
 #include "src/data/decode.h"
 #include "src/data/layout.h"
+#include "src/data/series.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MAX_PARTS = 1 << 20 };
 
 /* Each array is by column, and for the part being made. */
 typedef struct {
     lk_catalog *catalog;
     const lk_dataset_options *options;
-    size_t files; /* of all splits */
+    size_t files;    /* of all splits */
+    size_t capacity; /* for parts */
     const lk_data_file **file;
     lk_source *source; /* open only for the first column in each file */
     lk_hole *hole;
@@ -96,6 +102,26 @@ static lk_status compare_axes(surveyor *s, const lk_part *part) {
     return LK_OK;
 }
 
+static lk_status survey_time(surveyor *s, lk_part *part) {
+    lk_catalog *catalog = s->catalog;
+    const lk_dataset_options *options = s->options;
+    if (options->join_files && (part->match || part->entries > 1))
+        return lk_fail(LK_BAD_INPUT, "%s has several trajectories, which --join-files cannot join",
+                       part->file->path);
+    if (catalog->has_windows || catalog->has_roles || options->join_files)
+        lk_series_read_times(catalog, part, &s->axes[catalog->leader]);
+    if (part == catalog->part && catalog->has_windows && catalog->reach > 1 &&
+        !options->has_time_axis && !catalog->wildcard && !catalog->model_schema)
+        lk_series_doubt(catalog, part, &s->axes[catalog->leader]);
+    /* Each file has trajectories of its own, so their coordinates are not compared. */
+    for (int column = 0; column < catalog->columns; column++) {
+        const char *roles = catalog->column[column].roles, *at = strchr(roles, 's');
+        if (at)
+            s->axes[column].axis[at - roles].name = (lk_text){""};
+    }
+    return LK_OK;
+}
+
 static lk_status survey_columns(surveyor *s, lk_part *part) {
     lk_catalog *catalog = s->catalog;
     for (int column = 0; column < catalog->columns; column++) {
@@ -121,32 +147,77 @@ static lk_status survey_columns(surveyor *s, lk_part *part) {
     part->file = s->file[catalog->leader];
     for (int column = 0; column < catalog->columns; column++)
         LK_TRY(judge_hole(s, part, column));
+    LK_TRY(survey_time(s, part));
+    if (part == catalog->part)
+        lk_channels_survey(catalog, s->axes);
     return compare_axes(s, part);
 }
 
 /* A part too short for one row is left out. */
 static lk_status add_part(surveyor *s, lk_part draft) {
     lk_catalog *catalog = s->catalog;
+    if (catalog->parts == MAX_PARTS)
+        return lk_fail(LK_BAD_INPUT, "the data has more than the limit of %d groups", MAX_PARTS);
+    LK_TRY(lk_reserve(&catalog->part, &s->capacity, (size_t)catalog->parts + 1, sizeof draft));
     if (!(draft.array = lk_allocate((size_t)catalog->columns, sizeof(lk_array))))
         return lk_error_status();
     lk_part *part = &catalog->part[catalog->parts++];
     *part = draft;
+    part->entries = 1;
+    if (draft.match && !(part->match = strdup(draft.match)))
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
     LK_TRY(survey_columns(s, part));
     int64_t steps = lk_array_steps(&part->array[catalog->leader]);
-    if (steps >= catalog->reach) {
-        part->rows = (steps - catalog->reach) / catalog->stride + 1;
+    if (part->entries > 0 && steps >= (s->options->join_files ? 1 : catalog->reach))
         return lk_targets_sample(catalog, s->options, part,
                                  source_of(s, catalog->field[catalog->fields - 1].column),
                                  s->files);
-    }
     if (catalog->reach > 1)
         lk_warnings_add(&catalog->warnings,
                         "%s: %s gives no %s row: it has %" PRId64 " %s, and a row needs %" PRId64,
                         part->file->path, lk_name_in_part(catalog, part, catalog->leader).text,
                         lk_split_name(part->split), steps, s->options->context ? "tokens" : "steps",
                         catalog->reach);
-    free(catalog->part[--catalog->parts].array);
+    lk_part_free(&catalog->part[--catalog->parts]);
     return LK_OK;
+}
+
+typedef struct {
+    surveyor *s;
+    lk_part draft;
+    const char *pattern;
+    int64_t found;
+    lk_status status;
+} group_search;
+
+/* A group that has none of the datasets, such as one for the grid, is passed over. */
+static herr_t add_group(hid_t parent, const char *name, const H5L_info_t *link, void *context) {
+    (void)parent, (void)link;
+    group_search *search = context;
+    const lk_catalog *catalog = search->s->catalog;
+    search->draft.match = (char *)name;
+    bool wanted = false;
+    for (int i = 0; i < catalog->columns && !wanted && !fnmatch(search->pattern, name, 0); i++)
+        wanted =
+            lk_wildcard_in(catalog->column[i].name).length &&
+            lk_array_exists(search->s->source, lk_name_in_part(catalog, &search->draft, i).text);
+    search->found += wanted;
+    return wanted && (search->status = add_part(search->s, search->draft)) != LK_OK;
+}
+
+/* A part for each group that the wildcard matches. */
+static lk_status add_groups(surveyor *s, lk_part draft) {
+    const char *name = s->catalog->wildcard;
+    lk_wildcard wild = lk_wildcard_in(name);
+    lk_array_name parent, pattern;
+    snprintf(parent.text, sizeof parent, "/%.*s", wild.start, name);
+    snprintf(pattern.text, sizeof pattern, "%.*s", wild.length, name + wild.start);
+    group_search search = {s, draft, pattern.text, 0, LK_OK};
+    H5Literate_by_name(s->source->file, parent.text, H5_INDEX_NAME, H5_ITER_INC, NULL, add_group,
+                       &search, H5P_DEFAULT);
+    if (search.found > 0)
+        return search.status;
+    return add_part(s, draft); /* fails, and says what the file holds */
 }
 
 /* Files that were imported apart may number their categories and classes differently. */
@@ -196,6 +267,8 @@ static lk_status survey_file(surveyor *s, const lk_data_file *source, lk_split g
     lk_catalog *catalog = s->catalog;
     const lk_dataset_options *options = s->options;
     hid_t file = s->source->file;
+    if (catalog->wildcard)
+        return add_groups(s, (lk_part){source, "", given_for, .rows = 0});
     if (!uses_groups(catalog, options, file))
         return add_part(s, (lk_part){source, "", given_for, .rows = 0});
     LK_TRY(take_schema(catalog, source, file, options->context > 0));
@@ -350,7 +423,7 @@ static lk_status survey_spread(surveyor *s, lk_split split, bool *done) {
 }
 
 static bool lacks_a_column(const surveyor *s) {
-    for (int column = 0; column < s->catalog->columns; column++)
+    for (int column = 0; column < s->catalog->columns && !s->catalog->wildcard; column++)
         if (!lk_array_exists(s->source, s->catalog->column[column].name))
             return !uses_groups(s->catalog, s->options, s->source->file);
     return false;
@@ -381,8 +454,6 @@ static lk_status survey_splits(surveyor *s) {
             LK_TRY(lk_data_files_list(&catalog->files[split], path_of(s->options, split)));
         s->files += catalog->files[split].count;
     }
-    if (!(catalog->part = lk_allocate(LK_SPLITS * s->files, sizeof(lk_part))))
-        return lk_error_status();
     for (lk_split split = 0; split < LK_SPLITS; split++) {
         int64_t before = catalog->parts;
         LK_TRY(survey_split(s, split));

@@ -25,7 +25,7 @@ static bool is_open(const lk_catalog *catalog, const lk_dataset_options *options
         if (field->is_target || field->column == y->column)
             return false;
     return y->is_target && !y->has_step_axis && !options->input_fields &&
-           options->targets != LK_TARGETS_VALUES && array->classes == 0 &&
+           options->targets != LK_TARGETS_VALUES && array->classes == 0 && !array->has_entries &&
            !(array->was_imported && options->targets == LK_TARGETS_AUTO) &&
            is_unpacked(&array->encoding) && array->step.ndim <= 1 &&
            lk_shape_count(array->step) <= MAX_WIDTH;
@@ -51,9 +51,9 @@ static lk_status add_runs(lk_label_survey *labels, const lk_array *array, const 
     double *values = lk_allocate((size_t)count, sizeof(double) + sizeof(bool));
     lk_status status = stored && values ? LK_OK : lk_error_status();
     for (int64_t run = 0; run < runs && status == LK_OK && !labels->has_fractions; run++) {
+        lk_array_span span = {spare * run / lk_max64(runs - 1, 1), rows, 0, 1};
         /* The scan reads the same, and then names the place of any damage. */
-        if (lk_array_read(array, source, dataset, spare * run / lk_max64(runs - 1, 1), rows,
-                          stored) == LK_OK)
+        if (lk_array_read(array, source, dataset, span, stored) == LK_OK)
             add_rows(labels, array, stored, rows, values, (bool *)(values + count));
         else
             lk_error_clear();
@@ -67,7 +67,8 @@ lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *optio
                             const lk_part *part, const lk_source *source, size_t parts) {
     int column = last_field(catalog)->column;
     const lk_array *array = &part->array[column];
-    if (catalog->labels.has_fractions || !is_open(catalog, options, array))
+    if (catalog->labels.has_fractions || lk_array_steps(array) == 0 ||
+        !is_open(catalog, options, array))
         return LK_OK;
     int64_t width = lk_shape_count(array->step), steps = lk_array_steps(array);
     int64_t wanted = lk_divide_up(lk_max64(SAMPLED_VALUES / (int64_t)parts, LEAST_PER_PART), width);

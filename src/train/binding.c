@@ -171,7 +171,8 @@ static lk_status find_record(lk_trainer *t, const char *checkpoint, char **text)
         status = lk_fail(status, "%s: the model's description: %s", path, lk_error());
     else if (fields)
         status = check_fields(t, path, &record, json_object_get(description, "schema"));
-    if (status == LK_OK && !checkpoint && t->settings.data.standardize) {
+    if (status == LK_OK && !checkpoint &&
+        (t->settings.data.standardize || t->settings.data.standardize_channels)) {
         bool kept = false;
         for (int i = 0; i < record.count; i++)
             kept |= record.field[i].mean != NULL;

@@ -22,13 +22,21 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("y", TEXT, data.y, "target datasets"), .choices = "NAME,..."},
         {FLAG("holdout", NUMBER, data.holdout, "share of the rows kept for testing"), FROM(0, 0.999)},
         {FLAG("holdout-by-file", SWITCH, data.holdout_by_file, "hold out whole files")},
+        {FLAG("holdout-last", SWITCH, data.holdout_last, "hold out the end of each series")},
         {FLAG("sample-axis", INTEGER, sample_axis, "axis of the rows; -1 for MATLAB and Fortran"), FROM(-LK_MAX_AXES, LK_MAX_AXES - 1)},
+        {FLAG("time-axis", TEXT, time_axis, "windows run along it, within each entry of the sample axis"), .choices = "N"},
         {FLAG("channel-axis", INTEGER, channel_axis, "moves to the front of a row; -1 if the channels are last"), FROM(-LK_MAX_AXES, LK_MAX_AXES - 1)},
+        {FLAG("time-stride", INTEGER, data.time_stride, "keep every Nth step"), FROM(1, 1 << 20)},
+        {FLAG("space-stride", INTEGER, data.space_stride, "keep every Nth point along each axis of the grid"), FROM(1, 1 << 20)},
+        {FLAG("window-stride", INTEGER, data.window_stride, "begin a window at every Nth step"), FROM(1, 1 << 20)},
+        {FLAG("join-files", SWITCH, data.join_files, "the files continue each other; windows run across them")},
+        {FLAG("skip-gaps", SWITCH, data.skip_gaps, "leave out rows with missing inputs, no target, or a jump in time")},
         {FLAG("fill-missing", TEXT, data.fill_missing, "what stands for a missing input: a number, or mean"), .choices = "VALUE"},
         {FLAG("mark-missing", SWITCH, data.mark_missing, "add channels that are 1 where an input was filled in")},
         {FLAG("task", CHOICE, task, "integer targets are classes unless told otherwise"), .choices = "auto|classes|regression"},
         {FLAG("classes", INTEGER, data.classes, "number of classes, if not as in the data")},
         {FLAG("standardize", SWITCH, data.standardize, "scale inputs and target values by the training rows")},
+        {FLAG("standardize-channels", SWITCH, data.standardize_channels, "likewise, with one mean and deviation for each variable")},
         {FLAG("augment", SWITCH, data.augment, "random crops and flips of images")},
         {FLAG("resized-crops", NUMBER, data.least_crop, "enlarge a random part of each image, of this share or more"), FROM(0.001, 1)},
         {FLAG("no-shuffle", SWITCH, data.no_shuffle, "take the rows in file order")},
@@ -143,6 +151,7 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
                                                       flag->help, flag->may_change,
                                                       .heading = flag == own ? "Model" : NULL}));
     }
+    s->data.time_stride = s->data.space_stride = s->data.window_stride = 1;
     return add_common_flags(s);
 }
 
@@ -230,6 +239,18 @@ static lk_status refuse_contradictions(const lk_settings *s) {
     return LK_OK;
 }
 
+/* The flag is a text, since every integer is an axis and it may be left out. */
+static lk_status parse_time_axis(const char *text, lk_dataset_options *data) {
+    char *end = NULL;
+    long axis = text ? strtol(text, &end, 10) : 0;
+    if (text && (end == text || *end || axis < -LK_MAX_AXES || axis >= LK_MAX_AXES))
+        return lk_fail(LK_BAD_INPUT, "--time-axis takes a whole number from %d to %d, not '%s'",
+                       -LK_MAX_AXES, LK_MAX_AXES - 1, lk_flag_shown(text).text);
+    data->has_time_axis = text != NULL;
+    data->time_axis = (int)axis;
+    return LK_OK;
+}
+
 lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     enum { EXACT_MICRO_BATCHES = 8 };
     LK_TRY(lk_flags_parse(&s->table, argc, argv));
@@ -237,6 +258,7 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     LK_TRY(refuse_contradictions(s));
     s->data.sample_axis = (int)s->sample_axis;
     s->data.channel_axis = (int)s->channel_axis;
+    LK_TRY(parse_time_axis(s->time_axis, &s->data));
     s->data.targets = s->task;
     s->data.seed = (uint64_t)s->seed;
     lk_optimizer_options defaults = LK_OPTIMIZER_OPTIONS(s->optimizer);
@@ -279,8 +301,8 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->channel_axis || spec->value == &s->task ||
-           spec->value == &s->eval_every;
+           spec->value == &s->channel_axis || spec->value == &s->time_axis ||
+           spec->value == &s->task || spec->value == &s->eval_every;
 }
 
 bool lk_narrows_frozen(const lk_settings *s, bool lossless) {
@@ -392,5 +414,6 @@ lk_status lk_settings_check_same_model(const lk_settings *settings, const char *
     /* The program's own flags come before --data. */
     for (const lk_flag_spec *own = settings->table.spec; own->value != &settings->data.path; own++)
         LK_TRY(check_flag(settings, saved, own));
+    LK_TRY(check_flag(settings, saved, lk_flags_find(&settings->table, "standardize-channels")));
     return check_flag(settings, saved, lk_flags_find(&settings->table, "standardize"));
 }

@@ -12,6 +12,7 @@ typedef struct {
 
     lk_dataset_options data;
     int64_t sample_axis, channel_axis, seed;
+    const char *time_axis;
     int task;
 
     const char *out, *init, *config;

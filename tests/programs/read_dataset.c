@@ -2,7 +2,9 @@
  *
  * Usage: read_dataset PATH [NAME=VALUE]...
  * The names are those of lk_dataset_options, and epochs, batch, start and out. Rank 0 prints a JSON
- * object of facts. With out=PREFIX, the rows go to PREFIX.train.x, PREFIX.test.y and so on, raw. */
+ * object of facts. With out=PREFIX, the rows go to PREFIX.train.x, PREFIX.test.y and so on, raw:
+ * those `ahead` steps on, and of the last fields that `unroll` adds. With times=N, the facts have
+ * the channels, the axes, and the first N times of each row. */
 #include "comm/comm.h"
 #include "src/data/dataset.h"
 
@@ -46,6 +48,20 @@ static lk_dataset_options options_for(const char *path) {
                                 .fill_missing = text_of("fill_missing"),
                                 .mark_missing = number_of("mark_missing", 0),
                                 .channel_axis = (int)number_of("channel_axis", 0),
+                                .has_time_axis = text_of("time_axis") != NULL,
+                                .time_axis = (int)number_of("time_axis", 0),
+                                .time_stride = (int64_t)number_of("time_stride", 0),
+                                .space_stride = (int64_t)number_of("space_stride", 0),
+                                .window_stride = (int64_t)number_of("window_stride", 0),
+                                .on_grid = number_of("on_grid", 0),
+                                .join_files = number_of("join_files", 0),
+                                .skip_gaps = number_of("skip_gaps", 0),
+                                .holdout_last = number_of("holdout_last", 0),
+                                .standardize_channels = number_of("standardize_channels", 0),
+                                .ahead = (int64_t)number_of("ahead", 0),
+                                .unroll = (int64_t)number_of("unroll", 0),
+                                .input_fields = text_of("input_fields"),
+                                .target_fields = text_of("target_fields"),
                                 .schema = text_of("schema"),
                                 .pack = number_of("pack", 0),
                                 .least_crop = number_of("least_crop", 0),
@@ -66,6 +82,20 @@ static lk_status save(lk_split split, char name, const void *rows, size_t row_by
     return written ? LK_OK : lk_fail(LK_FAILED, "cannot write %s", path);
 }
 
+static lk_status read_rows(lk_dataset *dataset, lk_split split, int64_t epoch, int64_t first,
+                           int64_t count, void *x, void *y, float *weights) {
+    if (!text_of("ahead") && !text_of("unroll"))
+        return lk_dataset_read(dataset, split, epoch, first, count, x, y, weights);
+    void *values[LK_MAX_NAMES] = {0};
+    float *masks[LK_MAX_NAMES] = {0};
+    int last = lk_dataset_describe(dataset)->field_count - 1;
+    values[last - 1] = x;
+    values[last] = y;
+    masks[last] = weights;
+    return lk_dataset_read_ahead(dataset, split, epoch, first, count,
+                                 (int64_t)number_of("ahead", 0), values, masks);
+}
+
 static lk_status read_epoch(lk_comm *comm, lk_dataset *dataset, lk_split split, int64_t epoch) {
     const lk_dataset_info *info = lk_dataset_describe(dataset);
     int64_t batch = (int64_t)number_of("batch", 128), rows = info->rows[split];
@@ -78,7 +108,7 @@ static lk_status read_epoch(lk_comm *comm, lk_dataset *dataset, lk_split split, 
     for (int64_t start = skipped, first, count; status == LK_OK && start < rows; start += batch) {
         lk_comm_split_rows(comm, lk_min64(batch, rows - start), &first, &count);
         int64_t at = epoch * (rows - skipped) + start - skipped + first;
-        bool failed = lk_dataset_read(dataset, split, epoch, start + first, count, x, y, weights) ||
+        bool failed = read_rows(dataset, split, epoch, start + first, count, x, y, weights) ||
                       save(split, 'x', x, x_bytes, at, count) ||
                       save(split, 'y', y, y_bytes, at, count) ||
                       save(split, 'w', weights, y_bytes, at, count);
@@ -117,6 +147,46 @@ static void print_facts(const lk_dataset *dataset) {
     free(warning);
 }
 
+static json_t *numbers_json(const double *values, int64_t count) {
+    json_t *list = json_array();
+    for (int64_t i = 0; values && i < count; i++)
+        json_array_append_new(list, json_real(values[i]));
+    return list;
+}
+
+static json_t *axis_json(const lk_axis_info *axis) {
+    return axis ? json_pack("[s, s?, o]", axis->name, axis->units,
+                            numbers_json(axis->values, axis->size))
+                : json_null();
+}
+
+static void print_series(const lk_dataset *dataset, int64_t steps) {
+    const lk_dataset_info *info = &dataset->info;
+    json_t *channels = json_array(), *grid = json_array(), *windows = json_array();
+    for (int64_t i = 0; i < info->fields[0]->channel_count; i++) {
+        const lk_channel *c = &info->fields[0]->channels[i];
+        json_array_append_new(
+            channels,
+            json_pack("{s:s, s:s?, s:i, s:i, s:i, s:b, s:o}", "variable", c->variable, "units",
+                      c->units, "step", (int)c->step, "component", (int)c->component, "place",
+                      (int)c->place, "static", c->is_static, "axis", axis_json(c->component_axis)));
+    }
+    for (int i = 0; i < info->grid_axes; i++)
+        json_array_append_new(grid, axis_json(&info->grid[i]));
+    lk_time_window window;
+    double times[64];
+    for (lk_split split = 0; split < LK_SPLITS; split++)
+        for (int64_t i = 0; lk_dataset_window(dataset, split, i, &window, steps, times) == LK_OK;
+             i++)
+            json_array_append_new(windows,
+                                  json_pack("[i, i, i, o]", (int)split, (int)window.trajectory,
+                                            (int)window.step, numbers_json(times, steps)));
+    json_auto_t *all = json_pack("{s:o, s:o, s:o, s:o}", "channels", channels, "grid", grid, "time",
+                                 axis_json(&info->time), "windows", windows);
+    json_dumpf(all, stdout, JSON_EMBED);
+    printf(", ");
+}
+
 static double cpu_seconds(void) {
     return (double)clock() / CLOCKS_PER_SEC;
 }
@@ -141,6 +211,8 @@ static lk_status run(lk_comm *comm, const char *path) {
     if (status == LK_OK && lk_comm_rank(comm) == 0) {
         putchar('{');
         print_facts(dataset);
+        if (text_of("times"))
+            print_series(dataset, lk_min64((int64_t)number_of("times", 0), 64));
         printf("\"loads\": %" PRId64 ", \"open_seconds\": %g, \"train_seconds\": %g, "
                "\"peak_kib\": %ld}\n",
                loads, opened - began, trained - opened, usage.ru_maxrss);
