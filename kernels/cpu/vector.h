@@ -63,23 +63,28 @@ LK_INLINE void lk_transpose_square(float *to, int64_t to_row, const float *from,
         *(lk_vector *)(to + i * to_row) = row[i];
 }
 
-/* exp(x) within 2 ulp, for x up to 80; 0 below -80. Unlike libmvec's it is inlined, and has no
- * slow path for the very small results that attention masks give. */
-LK_INLINE float lk_bounded_exp(float x) {
+/* exp(x) within 2 ulp, for x from -80 to 80. Unlike libmvec's it is inlined. */
+LK_INLINE float lk_moderate_exp(float x) {
     const float shifter = 0x1.8p23f; /* adding it rounds to an integer, left in the low bits */
     float shifted = x * (float)M_LOG2E + shifter, n = shifted - shifter;
     float r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f; /* log(2), in two parts */
     float tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
     float power = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * tail)));
-    float value = power * lk_bits_float((lk_float_bits(shifted) + 127) << 23);
+    return power * lk_bits_float((lk_float_bits(shifted) + 127) << 23);
+}
+
+/* Likewise, and 0 below -80, with no slow path for the very small results of attention masks. */
+LK_INLINE float lk_bounded_exp(float x) {
+    float value = lk_moderate_exp(x);
     return x < -80 ? 0 : value;
 }
 
 /* Returns the gelu of math/formulas.def, and gives its derivative from the same exp. */
 LK_INLINE float lk_gelu_and_slope(float x, float *slope) {
     const float linear = 1.5957691216057308f, cubic = 0.07135481627260025f;
-    float inner = x < -9.5f ? -9.5f : x > 9.5f ? 9.5f : x, square = inner * inner;
-    float gate = 1 / (1 + lk_bounded_exp(inner * (-linear - cubic * square)));
+    /* With a test for each end, the compiler would blend in their results at every later step. */
+    float inner = copysignf(fabsf(x) > 9.5f ? 9.5f : fabsf(x), x), square = inner * inner;
+    float gate = 1 / (1 + lk_moderate_exp(inner * (-linear - cubic * square)));
     *slope = gate * (1 + inner * (1 - gate) * (linear + 3 * cubic * square));
     return (x < -9.5f ? 0 : x) * gate;
 }
