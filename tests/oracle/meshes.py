@@ -10,13 +10,13 @@ from dataset_tool import launch, write
 MOST_NODES, NEIGHBOURS = 40, 4
 
 
-def make(path, rows, seed):
+def make(path, rows, largest, seed):
     """Scattered points, each joined to its nearest. A source spreads along the edges twice."""
     random = np.random.default_rng(seed)
     nodes, solution = np.full((rows, 3, MOST_NODES), np.nan), np.full((rows, 1, MOST_NODES), np.nan)
     senders, receivers = np.full((2, rows, MOST_NODES * NEIGHBOURS), -1, "i4")
     for row in range(rows):
-        count = random.integers(8, MOST_NODES) if row else MOST_NODES
+        count = random.integers(8, largest) if row else largest
         points, source = random.random((count, 2)), random.normal(size=count)
         nearest = np.linalg.norm(points[:, None] - points, axis=2).argsort(1)[:, 1 : 1 + NEIGHBOURS]
         order = random.permutation(nearest.size)
@@ -28,6 +28,8 @@ def make(path, rows, seed):
         solution[row, 0, :count] = 3 * source[nearest].mean(1)[nearest].mean(1)
     fills = {"nodes": np.nan, "solution": np.nan, "senders": -1, "receivers": -1}
     attributes = {name: {"_FillValue": fill} for name, fill in fills.items()}
+    for name in "senders", "receivers":
+        attributes[name]["classes"] = MOST_NODES
     write(path, attributes, nodes=nodes, solution=solution, senders=senders, receivers=receivers)
 
 
@@ -68,7 +70,7 @@ def check_model(run):
 
 
 if sys.argv[1] == "make":
-    make("train.h5", 60, 1)
-    make("new.h5", 7, 2)
+    make("train.h5", 60, MOST_NODES - 5, 1)
+    make("new.h5", 7, MOST_NODES, 2)
 else:
     check_model(sys.argv[2])

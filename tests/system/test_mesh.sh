@@ -5,7 +5,7 @@ source "$LOCKSTEP_SOURCE/tests/support/lib.sh"
 oracle meshes make
 
 run=(train_mesh --data train.h5 --batch 12 --micro-batch 4 --steps 40 --lr 0.005 --exact
-    --device cpu)
+    --validation-data new.h5 --device cpu)
 expect_status 0 "${run[@]}" --out one --threads 3
 expect_status 0 ranks 3 "${run[@]}" --out three --threads 1
 oracle same_runs 0 one three
