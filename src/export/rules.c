@@ -362,8 +362,9 @@ typedef struct {
     const char *inputs;
     const char *formula;
     json_t *(*function)(const site *s); /* if there is no formula */
-    bool grows;                         /* its function takes settings that grow with the input */
+    unsigned grows;                     /* bit i: integer setting i may grow with the input */
 } rule;
+#define FROM(setting) (~0U << (setting))
 
 // clang-format off
 static const rule rules[] = {
@@ -404,25 +405,25 @@ static const rule rules[] = {
     {"min_axis", "x", .formula = "ReduceMin(x, [i0], keepdims=0)"},
     {"argmax", "x", .formula = "ArgMax(x, axis=i0, keepdims=0)"},
     {"argmin", "x", .formula = "ArgMin(x, axis=i0, keepdims=0)"},
-    {"sum_to", "x", .function = sum_to, true},
+    {"sum_to", "x", .function = sum_to, FROM(1)},
     {"softmax", "x", .formula = "Softmax(x, axis=i0)"},
     {"log_softmax", "x", .formula = "LogSoftmax(x, axis=i0)"},
 
-    {"reshape", "x", .function = reshape, true},
-    {"broadcast_to", "x", .function = reshape, true},
+    {"reshape", "x", .function = reshape, FROM(1)},
+    {"broadcast_to", "x", .function = reshape, FROM(1)},
     {"flatten", "x", .formula = "Flatten(x)"},
     {"squeeze", "x", .formula = "Squeeze(x, [i0])"},
     {"unsqueeze", "x", .formula = "Unsqueeze(x, [i0])"},
     {"permute", "x", .function = permute},
     {"transpose", "x", .function = permute},
-    {"slice", "x", .function = slice, true},
-    {"assign_slice", "x y", .function = assign_slice, true},
+    {"slice", "x", .function = slice, FROM(1)},
+    {"assign_slice", "x y", .function = assign_slice, FROM(0)},
     {"concat", "", .function = concat},
     {"diag", "x", .function = diag},
-    {"pad", "x", .function = pad, true},
+    {"pad", "x", .function = pad, FROM(2)},
     {"gather", "x #index", .formula = "GatherElements(x, index, axis=i0)"},
     {"take", "x #index", .formula = "Gather(x, index, axis=i0)"},
-    {"scatter_add", "x #index", .function = scatter_add, true},
+    {"scatter_add", "x #index", .function = scatter_add, FROM(1)},
     {"embedding", "#index x", .formula = "Gather(x, index)"},
     {"one_hot", "#x", .formula = "Cast(Unsqueeze(x, [-1]) == Range(#0, i0, #1), to=result)"},
 
@@ -441,7 +442,7 @@ static const rule rules[] = {
     {"max_pool", "x", .function = pool},
     {"average_pool", "x", .function = pool},
     {"global_average_pool", "x", .formula = "Flatten(GlobalAveragePool(x))"},
-    {"resize", "x", .function = resize, true},
+    {"resize", "x", .function = resize, ~FROM(3)},
     {"upsample_nearest", "x", .function = resize},
     {"upsample_linear", "x", .function = resize},
     {"spectral_convolution", "x weight", .function = spectral_convolution},
@@ -451,7 +452,7 @@ static const rule rules[] = {
     /* What lk_gradient needs of an MLP, beside the slopes of element-wise ops. */
     {"sum_adjoint_0", "#x g", .formula = "Expand(g, Shape(x))"},
     {"sum_axis_adjoint_0", "#x g", .formula = "Expand(Unsqueeze(g, [i0]), Shape(x))"},
-    {"reshape_adjoint_0", "#x g", .formula = "Reshape(g, Shape(x))", .grows = true},
+    {"reshape_adjoint_0", "#x g", .formula = "Reshape(g, Shape(x))", .grows = FROM(0)},
     {"flatten_adjoint_0", "#x g", .formula = "Reshape(g, Shape(x))"},
 };
 
@@ -544,12 +545,16 @@ json_t *lk_export_op(lk_export *export, int index) {
                             export->node[node->input[0]].shape,
                             node->settings.integer};
     const rule *r = rule_for(node->op->name, lk_dtype_is_float(s->result->dtype));
-    if (!r->grows && any(node->per_row, LK_LENGTH(node->per_row))) {
-        s->g->status = lk_fail(LK_BAD_INPUT, "its settings change with the batch size");
-        return NULL;
+    for (size_t i = 0; i < LK_LENGTH(node->per_row); i++) {
+        if (r->grows >> i & 1)
+            continue;
+        if (node->per_row[i] != 0) {
+            s->g->status = lk_fail(LK_BAD_INPUT, "a setting changes with the batch size");
+            return NULL;
+        }
+        for (int axis = 0; axis < export->predictor->info.free_axes; axis++)
+            export->fixed |= node->per_size[axis][i] != 0;
     }
-    for (int axis = 0; !r->grows && axis < export->predictor->info.free_axes; axis++)
-        export->fixed |= any(node->per_size[axis], LK_LENGTH(node->per_row));
     s->g->type = lk_exported_dtype(export, s->result->dtype);
     lk_onnx_set(s->g, "result", json_integer(lk_onnx_type(s->g->type)));
     lk_onnx_set(s->g, "i0", json_integer(s->integer[0]));

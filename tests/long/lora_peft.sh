@@ -18,4 +18,12 @@ for family in "${families[@]}"; do
     expect_status 0 lockstep export "$family-run" -o "$family-merged"
     expect_status 0 lockstep export "$family-run" -o "$family-adapter" --adapter
 done
+
+oracle images images.h5 12 3 32 32
+resnet=(train_resnet --model resnet18 --data images.h5 --batch 6 --no-eval --device cpu)
+expect_status 0 "${resnet[@]}" --out resnet --steps 0
+expect_status 0 lockstep export resnet -o resnet.safetensors
+expect_status 0 "${resnet[@]}" --out resnet-run --steps 3 --init resnet --lora-rank 2 --lr 0.01
+expect_status 0 lockstep export resnet-run -o resnet-adapter --adapter
+expect_status 0 lockstep predict resnet-run --data images.h5 -o resnet-run.h5 --device cpu
 oracle lora_peft check "${families[@]}"

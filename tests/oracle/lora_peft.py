@@ -12,6 +12,8 @@ import gpt
 import h5py
 import numpy as np
 import peft
+import safetensors.torch
+import timm
 import torch
 import transformers
 
@@ -96,9 +98,22 @@ def check_family(family):
     assert all(np.max(error) < 1e-4 for error in errors.values())
 
 
+def check_resnet():
+    """An adapter that carries batch norm's statistics."""
+    model = timm.create_model("resnet18", num_classes=4)
+    model.load_state_dict(safetensors.torch.load_file("resnet.safetensors"), strict=False)
+    model = peft.PeftModel.from_pretrained(model, "resnet-adapter").eval()
+    with h5py.File("images.h5") as data, h5py.File("resnet-run.h5") as ours, torch.no_grad():
+        logits = model(torch.from_numpy(data["test/x"][()]) / 255).numpy()
+        error = np.abs(logits - ours["prediction"][()]).max()
+    print(f"resnet logits within {error:.2g}")
+    assert error < 1e-4
+
+
 def check(*families):
     for family in families:
         check_family(family)
+    check_resnet()
 
 
 transformers.logging.disable_progress_bar()

@@ -96,6 +96,13 @@ static lk_status choose_tensors(adapter *a) {
         const char *stored = lk_model_name(a->chosen, "base_model.model.%s%s", prefix_of(a), name);
         if (!lk_model_parameter(a->chosen, stored, values))
             return lk_error_status();
+        if (!lk_ends_with(name, ".running_mean"))
+            continue;
+        /* PEFT wants all of a batch norm's tensors, and this one is not used. */
+        stored = lk_model_name(a->chosen, "base_model.model.%s.num_batches_tracked",
+                               json_string_value(module));
+        if (!lk_model_parameter(a->chosen, stored, lk_zeros(LK_SCALAR, LK_F32)))
+            return lk_error_status();
     }
     return LK_OK;
 }
