@@ -12,7 +12,7 @@ static lk_span part_of(lk_span span, const size_t *bounds, int member) {
 /* Without an inbox it gathers, and with one it deals. */
 static lk_status exchange(const lk_team *team, const char *what, lk_span span, const size_t *bounds,
                           const lk_span *inbox) {
-    lk_message *messages = lk_allocate(2 * (size_t)team->size, sizeof *messages);
+    lk_parcel *messages = lk_allocate(2 * (size_t)team->size, sizeof *messages);
     if (!messages)
         return LK_OUT_OF_MEMORY;
     lk_span own = part_of(span, bounds, team->index);
@@ -27,9 +27,9 @@ static lk_status exchange(const lk_team *team, const char *what, lk_span span, c
             in = (lk_span){inbox->buffer, inbox->offset + row * own.bytes, own.bytes};
         }
         if (in.bytes > 0)
-            messages[count++] = (lk_message){in, lk_team_rank(team, member), false};
+            messages[count++] = (lk_parcel){in, lk_team_rank(team, member), false};
         if (out.bytes > 0)
-            messages[count++] = (lk_message){out, lk_team_rank(team, member), true};
+            messages[count++] = (lk_parcel){out, lk_team_rank(team, member), true};
     }
     lk_status status = lk_transport_exchange(team->transport, what, messages, count);
     free(messages);

@@ -115,7 +115,7 @@ lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span sp
 }
 
 lk_status lk_transport_exchange(lk_transport *transport, const char *what,
-                                const lk_message *messages, int count) {
+                                const lk_parcel *messages, int count) {
     LK_TRY(usable(transport));
     if (transport->kind == &alone || count == 0)
         return LK_OK;

@@ -22,7 +22,7 @@ typedef struct {
     lk_span span;
     int peer;
     bool send;
-} lk_message;
+} lk_parcel;
 
 const char *lk_comm_transport_choice(const lk_comm *comm);
 bool lk_comm_uses_nccl(const lk_comm *comm, const char *device_kind);
@@ -37,7 +37,7 @@ bool lk_transport_narrows(const lk_transport *transport);
 lk_status lk_transport_sum(lk_transport *transport, const char *what, lk_span span, lk_dtype dtype);
 /* Moves bytes and computes nothing. */
 lk_status lk_transport_exchange(lk_transport *transport, const char *what,
-                                const lk_message *messages, int count);
+                                const lk_parcel *messages, int count);
 /* As lk_transport_sum of float32, but rank r gets only bytes bounds[r] to bounds[r + 1] of the sum,
  * and the rest of its `span` is lost. Here and below, `bounds` must last until the join. */
 lk_status lk_transport_reduce_scatter(lk_transport *transport, const char *what, lk_span span,

@@ -7,7 +7,7 @@
 
 typedef struct {
     lk_status (*sum)(lk_transport *, const char *what, lk_span, lk_dtype);
-    lk_status (*exchange)(lk_transport *, const char *what, const lk_message *, int count);
+    lk_status (*exchange)(lk_transport *, const char *what, const lk_parcel *, int count);
     lk_status (*reduce_scatter)(lk_transport *, const char *what, lk_span, const size_t *bounds,
                                 lk_dtype);
     lk_status (*gather_all)(lk_transport *, const char *what, lk_span, const size_t *bounds);

@@ -261,7 +261,7 @@ static lk_status gather_all(lk_transport *transport, const char *what, lk_span s
     return queue_sum(transport, what, span, LK_U8, LK_SUM_GATHER, bounds);
 }
 
-static lk_status exchange(lk_transport *transport, const char *what, const lk_message *messages,
+static lk_status exchange(lk_transport *transport, const char *what, const lk_parcel *messages,
                           int count) {
     mpi_transport *self = (mpi_transport *)transport;
     operation *op = next_operation(self, EXCHANGE, what, (size_t)count);

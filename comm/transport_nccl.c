@@ -172,12 +172,12 @@ static lk_status sum(lk_transport *transport, const char *what, lk_span span, lk
     return sum_beside(transport, what, span, operation_on(span, LK_NCCL_SUM, dtype, 0));
 }
 
-static lk_status exchange(lk_transport *transport, const char *what, const lk_message *messages,
+static lk_status exchange(lk_transport *transport, const char *what, const lk_parcel *messages,
                           int count) {
     nccl_transport *self = (nccl_transport *)transport;
     LK_TRY(start_pending(self));
     self->what = what;
-    for (const lk_message *message = messages; message < messages + count; message++) {
+    for (const lk_parcel *message = messages; message < messages + count; message++) {
         lk_nccl_verb verb = message->send ? LK_NCCL_SEND : LK_NCCL_RECEIVE;
         LK_TRY(add_pending(self, operation_on(message->span, verb, LK_U8, message->peer)));
     }

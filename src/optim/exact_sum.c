@@ -26,7 +26,7 @@ struct lk_exact_sum {
     piece_stack own;
     int64_t offset; /* these two: what is being finished */
     const size_t *bounds;
-    lk_message *messages;
+    lk_parcel *messages;
     size_t message_count, message_capacity;
 };
 
@@ -151,10 +151,10 @@ static lk_tensor *slice_of(const lk_exact_sum *sum, lk_tensor *whole, int member
 static lk_status add_message(lk_exact_sum *sum, lk_tensor *values, int peer, bool send) {
     LK_TRY(lk_check_values(values));
     LK_TRY(lk_reserve(&sum->messages, &sum->message_capacity, sum->message_count + 1,
-                      sizeof(lk_message)));
+                      sizeof(lk_parcel)));
     if (lk_count(values) > 0)
         sum->messages[sum->message_count++] =
-            (lk_message){lk_span_of(values), lk_team_rank(&sum->team, peer), send};
+            (lk_parcel){lk_span_of(values), lk_team_rank(&sum->team, peer), send};
     return LK_OK;
 }
 

@@ -174,10 +174,10 @@ static void ring_exchange(lk_transport *transport) {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
     lk_tensor *sent = own_values(COUNT, LK_F32), *received = own_values(COUNT, LK_F32);
     lk_span out = lk_span_of(sent), in = lk_span_of(received);
-    lk_message messages[] = {{{out.buffer, out.offset, 40}, next, true},
-                             {{in.buffer, in.offset, 40}, previous, false},
-                             {{in.buffer, in.offset + 40, in.bytes - 40}, previous, false},
-                             {{out.buffer, out.offset + 40, out.bytes - 40}, next, true}};
+    lk_parcel messages[] = {{{out.buffer, out.offset, 40}, next, true},
+                            {{in.buffer, in.offset, 40}, previous, false},
+                            {{in.buffer, in.offset + 40, in.bytes - 40}, previous, false},
+                            {{out.buffer, out.offset + 40, out.bytes - 40}, next, true}};
     REQUIRE_OK(lk_transport_exchange(transport, "ring", messages, size > 1 ? 4 : 0));
     REQUIRE_OK(lk_transport_join(transport));
     const double *values = values_in(received);
