@@ -29,7 +29,7 @@ typedef struct {
     /* A step's axes in the order in which they are read, and the stored axis that each is.
      * LK_NO_AXIS repeats the values. Other stored axes have the length 1. */
     lk_shape view;
-    int8_t view_source[LK_MAX_AXES];
+    int16_t view_source[LK_MAX_AXES];
     bool has_channel_axis; /* --channel-axis has moved one to the front */
     /* How reading changes the values; each may be NULL. */
     const lk_class_code *code;   /* the step becomes one int32 label */
@@ -82,7 +82,7 @@ static inline int64_t lk_array_steps(const lk_array *array) {
 }
 
 static inline void lk_array_add_to_view(lk_array *array, int source, int64_t size) {
-    array->view_source[array->view.ndim] = (int8_t)source;
+    array->view_source[array->view.ndim] = (int16_t)source;
     array->view.size[array->view.ndim++] = size;
 }
 

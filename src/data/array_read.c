@@ -119,7 +119,7 @@ static lk_status read_tiles(box *b, int axis, char *to) {
         count = lk_min64(lk_divide_up(along->tile - start % along->tile, along->stride),
                          along->count - done);
         b->start[axis] = (hsize_t)start;
-        b->size[axis] = (hsize_t)((count - 1) * along->stride + 1);
+        b->size[axis] = (hsize_t)(count - 1) * (hsize_t)along->stride + 1;
         LK_TRY(read_tiles(b, axis + 1, to + done * along->to));
     }
     return LK_OK;
@@ -131,7 +131,7 @@ static lk_status read_stored(const lk_array *array, const lk_source *source, hid
     int64_t bytes = b.unit;
     for (int axis = 0; axis < b.ndim; axis++) {
         b.start[axis] = (hsize_t)b.axis[axis].start;
-        b.size[axis] = (hsize_t)((b.axis[axis].count - 1) * b.axis[axis].stride + 1);
+        b.size[axis] = (hsize_t)(b.axis[axis].count - 1) * (hsize_t)b.axis[axis].stride + 1;
         bytes *= (int64_t)b.size[axis];
     }
     if (needs_no_copy(&b))

@@ -266,7 +266,7 @@ lk_status lk_dataset_window(const lk_dataset *dataset, lk_split split, int64_t i
     lk_series_place place = lk_row_start(catalog, lk_split_row(&catalog->holdout, split, index));
     const lk_part *part = place.part;
     *window = (lk_time_window){part->file->path, part->match, part->trajectory + place.entry,
-                             stored_index(catalog, place), part->times != NULL};
+                               stored_index(catalog, place), part->times != NULL};
     for (int64_t i = 0; i < steps; i++) {
         int64_t stored = window->step + i * lk_array_stride(&part->array[catalog->leader]);
         times[i] = part->times ? time_at(catalog, part, place.entry, stored) : (double)stored;

@@ -218,6 +218,10 @@ lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int 
     if (split && job->x)
         return lk_fail(LK_BAD_INPUT, "--x names its datasets in full, so leave out --split");
     LK_TRY(load_model(job));
+    /* What training left out for its gaps gets no prediction. */
+    job->skip_incomplete |= !job->with_targets && !job->reading.skip_gaps &&
+                            json_object_get(job->schema, "skip_gaps") &&
+                            !json_object_get(job->schema, "fill");
     if (job->scale != 0 && job->info->inputs[0]->scale == 0 && !predict_is_images(job->data))
         return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
     return LK_OK;

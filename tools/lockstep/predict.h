@@ -19,11 +19,17 @@ typedef struct {
     lk_comm *comm;
     lk_predictor *predictor;
     const lk_predictor_info *info;
-    json_t *schema; /* the model's, with --fill-missing as its "fill"; or NULL */
+    json_t *schema;                  /* the model's, with --fill-missing as its "fill"; or NULL */
+    int64_t time_axis, channel_axis; /* the first is like sample_axis */
+    lk_dataset_options reading;      /* the other flags for series; zero is as in training */
 } predict_job;
 
 #define PREDICT_AS_TRAINED INT64_MAX
-#define PREDICT_JOB ((predict_job){.device = "auto", .sample_axis = PREDICT_AS_TRAINED})
+#define PREDICT_JOB                                                                                \
+    ((predict_job){.device = "auto",                                                               \
+                   .sample_axis = PREDICT_AS_TRAINED,                                              \
+                   .time_axis = PREDICT_AS_TRAINED,                                                \
+                   .reading = LK_DATASET_OPTIONS})
 
 /* The flags that both commands have, for a list of command_option. */
 // clang-format off
@@ -34,6 +40,18 @@ typedef struct {
      .text = &(job)->split},                                                                       \
     {"sample-axis", "N", "the axis that holds their rows (as in training)",                        \
      .integer = &(job)->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                \
+    {"time-axis", "N", "the axis of time (as in training, like the next six)",                     \
+     .integer = &(job)->time_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                  \
+    {"channel-axis", "N", "the axis of a variable's components",                                   \
+     .integer = &(job)->channel_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},               \
+    {"time-stride", "N", "keep every Nth step", .integer = &(job)->reading.time_stride,            \
+     .low = 1, .high = 1 << 20},                                                                   \
+    {"space-stride", "N", "keep every Nth point of the grid",                                      \
+     .integer = &(job)->reading.space_stride, .low = 1, .high = 1 << 20},                          \
+    {"window-stride", "N", "begin a window at every Nth step",                                     \
+     .integer = &(job)->reading.window_stride, .low = 1, .high = 1 << 20},                         \
+    {"join-files", NULL, "the files continue each other", .on = &(job)->reading.join_files},       \
+    {"skip-gaps", NULL, "leave out the rows that have gaps", .on = &(job)->reading.skip_gaps},     \
     {"fill-missing", "VALUE", "what stands for a missing input: a number, or mean (as in training)",\
      .text = &(job)->fill_missing},                                                                \
     {"scale", "F", "multiplies raw inputs, as import's --scale did for training",                  \

@@ -106,6 +106,17 @@ static const char *source_of(const lk_field_info *field) {
     return field->source ? field->source : field->name;
 }
 
+/* With `group` before each of the datasets that a + joins. */
+static char *within_group(const char *group, const char *source) {
+    const char *plus = strchr(source, '+');
+    if (!plus || !plus[1] || plus[1] == '@')
+        return command_format("%s%s", group, source);
+    char *rest = within_group(group, plus + 1);
+    char *text = command_format("%s%.*s+%s", group, (int)(plus - source), source, rest);
+    free(rest);
+    return text;
+}
+
 /* NAME=DATASET for each field, as far as `given` leaves that open. */
 static char *named_sources(const lk_field_info *const *fields, int count, const char *given,
                            const char *group, const char *flag) {
@@ -120,9 +131,11 @@ static char *named_sources(const lk_field_info *const *fields, int count, const 
         while (k < own.count &&
                (strncmp(own.items[k], fields[i]->name, length) != 0 || own.items[k][length] != '='))
             k++;
+        char *source =
+            within_group(by_name ? "" : group, by_name ? own.items[i] : trained.items[i]);
         if (k == own.count)
-            append(&text, command_format("%s=%s%s", fields[i]->name, by_name ? "" : group,
-                                         by_name ? own.items[i] : trained.items[i]));
+            append(&text, command_format("%s=%s", fields[i]->name, source));
+        free(source);
     }
     path_list_free(&own);
     path_list_free(&trained);
@@ -161,7 +174,7 @@ static hid_t open_sample(const char *data) {
 static const char *split_holding(const predict_job *job, hid_t file, const char *source) {
     static const char *const splits[] = {"test", "validation", "train"};
     for (size_t i = 0; !job->split && file >= 0 && i < LK_LENGTH(splits); i++) {
-        char *path = command_format("/%s/%.*s", splits[i], (int)strcspn(source, "@"), source);
+        char *path = command_format("/%s/%.*s", splits[i], (int)strcspn(source, "@+"), source);
         bool exists = lk_h5_exists(file, path);
         free(path);
         if (exists)
@@ -278,6 +291,9 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
         as_trained = choose_joined(job, file, options, split);
     else
         choose_named(job, file, options, split);
+    options->channel_axis = (int)job->channel_axis;
+    if ((options->has_time_axis = job->time_axis != PREDICT_AS_TRAINED))
+        options->time_axis = (int)job->time_axis;
     if (job->sample_axis != PREDICT_AS_TRAINED)
         options->sample_axis = (int)job->sample_axis;
     else if (as_trained)
@@ -300,7 +316,7 @@ lk_dataset *predict_dataset_open(const predict_job *job, const char **split) {
     lk_text array = lk_npy_array_name(job->data);
     predict_job named = *job;
     named.x = is_bare_input(job, array.text) ? array.text : job->x;
-    lk_dataset_options options = LK_DATASET_OPTIONS;
+    lk_dataset_options options = job->reading;
     lk_status status = lk_comm_agree(job->comm, model_dataset_options(&named, &options, split));
     lk_dataset *dataset = status == LK_OK ? lk_dataset_open(job->comm, &options) : NULL;
     free((char *)options.schema);

@@ -165,7 +165,16 @@ bool predict_is_table(const char *path) {
     return table_recognize(path) || (length > 0 && !memchr(start, 0, length));
 }
 
+static bool has_series_flags(const predict_job *job) {
+    const lk_dataset_options *given = &job->reading;
+    return job->time_axis != PREDICT_AS_TRAINED || job->channel_axis || given->time_stride ||
+           given->space_stride || given->window_stride || given->join_files || given->skip_gaps;
+}
+
 lk_status predict_input_open(predict_input *input, const predict_job *job) {
+    if (has_series_flags(job) && (predict_is_table(job->data) || predict_is_images(job->data)))
+        return lk_fail(LK_BAD_INPUT, "the flags from --time-axis to --skip-gaps are for arrays, "
+                                     "not for tables or images");
     input->keep_gaps = job->skip_incomplete;
     if (predict_is_table(job->data))
         return lk_comm_agree(job->comm, open_table(input, job));
