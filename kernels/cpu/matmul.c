@@ -1,4 +1,5 @@
-/* Matrix products: product.h for float32 and bfloat16, and plain loops for the other types. */
+/* Matrix products: product.h for float32, float64 and bfloat16, and plain loops for the other
+ * types. */
 #include "kernels/cpu/product.h"
 
 static void *element(const lk_view *view, int64_t batch, int64_t row, int64_t column) {
@@ -51,7 +52,7 @@ static void multiply_batches(void *context, int64_t begin, int64_t end) {
 static lk_fault multiply(const lk_call *call) {
     const lk_view *out = &call->arg[0], *a = &call->arg[1];
     int64_t batches = out->shape[0], m = out->shape[1], n = out->shape[2], k = a->shape[2];
-    if (a->dtype != LK_F32 || k == 0) {
+    if ((a->dtype != LK_F32 && a->dtype != LK_F64) || k == 0) {
         lk_cpu_parallel(batches * m, n * k, LK_FOR_TYPE(a->dtype, multiply_rows), (void *)call);
         return NULL;
     }

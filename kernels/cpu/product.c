@@ -9,7 +9,6 @@
 
 enum {
     BLOCK_WORDS = 4096 * LK_LANES, /* wider vectors come with larger caches */
-    USUAL_DEPTH = 256,             /* of a block */
     MOST_DEPTH = BLOCK_WORDS / TILE_COLUMNS,
 };
 
@@ -86,7 +85,7 @@ static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
         t->columns = lk_least(TILE_COLUMNS, w->now.columns.count - j);
         t->b = w->panels + j * t->depth;
         t->c = offset_by(p->c.data, bytes);
-        t->bias = first && p->bias ? p->bias + column : NULL;
+        t->bias = first && p->bias ? (const float *)p->bias + column : NULL;
         t->addend = first ? offset_by(p->addend, bytes) : t->c;
         t->slope = last ? offset_by(p->slope, bytes) : NULL;
         t->ahead = next_lookahead(w);
@@ -133,12 +132,16 @@ static int64_t even_size(int64_t count, int64_t most, int64_t unit) {
 }
 
 static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
+    if (p->a.dtype == LK_F64 || lk_product_is_narrow(p)) {
+        lk_product_directly(p, rows, columns, even_size(p->k, LK_PRODUCT_DEPTH, LINE));
+        return true;
+    }
     worker w = {p,
                 {p->a.data, p->a.column, p->a.row, p->a.dtype, false},
                 rows,
                 .depth = p->a.dtype == LK_BF16 ? p->k / 2 : p->k};
     /* A result of 16 bits cannot hold partial sums. */
-    int64_t depth = p->c.dtype == LK_F32 ? even_size(w.depth, USUAL_DEPTH, LINE) : w.depth;
+    int64_t depth = p->c.dtype == LK_F32 ? even_size(w.depth, LK_PRODUCT_DEPTH, LINE) : w.depth;
     int64_t width = even_size(columns.count, MOST_DEPTH / depth * TILE_COLUMNS, TILE_COLUMNS);
     w.panels =
         lk_cpu_scratch(LK_SCRATCH_PRODUCT, (BLOCK_WORDS + MOST_DEPTH * GROUP_ROWS) * sizeof(float));

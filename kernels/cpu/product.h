@@ -17,16 +17,28 @@ typedef struct {
 typedef struct {
     int64_t m, n, k;
     lk_matrix a, b, c;  /* c is row-major */
-    const float *bias;  /* or NULL */
+    const void *bias;   /* float32, or float64 for that; or NULL */
     const void *addend; /* laid out as c, and perhaps c itself; or NULL */
     lk_activation activation;
     void *slope; /* laid out as c, for LK_GELU's derivative; or NULL */
 } lk_product;
 
-/* For float32. The bits of a result depend on neither the other rows nor the thread count. */
+/* Some rows, columns or words of depth. */
+typedef struct {
+    int64_t first, count;
+} lk_span;
+
+enum { LK_PRODUCT_DEPTH = 256 }; /* the most terms that are summed before they are added to c */
+
+/* For float32 and float64. The bits of a result depend on neither the other rows nor the thread
+ * count. */
 lk_fault lk_product_in_tiles(const lk_product *product);
 /* Whether that function would take these bfloat16 operands too, on a CPU with the instructions. */
 bool lk_tiles_take_bf16(const lk_product *product);
+
+/* product_direct.c, for that function: a part of the result, in blocks of `depth`. */
+bool lk_product_is_narrow(const lk_product *product);
+void lk_product_directly(const lk_product *product, lk_span rows, lk_span columns, int64_t depth);
 
 /* a and b are bfloat16, and c is that or float32. Returns false, having done nothing, if this CPU
  * has no fast way for them: widen them then. */

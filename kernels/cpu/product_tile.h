@@ -39,11 +39,6 @@ typedef struct {
 
 void lk_multiply_tile(const lk_tile *tile);
 
-/* Some rows, columns or words of depth. */
-typedef struct {
-    int64_t first, count;
-} lk_span;
-
 /* What a word takes up in the matrix. */
 static inline int64_t lk_word_bytes(const lk_matrix *b) {
     return b->widened ? 2 : 4;
