@@ -10,9 +10,10 @@ static lk_reducer *alive;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 lk_status lk_reducer_init(lk_reducer *reducer, const lk_comm *comm, lk_transport *transport,
-                          lk_span gradients, const size_t *cuts, size_t cut_count,
+                          lk_span gradients, lk_dtype dtype, const size_t *cuts, size_t cut_count,
                           size_t bucket_bytes) {
-    *reducer = (lk_reducer){.comm = comm, .transport = transport, .gradients = gradients};
+    *reducer =
+        (lk_reducer){.comm = comm, .transport = transport, .gradients = gradients, .dtype = dtype};
     if (!(reducer->begin = lk_allocate(cut_count + 1, sizeof(size_t))))
         return LK_OUT_OF_MEMORY;
     size_t end = gradients.bytes;
@@ -78,7 +79,7 @@ static lk_status start_bucket(const lk_reducer *reducer, int bucket) {
             continue;
         LK_TRY(lk_transport_reduce_scatter(reducer->transport, "the gradient reduce-scatter",
                                            span_at(reducer, part.offset, part.bytes), part.bounds,
-                                           reducer->narrow_from ? LK_BF16 : LK_F32));
+                                           reducer->narrow_from ? LK_BF16 : reducer->dtype));
         end = part.offset;
     }
     const char *what = "the gradient all-reduce";
@@ -88,7 +89,7 @@ static lk_status start_bucket(const lk_reducer *reducer, int bucket) {
     LK_TRY(lk_transport_sum(reducer->transport, what, span_at(reducer, middle, end - middle),
                             LK_BF16));
     return lk_transport_sum(reducer->transport, what, span_at(reducer, begin, middle - begin),
-                            LK_F32);
+                            reducer->dtype);
 }
 
 lk_status lk_reducer_start(lk_reducer *reducer, int buckets) {

@@ -1,4 +1,4 @@
-/* Sums a flat float32 gradient buffer over the ranks, in buckets, while backward still runs.
+/* Sums a flat gradient buffer over the ranks, in buckets, while backward still runs.
  * Backward finishes the last parameters first, so bucket 0 is the end of the buffer. Every rank
  * starts the buckets in that one order, whichever parameters it used. */
 #ifndef LK_COMM_REDUCER_H
@@ -17,6 +17,7 @@ typedef struct lk_reducer {
     struct lk_reducer *next; /* of all that are alive */
     lk_transport *transport;
     lk_span gradients;
+    lk_dtype dtype;
     size_t *begin; /* of each bucket, in bytes; it ends where the one before it begins */
     int count, started;
     /* Set after lk_reducer_init, if wanted. They rise, start at cuts, and fill the buffer from the
@@ -29,7 +30,7 @@ typedef struct lk_reducer {
 /* Cuts only at `cuts`, which are rising byte offsets, into buckets of at least `bucket_bytes`.
  * The reducer must not move afterwards. */
 lk_status lk_reducer_init(lk_reducer *reducer, const lk_comm *comm, lk_transport *transport,
-                          lk_span gradients, const size_t *cuts, size_t cut_count,
+                          lk_span gradients, lk_dtype dtype, const size_t *cuts, size_t cut_count,
                           size_t bucket_bytes);
 void lk_reducer_destroy(lk_reducer *reducer);
 

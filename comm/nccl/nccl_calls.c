@@ -37,6 +37,11 @@ static ncclDataType_t type_of(const lk_nccl_operation *op) {
     return op->dtype == LK_F64 ? ncclFloat64 : op->dtype == LK_BF16 ? ncclBfloat16 : ncclFloat32;
 }
 
+/* Bytes are those of the sum before any narrowing. */
+static size_t count_of(const lk_nccl_operation *op, size_t bytes) {
+    return bytes / (op->dtype == LK_F64 ? sizeof(double) : sizeof(float));
+}
+
 static char *part_of(const lk_nccl_operation *op, int rank) {
     return (char *)op->data + op->bounds[rank] / (op->dtype == LK_BF16 ? 2 : 1);
 }
@@ -54,7 +59,7 @@ static ncclResult_t start_parts(ncclComm_t group, const lk_nccl_operation *op,
     char *data = op->data, *own = part_of(op, op->rank);
     bool sums = op->verb == LK_NCCL_SCATTER;
     if (has_equal_parts(op))
-        return sums ? ncclReduceScatter(data, own, op->bounds[1] / sizeof(float), type_of(op),
+        return sums ? ncclReduceScatter(data, own, count_of(op, op->bounds[1]), type_of(op),
                                         ncclSum, group, stream)
                     : ncclAllGather(own, data, op->bounds[1], ncclUint8, group, stream);
     ncclResult_t result = ncclSuccess;
@@ -62,8 +67,8 @@ static ncclResult_t start_parts(ncclComm_t group, const lk_nccl_operation *op,
         char *part = part_of(op, root);
         size_t bytes = op->bounds[root + 1] - op->bounds[root];
         if (bytes > 0)
-            result = sums ? ncclReduce(part, part, bytes / sizeof(float), type_of(op), ncclSum,
-                                       root, group, stream)
+            result = sums ? ncclReduce(part, part, count_of(op, bytes), type_of(op), ncclSum, root,
+                                       group, stream)
                           : ncclBroadcast(part, part, bytes, ncclUint8, root, group, stream);
     }
     return result;
@@ -73,9 +78,8 @@ static ncclResult_t start_one(ncclComm_t group, const lk_nccl_operation *op, cud
     if (op->bounds)
         return start_parts(group, op, stream);
     if (op->verb == LK_NCCL_SUM)
-        return ncclAllReduce(op->data, op->data,
-                             op->bytes / (op->dtype == LK_F64 ? sizeof(double) : sizeof(float)),
-                             type_of(op), ncclSum, group, stream);
+        return ncclAllReduce(op->data, op->data, count_of(op, op->bytes), type_of(op), ncclSum,
+                             group, stream);
     if (op->verb == LK_NCCL_BROADCAST)
         return ncclBroadcast(op->data, op->data, op->bytes, ncclUint8, op->peer, group, stream);
     if (op->verb == LK_NCCL_SEND)

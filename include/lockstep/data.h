@@ -66,6 +66,7 @@ typedef struct {
     /* If not 0, a random part of each training image is enlarged to the whole. It has this share of
      * the area at least. `augment` then only adds flips. */
     double least_crop;
+    bool double_values; /* every field of floats as float64, for a model that is */
 } lk_dataset_options;
 
 #define LK_DATASET_OPTIONS ((lk_dataset_options){.size = sizeof(lk_dataset_options)})

@@ -41,8 +41,14 @@ lk_status lk_set_threads(int threads);
 
 /* How this thread's linear layers, convolutions and attention treat float32 tensors. Under
  * LK_PRECISION_BF16 they give bfloat16, while weights, their gradients and all sums stay float32.
- * LK_PRECISION_TF32 matters on CUDA alone. */
-typedef enum { LK_PRECISION_FP32, LK_PRECISION_TF32, LK_PRECISION_BF16 } lk_precision;
+ * LK_PRECISION_TF32 matters on CUDA alone. A model made under LK_PRECISION_FP64 is float64, and its
+ * layers compute in that when they are given it. */
+typedef enum {
+    LK_PRECISION_FP32,
+    LK_PRECISION_TF32,
+    LK_PRECISION_BF16,
+    LK_PRECISION_FP64
+} lk_precision;
 /* Returns the setting it replaces. */
 lk_precision lk_set_precision(lk_precision precision);
 

@@ -14,7 +14,8 @@ void lk_model_free(lk_model *model);
 /* Formats a name, such as "layers.%d". The model owns the result. */
 const char *lk_model_name(lk_model *model, const char *format, ...) LK_PRINTF(2);
 
-/* Takes over `initial` as a float32 parameter, and returns it. To tie two layers, use one
+/* Takes over `initial` as a parameter, and returns it. It is float32, and becomes float64 in a
+ * model made under LK_PRECISION_FP64. To tie two layers, use one
  * parameter in both. */
 lk_tensor *lk_model_parameter(lk_model *model, const char *name, lk_tensor *initial);
 /* Likewise for a running statistic: saved with the model but not learnt. Each optimizer step

@@ -8,8 +8,20 @@
 LK_BEGIN_API
 
 /* LK_MUON updates each parameter of two or more axes as a matrix [first axis, the others], with
- * Nesterov momentum that is orthogonalised. The rest get AdamW; see also lk_model_skip_muon. */
-typedef enum { LK_SGD, LK_ADAGRAD, LK_RMSPROP, LK_ADAM, LK_ADAMW, LK_MUON } lk_optimizer_kind;
+ * Nesterov momentum that is orthogonalised. The rest get AdamW; see also lk_model_skip_muon.
+ *
+ * LK_LBFGS needs the same loss in every step, and a learning rate of 1. Each step judges one point
+ * of its line search, and leaves the next one in the weights. End with a rate of 0, which leaves
+ * the best point instead. */
+typedef enum {
+    LK_SGD,
+    LK_ADAGRAD,
+    LK_RMSPROP,
+    LK_ADAM,
+    LK_ADAMW,
+    LK_MUON,
+    LK_LBFGS
+} lk_optimizer_kind;
 
 typedef struct {
     size_t size;
@@ -30,7 +42,8 @@ typedef struct {
      * sqrt(max(1, rows / columns)); or with `muon_matches_adamw`, 0.2 sqrt(max(rows, columns)). */
     double muon_lr_factor;
     bool muon_matches_adamw;
-    bool bf16_exchange; /* gradients are rounded to bfloat16 between nodes, and between GPUs */
+    bool bf16_exchange;    /* gradients are rounded to bfloat16 between nodes, and between GPUs */
+    int64_t lbfgs_history; /* the moves that L-BFGS remembers */
 } lk_optimizer_options;
 
 /* PyTorch's defaults for `kind`, without decay or clipping. */
@@ -43,7 +56,8 @@ typedef struct {
                             .epsilon = (which) == LK_ADAGRAD ? 1e-10 : 1e-8,                       \
                             .clip_min = -__builtin_inf(),                                          \
                             .clip_max = __builtin_inf(),                                           \
-                            .muon_lr_factor = 1})
+                            .muon_lr_factor = 1,                                                   \
+                            .lbfgs_history = 100})
 
 typedef struct lk_optimizer lk_optimizer;
 

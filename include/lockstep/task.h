@@ -44,7 +44,7 @@ typedef struct {
 /* None of these needs a check: a failure, or a NULL tensor, fails the step. A name has up to 63
  * letters, digits, '_', '.' and '-'. */
 
-/* [rows, ...], float32 or int32. */
+/* [rows, ...], of the model's dtype or int32. */
 lk_tensor *lk_batch_field(lk_batch *batch, const char *name);
 /* A float32 weight for each of the field's values, 0 where it is missing; or LK_NONE. */
 lk_tensor *lk_batch_mask(lk_batch *batch, const char *name);

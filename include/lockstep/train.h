@@ -42,6 +42,7 @@ typedef struct {
      * device, leaves signals, threads and floating-point modes alone, and needs neither --data
      * nor --out. */
     lk_comm *comm;
+    const char *defaults; /* other ones for the common flags, such as "batch=64 optimizer=sgd" */
 } lk_trainer_options;
 
 #define LK_TRAINER_OPTIONS ((lk_trainer_options){.size = sizeof(lk_trainer_options)})
@@ -73,7 +74,7 @@ lk_status lk_trainer_start(lk_trainer *trainer, const lk_task *task);
  * ended, been stopped or failed. */
 bool lk_trainer_step(lk_trainer *trainer);
 /* Trains on the caller's rows instead: this rank's part of the batch, which may be empty. Floats
- * become float32 and integers int32. Rows of another shape than the first are refused, and the
+ * take the model's dtype, integers int32. Rows of another shape than the first are refused, and the
  * trainer stays usable. Does nothing once the run has ended or been stopped. */
 lk_status lk_trainer_feed(lk_trainer *trainer, lk_tensor *x, lk_tensor *y);
 

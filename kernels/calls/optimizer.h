@@ -1,9 +1,10 @@
-/* The contracts of the optimizer kernels; math/update.h has their types and arithmetic.
+/* The contracts of the optimizer kernels; math/update.h and .inc have their types and arithmetic.
  *
- * Weights and gradients are flat float32 buffers with one layout: a header (lk_header_slot, then
- * one float per segment that is nonzero if some rank used it), and then the segments in order.
- * The header and every segment are padded with zeros to a multiple of LK_SEGMENT_ALIGNMENT. A
- * segment is what this rank updates of a tensor; what others update may lie between segments.
+ * Weights and gradients are flat float32 or float64 buffers with one layout: a header
+ * (lk_header_slot, then one float per segment that is nonzero if some rank used it), and then the
+ * segments in order. The header and every segment are padded with zeros to a multiple of
+ * LK_SEGMENT_ALIGNMENT. A segment is what this rank updates of a tensor; what others update may lie
+ * between segments.
  *
  * sum_squares(squares; gradients, pieces):
  *   sets squares[slot] for each lk_norm_piece, adding in an order that depends on its count alone.
@@ -11,7 +12,7 @@
  * plan_update(report [LK_REPORT_SLOTS], plans, steps [segments]; gradients, squares, segments):
  *   adds up the first `parameter_slots` squares, and apart from them the rest, which are of
  *   statistics, in a fixed order. Then it calls lk_report_step once and lk_plan_segment for every
- *   segment. `plans` and `segments` are the bytes of arrays of lk_segment_plan and lk_segment;
+ *   segment. `plans` holds an lk_segment_plan for each, and `segments` the bytes of lk_segment;
  *   `steps` is int64 and counts each segment's updates.
  *
  * update(weights, gradients, first?, second?; plans, segments):
@@ -29,5 +30,14 @@ typedef struct {
     lk_update_rule rule;
     int64_t begin, end, parameter_slots;
 } lk_update_params;
+
+static inline lk_two_floats lk_two_floats_of(double value) {
+    float high = (float)value;
+    return (lk_two_floats){high, isfinite(high) ? (float)(value - high) : 0};
+}
+
+static inline double lk_double_of(lk_two_floats value) {
+    return (double)value.high + value.low;
+}
 
 #endif

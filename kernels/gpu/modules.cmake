@@ -4,7 +4,6 @@ set(gpu_default_types f32 f64)
 set(gpu_types_map f32 f64 i64 u64)
 set(gpu_types_reduce f32 f64 i64 u64)
 set(gpu_types_matmul f32 f64 i64 u64)
-set(gpu_types_optimizer f32)
 
 file(GLOB gpu_host_sources CONFIGURE_DEPENDS gpu/*.c)
 file(GLOB gpu_programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR} gpu/*.cl)

@@ -1,4 +1,7 @@
 /* The optimizer's two passes over the flat buffers. No pack straddles two segments. */
+#define TYPED(name) name
+#include "kernels/math/update.inc"
+#undef TYPED
 
 /* The last segment that starts at or before `place`, or -1 in the header. It is not before `low`,
  * and mostly is `low`. */
@@ -58,7 +61,7 @@ KERNEL(plan_update, lk_optimizer_args) {
             flat[segment.is_statistic ? segment.offset + segment.count : LK_HEADER_SLOTS + s];
         lk_segment_plan plan = lk_plan_segment(p.rule, step, segment, used, AS(int64_t, steps)[s]);
         AS(lk_segment_plan, plans)[s] = plan;
-        AS(int64_t, steps)[s] += plan.active;
+        AS(int64_t, steps)[s] += plan.active != 0;
     }
 }
 
@@ -71,7 +74,7 @@ KERNEL(update, lk_optimizer_args) {
         s = segment_at(segments, p.segments, i, s);
         int64_t into = s < 0 ? 0 : i - AS(lk_segment, segments)[s].offset;
         int64_t left = s < 0 ? 0 : AS(lk_segment, segments)[s].count - into;
-        if (left > 0 && AS(lk_segment_plan, plans)[s].active) {
+        if (left > 0 && AS(lk_segment_plan, plans)[s].active != 0) {
             lk_segment_plan plan = AS(lk_segment_plan, plans)[s];
             int64_t state = AS(lk_segment, segments)[s].state_offset + into;
             pack g = load_pack(gradients, i, left), w = load_pack(weights, i, left);

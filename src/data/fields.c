@@ -359,7 +359,9 @@ static lk_status choose_types(lk_catalog *catalog, const lk_dataset_options *opt
         if (field->place == 0 && scale != 1)
             info->scale = scale;
         if (!field->is_index) {
-            info->dtype = options->double_inputs && !field->is_target ? LK_F64 : LK_F32;
+            info->dtype = options->double_values || (options->double_inputs && !field->is_target)
+                              ? LK_F64
+                              : LK_F32;
             continue;
         }
         info->dtype = LK_I32;

@@ -62,11 +62,12 @@ void lk_checkpoint_array(lk_checkpoint_writer *writer, const char *name, lk_shap
     writer->status = lk_h5_write_array(writer->file, name, shape, dtype, data);
 }
 
-lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape) {
+lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape,
+                                  lk_dtype dtype) {
     lk_reserved reserved = {.seed = lk_item_seed(name, shape)};
     writer->array_sum += reserved.seed;
     if (writer->status == LK_OK)
-        writer->status = lk_h5_reserve_array(writer->file, name, shape, LK_F32, &reserved.place);
+        writer->status = lk_h5_reserve_array(writer->file, name, shape, dtype, &reserved.place);
     return reserved;
 }
 

@@ -62,8 +62,8 @@ void lk_checkpoint_begin(lk_checkpoint_writer *writer, const char *path);
 /* `name` has no leading slash. */
 void lk_checkpoint_array(lk_checkpoint_writer *writer, const char *name, lk_shape shape,
                          lk_dtype dtype, const void *data);
-/* For float32 values. */
-lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape);
+lk_reserved lk_checkpoint_reserve(lk_checkpoint_writer *writer, const char *name, lk_shape shape,
+                                  lk_dtype dtype);
 /* Makes `name` a link to the array `target` in the file `frozen`. */
 void lk_checkpoint_link(lk_checkpoint_writer *writer, const char *name, const char *frozen,
                         const char *target);

@@ -3,6 +3,7 @@
 #include "lockstep/device.h"
 #include "src/core/tensor.h"
 #include "src/io/plain_file.h"
+#include "src/nn/model.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -178,8 +179,8 @@ static json_t *describe(const lk_tensor *tensor, json_int_t begin, json_int_t en
     json_t *sizes = json_array();
     for (int axis = 0; axis < tensor->shape.ndim; axis++)
         json_array_append_new(sizes, json_integer(tensor->shape.size[axis]));
-    return json_pack("{s:s, s:o, s:[II]}", "dtype", "F32", "shape", sizes, "data_offsets", begin,
-                     end);
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype == LK_F64 ? "F64" : "F32",
+                     "shape", sizes, "data_offsets", begin, end);
 }
 
 static lk_status write_header(FILE *stream, lk_tensor *const *tensors, int count) {
@@ -189,7 +190,8 @@ static lk_status write_header(FILE *stream, lk_tensor *const *tensors, int count
         json_pack("{s:{s:s, s:s}}", metadata_key, "format", "pt", "producer", "lockstep");
     json_int_t begin = 0;
     for (int i = 0; i < count; i++) {
-        json_int_t end = begin + lk_count(tensors[i]) * (json_int_t)sizeof(float);
+        json_int_t end =
+            begin + lk_count(tensors[i]) * (json_int_t)lk_dtype_size(lk_stored_dtype(tensors[i]));
         const char *name = tensors[i]->name;
         if (json_object_get(header, name) ||
             json_object_set_new(header, name, describe(tensors[i], begin, end)) != 0)
@@ -209,10 +211,11 @@ static lk_status write_header(FILE *stream, lk_tensor *const *tensors, int count
 
 static lk_status write_values(FILE *stream, lk_tensor *tensor) {
     size_t count = (size_t)lk_count(tensor);
-    float *values = lk_allocate(count, sizeof *values);
-    lk_status status = values ? lk_read(tensor, LK_F32, values) : LK_OUT_OF_MEMORY;
+    lk_dtype dtype = lk_stored_dtype(tensor);
+    void *values = lk_allocate(count, lk_dtype_size(dtype));
+    lk_status status = values ? lk_read(tensor, dtype, values) : LK_OUT_OF_MEMORY;
     if (status == LK_OK)
-        fwrite(values, sizeof *values, count, stream);
+        fwrite(values, lk_dtype_size(dtype), count, stream);
     free(values);
     return status;
 }

@@ -187,12 +187,14 @@ static lk_tensor *read_hdf5(const lk_weight_file *file, const char *name) {
     lk_shape shape;
     if (lk_weight_file_shape(file, name, &shape) != LK_OK)
         return NULL;
-    lk_tensor *tensor = lk_new(lk_cpu(), shape, LK_F32);
+    LK_H5_SCOPED dataset = H5Dopen2(file->group, name, H5P_DEFAULT);
+    LK_H5_SCOPED type = H5Dget_type(dataset);
+    lk_dtype dtype = H5Tget_size(type) > sizeof(float) ? LK_F64 : LK_F32;
+    lk_tensor *tensor = lk_new(lk_cpu(), shape, dtype);
     void *data = lk_data(tensor);
     if (!data)
         return LK_FAIL_NULL(lk_error_status(), "%s: /model/%s: %s", file->path, name, lk_error());
-    LK_H5_SCOPED dataset = H5Dopen2(file->group, name, H5P_DEFAULT);
-    if (H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
+    if (H5Dread(dataset, lk_h5_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
         return lk_h5_fail(LK_BAD_INPUT, "%s: cannot read /model/%s", file->path, name), NULL;
     return tensor;
 }
@@ -211,18 +213,21 @@ static lk_tensor *read_merged(const lk_weight_file *file, const char *name) {
     return b ? lk_merge_adapter(weight, a, b, file->lora_alpha) : NULL;
 }
 
-lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name) {
+lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name, bool keeps_doubles) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *stored = file->group >= 0
                             ? read_merged(file, name)
                             : lk_safetensors_read(shard_of(file, name), entry_of(file, name));
-    lk_tensor *tensor = lk_scope_close(&scope, lk_packed(stored, LK_F32));
-    const float *values = lk_data(tensor);
-    for (int64_t i = 0, count = lk_count(tensor); values && i < count; i++)
-        if (!isfinite(values[i]))
+    bool doubles = keeps_doubles && lk_dtype_of(stored) == LK_F64;
+    lk_tensor *tensor = lk_scope_close(&scope, lk_packed(stored, doubles ? LK_F64 : LK_F32));
+    const void *values = lk_data(tensor);
+    for (int64_t i = 0, count = lk_count(tensor); values && i < count; i++) {
+        double value = doubles ? ((const double *)values)[i] : ((const float *)values)[i];
+        if (!isfinite(value))
             return LK_FAIL_NULL(LK_BAD_INPUT,
-                                "%s: element %" PRId64 " of %s is not finite in float32 (%g)",
-                                file->path, i, name, values[i]);
+                                "%s: element %" PRId64 " of %s is not finite in %s (%g)",
+                                file->path, i, name, lk_dtype_name(tensor->dtype), value);
+    }
     return values ? tensor : NULL;
 }

@@ -51,7 +51,7 @@ static lk_tensor *read_for(const lk_weight_file *file, const lk_tensor *target) 
                             needs_config ? "; for GPT-2, name the folder that has its config.json"
                                          : "");
     }
-    lk_tensor *values = lk_weight_file_read(file, name);
+    lk_tensor *values = lk_weight_file_read(file, name, target->dtype == LK_F64);
     return transposed ? lk_gpt2_transpose(values) : lk_strided(values, target->shape, NULL, 0);
 }
 
@@ -181,12 +181,15 @@ static lk_status add_all(lk_model *model, const lk_weight_file *file) {
         return lk_fail(LK_BAD_INPUT, "%s has %zu tensors; the limit is %d", file->path,
                        json_object_size(file->names), MAX_TENSORS_FROM_FILE);
     lk_device *device = lk_current_device();
+    bool is_run = file->group >= 0 && lk_h5_exists(file->group, "/" LK_CHECKSUM_DATASET);
     const char *name;
     json_t *facts;
     json_object_foreach(file->names, name, facts) {
         if (!lk_weight_file_is_float(file, name))
             continue;
-        lk_tensor *values = lk_weight_file_read(file, name);
+        lk_tensor *values = lk_weight_file_read(file, name, is_run || model->dtype == LK_F64);
+        if (model->count == 0 && lk_dtype_of(values) == LK_F64)
+            model->dtype = LK_F64;
         if (!lk_model_parameter(model, name,
                                 device == lk_cpu() ? values : lk_to_device(values, device)))
             return lk_error_status();
@@ -220,11 +223,12 @@ lk_model *lk_model_read(const char *path, unsigned choices) {
 }
 
 static lk_status write_dataset(hid_t file, lk_tensor *tensor) {
-    float *values = lk_allocate((size_t)lk_count(tensor), sizeof *values);
-    lk_status status = values ? lk_read(tensor, LK_F32, values) : LK_OUT_OF_MEMORY;
+    lk_dtype dtype = lk_stored_dtype(tensor);
+    void *values = lk_allocate((size_t)lk_count(tensor), lk_dtype_size(dtype));
+    lk_status status = values ? lk_read(tensor, dtype, values) : LK_OUT_OF_MEMORY;
     if (status == LK_OK)
         status = lk_h5_write_array(file, lk_path_in("/model", tensor->name).text, tensor->shape,
-                                   LK_F32, values);
+                                   dtype, values);
     free(values);
     return status;
 }

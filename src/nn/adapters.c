@@ -132,22 +132,10 @@ lk_status lk_model_adapt(lk_model *model, const lk_lora_options *options) {
     return status;
 }
 
-/* One that has no values yet keeps its recipe, and so is never in memory as float32. */
-static lk_status narrow(lk_tensor *tensor) {
-    bool deferred = tensor->storage->deferred;
-    lk_tensor *narrow = deferred ? lk_new_planned(tensor->device, tensor->shape, LK_BF16)
-                                 : lk_packed(tensor, LK_BF16);
-    if (narrow && deferred) {
-        narrow->storage->deferred = tensor->storage->deferred;
-        tensor->storage->deferred = NULL;
-    }
-    return lk_move_handle(tensor, narrow);
-}
-
 lk_status lk_model_narrow_frozen(lk_model *model) {
     for (lk_model_entry *e = model->entry; e < model->entry + model->count; e++)
         if (e->may_narrow && !e->tensor->requires_grad && e->tensor->dtype == LK_F32)
-            LK_TRY(narrow(e->tensor));
+            LK_TRY(lk_model_convert(e->tensor, LK_BF16));
     return LK_OK;
 }
 

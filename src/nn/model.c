@@ -11,7 +11,10 @@
 #include <string.h>
 
 lk_model *lk_model_new(void) {
-    return lk_allocate(1, sizeof(lk_model));
+    lk_model *model = lk_allocate(1, sizeof *model);
+    if (model)
+        model->dtype = lk_current_precision() == LK_PRECISION_FP64 ? LK_F64 : LK_F32;
+    return model;
 }
 
 void lk_model_free(lk_model *model) {
@@ -93,8 +96,8 @@ static lk_status check_fits(lk_model *model, const char *name, const lk_tensor *
     }
     if (!tensor || tensor == LK_NONE)
         return LK_OK;
-    model->bytes +=
-        (double)lk_count(tensor) * (double)lk_element_size(model->will_narrow ? LK_BF16 : LK_F32);
+    model->bytes += (double)lk_count(tensor) *
+                    (double)lk_element_size(model->will_narrow ? LK_BF16 : model->dtype);
     if (!tensor->device->backend->host_memory ||
         model->bytes <= lk_host_memory(1) * (model->sharers > 1 ? model->sharers : 1))
         return LK_OK;
@@ -121,14 +124,17 @@ static lk_status check_addition(lk_model *model, const char *name, const lk_tens
     if (tensor->pool == &model->pool)
         return lk_fail(LK_BAD_INPUT, "cannot add %s: the tensor is already in the model as %s",
                        name, tensor->name);
-    if (tensor->dtype != LK_F32)
-        return lk_fail(LK_BAD_INPUT, "%s is %s; a model's tensors are float32", name,
-                       lk_dtype_name(tensor->dtype));
+    if (tensor->dtype != LK_F32 && tensor->dtype != model->dtype)
+        return lk_fail(
+            LK_BAD_INPUT,
+            "%s is %s; a model's tensors are float32, or float64 under LK_PRECISION_FP64", name,
+            lk_dtype_name(tensor->dtype));
     return LK_OK;
 }
 
 static lk_tensor *add(lk_model *model, const char *name, lk_model_entry entry) {
     if (check_addition(model, name, entry.tensor) ||
+        (entry.tensor->dtype != model->dtype && lk_model_convert(entry.tensor, model->dtype)) ||
         lk_reserve(&model->entry, &model->capacity, model->count + 1, sizeof entry) ||
         !lk_set_name(lk_set_requires_grad(entry.tensor, !entry.is_statistic), name) ||
         note_name(model, entry.tensor))
@@ -248,6 +254,18 @@ lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values) {
     lk_free(values);
     lk_storage_trim(tensor->device); /* or the cache would keep a second copy of the model */
     return LK_OK;
+}
+
+/* One that has no values yet keeps its recipe, and so is never in memory as float32. */
+lk_status lk_model_convert(lk_tensor *tensor, lk_dtype dtype) {
+    bool deferred = tensor->storage->deferred;
+    lk_tensor *converted =
+        deferred ? lk_new_planned(tensor->device, tensor->shape, dtype) : lk_packed(tensor, dtype);
+    if (converted && deferred) {
+        converted->storage->deferred = tensor->storage->deferred;
+        tensor->storage->deferred = NULL;
+    }
+    return lk_move_handle(tensor, converted);
 }
 
 lk_layer *lk_model_add_large_layer(lk_model *model, const lk_layer *layer, size_t bytes,

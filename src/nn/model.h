@@ -13,7 +13,13 @@ typedef struct {
     double momentum, lr_factor, decay_factor;
 } lk_model_entry;
 
+/* What files hold a model's tensor as. */
+static inline lk_dtype lk_stored_dtype(const lk_tensor *tensor) {
+    return tensor->dtype == LK_F64 ? LK_F64 : LK_F32;
+}
+
 struct lk_model {
+    lk_dtype dtype; /* of all its tensors but the narrowed ones */
     double bytes;   /* of all tensors that it was given, even if it refused them */
     bool too_large; /* for the memory; it then lists no tensors, so that none gets any */
     void *names;    /* a tree for tsearch */
@@ -44,6 +50,8 @@ enum { LK_LINEAR_WEIGHT, LK_LINEAR_BIAS, LK_LINEAR_A, LK_LINEAR_B };
 
 /* Makes `tensor` a handle of what `values`, which is freed, was one of. */
 lk_status lk_move_handle(lk_tensor *tensor, lk_tensor *values);
+/* Likewise, of its own values in another dtype. */
+lk_status lk_model_convert(lk_tensor *tensor, lk_dtype dtype);
 
 /* Multiplies the learning rate of the matching tensors, on top of lk_model_group. */
 lk_status lk_model_scale_rate(lk_model *model, const char *pattern, double factor);

@@ -74,8 +74,8 @@ static bool completes_top(const piece_stack *stack, piece next) {
 }
 
 static lk_status add(lk_tensor *left, lk_tensor *right) {
-    return lk_map((lk_map_params){.formula = LK_FORMULA_add, .compute = LK_F32}, left, left, right,
-                  LK_NONE);
+    return lk_map((lk_map_params){.formula = LK_FORMULA_add, .compute = lk_dtype_of(left)}, left,
+                  left, right, LK_NONE);
 }
 
 /* Without values, it only keeps count. */
@@ -92,7 +92,8 @@ static lk_status push(piece_stack *stack, piece next) {
 static lk_tensor *buffer_at(lk_exact_sum *sum, int place) {
     if (!sum->buffer[place]) {
         const lk_tensor *like = sum->gradients;
-        sum->buffer[place] = lk_retain(lk_new_lasting_zeros(like->device, like->shape, LK_F32));
+        sum->buffer[place] =
+            lk_retain(lk_new_lasting_zeros(like->device, like->shape, like->dtype));
         lk_free(sum->buffer[place]);
     }
     return sum->buffer[place];
@@ -143,8 +144,8 @@ static int64_t piece_size(int64_t first, int64_t end) {
 }
 
 static lk_tensor *slice_of(const lk_exact_sum *sum, lk_tensor *whole, int member) {
-    int64_t begin = (int64_t)(sum->bounds[member] / sizeof(float));
-    int64_t end = (int64_t)(sum->bounds[member + 1] / sizeof(float));
+    int64_t begin = (int64_t)(sum->bounds[member] / lk_element_size(sum->gradients->dtype));
+    int64_t end = (int64_t)(sum->bounds[member + 1] / lk_element_size(sum->gradients->dtype));
     return lk_strided(whole, LK_SHAPE(end - begin), NULL, sum->offset + begin);
 }
 
@@ -193,7 +194,8 @@ static lk_status finish(lk_exact_sum *sum) {
         return lk_fail(LK_FAILED, "the exact sum lacks some of this rank's micro-batches");
     lk_tensor *result = slice_of(sum, sum->gradients, sum->team.index);
     lk_tensor *inbox =
-        lk_new(sum->gradients->device, LK_SHAPE(pieces_of_others(sum), lk_count(result)), LK_F32);
+        lk_new(sum->gradients->device, LK_SHAPE(pieces_of_others(sum), lk_count(result)),
+               sum->gradients->dtype);
     LK_TRY(lk_check_values(inbox));
     if (sum->team.size > 1) {
         sum->message_count = 0;

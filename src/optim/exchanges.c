@@ -12,9 +12,9 @@ typedef struct {
 static own_part own_part_of(const lk_optimizer *optimizer, int64_t subject) {
     if (subject == LK_THE_FRONT) {
         const size_t *own = optimizer->front_bounds + optimizer->sharers.index;
-        int64_t first = (int64_t)(own[0] / sizeof(float));
-        return (own_part){optimizer->front_bounds, first, (int64_t)(own[1] / sizeof(float)) - first,
-                          first};
+        int64_t first = (int64_t)(own[0] / optimizer->element);
+        return (own_part){optimizer->front_bounds, first,
+                          (int64_t)(own[1] / optimizer->element) - first, first};
     }
     const lk_share *share = &optimizer->share[subject];
     return (own_part){share->bounds, share->first, share->count,
@@ -44,7 +44,7 @@ lk_status lk_start_scatter(void *context, int64_t subject, lk_tensor *const *ten
     if (tensors[1] == LK_NONE)
         return lk_transport_reduce_scatter(
             optimizer->transport, what, whole, bounds,
-            optimizer->narrow_from && subject != LK_THE_FRONT ? LK_BF16 : LK_F32);
+            optimizer->narrow_from && subject != LK_THE_FRONT ? LK_BF16 : optimizer->dtype);
     return lk_team_deal(&optimizer->sharers, what, whole, bounds, lk_span_of(tensors[1]));
 }
 

@@ -4,7 +4,13 @@
 
 #include "lockstep/optim.h"
 
-typedef enum { LK_STATE_WEIGHTS, LK_STATE_FIRST, LK_STATE_SECOND, LK_STATE_AVERAGE } lk_state_kind;
+typedef enum {
+    LK_STATE_WEIGHTS,
+    LK_STATE_FIRST,
+    LK_STATE_SECOND,
+    LK_STATE_AVERAGE,
+    LK_STATE_LBFGS
+} lk_state_kind;
 
 typedef struct {
     lk_tensor *buffer;    /* contiguous; borrowed */

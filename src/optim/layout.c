@@ -31,11 +31,11 @@ static bool is_matrix(const lk_optimizer *optimizer, const lk_model_entry *e) {
            e->tensor->shape.ndim > 1 && lk_count(e->tensor) > 0;
 }
 
-size_t *lk_even_bounds(int64_t length, int parts) {
+size_t *lk_even_bounds(const lk_optimizer *optimizer, int64_t length, int parts) {
     size_t *bounds = lk_allocate((size_t)parts + 1, sizeof *bounds);
     for (int i = 0; bounds && i <= parts; i++)
         bounds[i] = (size_t)(length / LK_SEGMENT_ALIGNMENT * i / parts) * LK_SEGMENT_ALIGNMENT *
-                    sizeof(float);
+                    optimizer->element;
     return bounds;
 }
 
@@ -85,14 +85,14 @@ static void add_segment(lk_optimizer *optimizer, const lk_model_entry *e, lk_sha
     lk_segment segment = {.offset = optimizer->length + (is_whole ? share->first : 0),
                           .count = share->count,
                           .state_offset = optimizer->state_length,
-                          .lr_factor = e->lr_factor,
-                          .decay_factor = e->decay_factor,
-                          .statistic_momentum = e->momentum,
+                          .lr_factor = lk_two_floats_of(e->lr_factor),
+                          .decay_factor = lk_two_floats_of(e->decay_factor),
+                          .statistic_momentum = lk_two_floats_of(e->momentum),
                           .is_statistic = e->is_statistic,
                           .is_matrix = is_matrix(optimizer, e)};
     if (segment.is_matrix) {
-        segment.lr_factor = e->lr_factor * o->muon_lr_factor;
-        segment.matrix_scale = lk_muon_scale(o, e->tensor->shape);
+        segment.lr_factor = lk_two_floats_of(e->lr_factor * o->muon_lr_factor);
+        segment.matrix_scale = lk_two_floats_of(lk_muon_scale(o, e->tensor->shape));
     }
     share->segment = optimizer->segment_count++;
     optimizer->tensor[share->segment] = e->tensor;
@@ -135,7 +135,8 @@ static lk_status list_pieces(lk_optimizer *optimizer) {
     if (status == LK_OK) {
         optimizer->pieces =
             lk_new_from_host(optimizer->device, LK_SHAPE((int64_t)count, 3), LK_I64, pieces);
-        optimizer->squares = lk_new_lasting_zeros(optimizer->device, LK_SHAPE(slots), LK_F32);
+        optimizer->squares =
+            lk_new_lasting_zeros(optimizer->device, LK_SHAPE(slots), optimizer->dtype);
     }
     free(pieces);
     return optimizer->pieces && optimizer->squares ? LK_OK : lk_error_status();

@@ -23,6 +23,6 @@ bool lk_is_worth_dividing(const lk_model_entry *entry);
 /* Fills in the shares, the segments, the lengths and the pieces. Allocates no flat buffer. */
 lk_status lk_lay_out(lk_optimizer *optimizer);
 /* Nearly equal, aligned parts of `length` float32 elements, as byte bounds from malloc. */
-size_t *lk_even_bounds(int64_t length, int parts);
+size_t *lk_even_bounds(const lk_optimizer *optimizer, int64_t length, int parts);
 
 #endif

@@ -25,11 +25,12 @@ static lk_tensor *operand(lk_tensor *matrix) {
     return matrix ? lk_cast(matrix, lk_product_dtype(matrix)) : NULL;
 }
 
-/* Float32, from two operands. */
+/* In the weights' dtype, from two operands. */
 static lk_tensor *product(lk_tensor *a, lk_tensor *b) {
     if (!a || !b)
         return NULL;
-    lk_tensor *out = lk_new(a->device, LK_SHAPE(lk_size(a, 0), lk_size(b, 1)), LK_F32);
+    lk_tensor *out =
+        lk_new(a->device, LK_SHAPE(lk_size(a, 0), lk_size(b, 1)), lk_compute_dtype(a->dtype));
     lk_matmul_params params = {.tf32 = lk_current_precision() == LK_PRECISION_TF32};
     lk_status status = LK_LAUNCH(matmul, &params, 1, lk_unsqueeze(out, 0), lk_unsqueeze(a, 0),
                                  lk_unsqueeze(b, 0), LK_NONE);
@@ -37,7 +38,8 @@ static lk_tensor *product(lk_tensor *a, lk_tensor *b) {
 }
 
 static lk_status scale_and_shift(lk_tensor *x, double scale, double shift) {
-    return lk_map((lk_map_params){LK_FORMULA_affine, LK_F32, scale, shift}, x, x, LK_NONE, LK_NONE);
+    return lk_map((lk_map_params){LK_FORMULA_affine, lk_dtype_of(x), scale, shift}, x, x, LK_NONE,
+                  LK_NONE);
 }
 
 /* Maps each singular value s of `x` to a s + b s^3 + c s^5, by way of the smaller Gram matrix. */
@@ -69,9 +71,8 @@ static lk_status update_matrix(const lk_optimizer *optimizer, int64_t index) {
     for (int step = 0; step < NEWTON_SCHULZ_STEPS; step++)
         x = newton_schulz_step(x);
     /* 0 in a step that is skipped, or that has not used the matrix. */
-    size_t place = (size_t)index * sizeof(lk_segment_plan) + offsetof(lk_segment_plan, step_size);
     lk_tensor *step_size =
-        lk_strided(optimizer->plans, LK_SCALAR, NULL, (int64_t)(place / sizeof(float)));
+        lk_strided(optimizer->plans, LK_SCALAR, NULL, index * LK_PLAN_SLOTS + LK_PLAN_STEP_SIZE);
     return lk_accumulate(lk_strided(optimizer->weights, shape, NULL, offset), lk_mul(x, step_size),
                          -1);
 }

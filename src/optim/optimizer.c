@@ -17,7 +17,7 @@ static lk_status check_options(const lk_optimizer_options *o) {
         double value;
         bool valid;
     } checks[] = {
-        {"kind", "an lk_optimizer_kind", o->kind, (unsigned)o->kind <= LK_MUON},
+        {"kind", "an lk_optimizer_kind", o->kind, (unsigned)o->kind <= LK_LBFGS},
         {"momentum", "at least 0", o->momentum, o->momentum >= 0 && isfinite(o->momentum)},
         {"momentum", "0, except for SGD, RMSProp and Muon", o->momentum,
          o->momentum == 0 || o->kind == LK_SGD || o->kind == LK_RMSPROP || o->kind == LK_MUON},
@@ -31,6 +31,8 @@ static lk_status check_options(const lk_optimizer_options *o) {
         {"weight_decay", "at least 0", o->weight_decay, o->weight_decay >= 0},
         {"clip_norm", "at least 0", o->clip_norm, o->clip_norm >= 0},
         {"clip_min", "at most clip_max", o->clip_min, o->clip_min <= o->clip_max},
+        {"lbfgs_history", "from 1 to 10000", (double)o->lbfgs_history,
+         o->kind != LK_LBFGS || (o->lbfgs_history >= 1 && o->lbfgs_history <= 10000)},
         {"bucket_bytes", "at least 0", (double)o->bucket_bytes, o->bucket_bytes >= 0},
     };
     for (size_t i = 0; i < LK_LENGTH(checks); i++)
@@ -38,6 +40,23 @@ static lk_status check_options(const lk_optimizer_options *o) {
             return lk_fail(LK_BAD_INPUT, "the optimizer's %s must be %s, not %g", checks[i].name,
                            checks[i].range, checks[i].value);
     return LK_OK;
+}
+
+/* A line search needs the loss's own gradient, and one function from step to step. */
+static lk_status check_combination(const lk_model *model, const lk_optimizer_options *o) {
+    if (o->bf16_exchange && model->dtype == LK_F64)
+        return lk_fail(LK_BAD_INPUT, "a float64 model does not go with an exchange in bfloat16");
+    if (o->kind != LK_LBFGS)
+        return LK_OK;
+    const char *other = o->shard || model->sharers > 0 ? "sharding"
+                        : o->bf16_exchange             ? "an exchange in bfloat16"
+                        : o->ema_decay > 0             ? "a moving average"
+                        : o->clip_norm > 0 || isfinite(o->clip_min) || isfinite(o->clip_max)
+                            ? "clipping"
+                            : NULL;
+    for (size_t i = 0; i < model->count; i++)
+        other = model->entry[i].is_statistic ? "running statistics, such as batch norm's" : other;
+    return other ? lk_fail(LK_BAD_INPUT, "L-BFGS does not go with %s", other) : LK_OK;
 }
 
 static lk_status check_model(const lk_model *model) {
@@ -70,10 +89,11 @@ static lk_status check_same_on_all_ranks(const lk_optimizer *optimizer) {
                 e->skips_muon ? " without Muon" : "", e->lr_factor, e->decay_factor);
     }
     if (lines) {
-        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d %.17g %g %d %d\n", o->kind,
-                o->momentum, o->beta1, o->beta2, o->epsilon, o->weight_decay, o->clip_norm,
+        fprintf(lines, "optimizer %d %g %g %g %g %g %g %g %g %lld %d %.17g %g %d %d %lld %d\n",
+                o->kind, o->momentum, o->beta1, o->beta2, o->epsilon, o->weight_decay, o->clip_norm,
                 o->clip_min, o->clip_max, (long long)o->bucket_bytes, o->shard, o->ema_decay,
-                o->muon_lr_factor, o->muon_matches_adamw, o->bf16_exchange);
+                o->muon_lr_factor, o->muon_matches_adamw, o->bf16_exchange,
+                (long long)o->lbfgs_history, optimizer->dtype);
         fclose(lines);
     }
     lk_status status = lk_comm_same(o->comm, "the model", text ? text : "");
@@ -153,28 +173,31 @@ static lk_status divide_tensor(lk_optimizer *optimizer, size_t index) {
 }
 
 static bool has_first(const lk_optimizer_options *o) {
-    return o->kind >= LK_ADAM || o->momentum > 0;
+    return (o->kind >= LK_ADAM && o->kind != LK_LBFGS) || o->momentum > 0;
 }
 
 static bool has_second(const lk_optimizer_options *o) {
-    return o->kind != LK_SGD;
+    return o->kind != LK_SGD && o->kind != LK_LBFGS;
 }
 
 static lk_status make_state(lk_optimizer *optimizer) {
     const lk_optimizer_options *o = &optimizer->options;
     lk_device *device = optimizer->device;
     lk_shape shape = LK_SHAPE(optimizer->state_length);
-    optimizer->first = has_first(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
-    optimizer->second = has_second(o) ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
-    optimizer->average = o->ema_decay > 0 ? lk_new_lasting_zeros(device, shape, LK_F32) : LK_NONE;
+    optimizer->first =
+        has_first(o) ? lk_new_lasting_zeros(device, shape, optimizer->dtype) : LK_NONE;
+    optimizer->second =
+        has_second(o) ? lk_new_lasting_zeros(device, shape, optimizer->dtype) : LK_NONE;
+    optimizer->average =
+        o->ema_decay > 0 ? lk_new_lasting_zeros(device, shape, optimizer->dtype) : LK_NONE;
 
     int64_t count = optimizer->segment_count;
     optimizer->table = lk_new_from_host(device, LK_SHAPE(count * (int64_t)sizeof(lk_segment)),
                                         LK_U8, optimizer->segment);
-    optimizer->plans = lk_new_lasting_zeros(
-        device, LK_SHAPE(count * (int64_t)(sizeof(lk_segment_plan) / sizeof(float))), LK_F32);
+    optimizer->plans =
+        lk_new_lasting_zeros(device, LK_SHAPE(count * LK_PLAN_SLOTS), optimizer->dtype);
     optimizer->steps = lk_new_lasting_zeros(device, LK_SHAPE(count), LK_I64);
-    optimizer->report = lk_new_lasting_zeros(device, LK_SHAPE(LK_REPORT_SLOTS), LK_F32);
+    optimizer->report = lk_new_lasting_zeros(device, LK_SHAPE(LK_REPORT_SLOTS), optimizer->dtype);
 
     lk_shape control = LK_SHAPE(LK_REQUESTS + count);
     optimizer->control = lk_allocate((size_t)control.size[0], sizeof(float));
@@ -209,7 +232,8 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
         const lk_share *share = &optimizer->share[i];
         if (share->segment < 0 || share->values)
             continue;
-        size_t offset = cuts[share->segment] = (size_t)offset_of(optimizer, share) * sizeof(float);
+        size_t offset = cuts[share->segment] =
+            (size_t)offset_of(optimizer, share) * optimizer->element;
         count++;
         if (share->bounds)
             optimizer->division[divided++] =
@@ -217,14 +241,14 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
     }
     lk_span span = lk_span_of(optimizer->gradients);
     if (optimizer->divides_model)
-        span.bytes = (size_t)optimizer->front * sizeof(float);
+        span.bytes = (size_t)optimizer->front * optimizer->element;
     size_t asked = (size_t)optimizer->options.bucket_bytes;
-    lk_status status =
-        lk_reducer_init(&optimizer->reducer, optimizer->options.comm, optimizer->transport, span,
-                        cuts, count, asked ? asked : automatic_bucket_bytes(span.bytes));
+    lk_status status = lk_reducer_init(&optimizer->reducer, optimizer->options.comm,
+                                       optimizer->transport, span, optimizer->dtype, cuts, count,
+                                       asked ? asked : automatic_bucket_bytes(span.bytes));
     optimizer->reducer.division = optimizer->division;
     optimizer->reducer.division_count = divided;
-    optimizer->reducer.narrow_from = (size_t)optimizer->narrow_from * sizeof(float);
+    optimizer->reducer.narrow_from = (size_t)optimizer->narrow_from * optimizer->element;
     free(cuts);
     return status;
 }
@@ -233,7 +257,7 @@ static lk_status make_sum(lk_optimizer *optimizer, int64_t begin) {
     int64_t end = optimizer->divides_model ? optimizer->length : optimizer->front;
     free(optimizer->sum_bounds);
     optimizer->sum_begin = begin;
-    optimizer->sum_bounds = lk_even_bounds(end - begin, optimizer->replicas.size);
+    optimizer->sum_bounds = lk_even_bounds(optimizer, end - begin, optimizer->replicas.size);
     if (!optimizer->sum)
         optimizer->sum = lk_exact_sum_new(optimizer->replicas, optimizer->gradients);
     return optimizer->sum && optimizer->sum_bounds ? LK_OK : LK_OUT_OF_MEMORY;
@@ -269,6 +293,9 @@ lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_opti
         memory.weights += model->sharers > 1 ? part : whole;
         memory.gradients += !trained ? 0 : model->sharers > 1 ? part : whole;
         memory.state += trained ? part * (has_first(o) + has_second(o) + (o->ema_decay > 0)) : 0;
+        if (trained && o->kind == LK_LBFGS) /* the pairs, and five more vectors */
+            memory.state +=
+                (double)lk_count(e->tensor) * sizeof(double) * (2 * (double)o->lbfgs_history + 5);
     }
     return memory;
 }
@@ -291,9 +318,9 @@ static lk_status build(lk_optimizer *optimizer) {
     form_teams(optimizer);
     LK_TRY(lk_lay_out(optimizer));
     lk_shape shape = LK_SHAPE(optimizer->length);
-    optimizer->weights = lk_new_lasting_zeros(optimizer->device, shape, LK_F32);
-    optimizer->gradients = lk_new_lasting_zeros(optimizer->device, shape, LK_F32);
-    optimizer->front_bounds = lk_even_bounds(optimizer->front, optimizer->sharers.size);
+    optimizer->weights = lk_new_lasting_zeros(optimizer->device, shape, optimizer->dtype);
+    optimizer->gradients = lk_new_lasting_zeros(optimizer->device, shape, optimizer->dtype);
+    optimizer->front_bounds = lk_even_bounds(optimizer, optimizer->front, optimizer->sharers.size);
     if (!optimizer->weights || !optimizer->gradients || !optimizer->front_bounds)
         return lk_error_status();
     for (size_t i = 0; i < optimizer->share_count; i++) {
@@ -305,6 +332,8 @@ static lk_status build(lk_optimizer *optimizer) {
     }
     LK_TRY(make_state(optimizer));
     if (optimizer->options.kind == LK_MUON && !(optimizer->muon = lk_muon_new(optimizer)))
+        return lk_error_status();
+    if (optimizer->options.kind == LK_LBFGS && !(optimizer->lbfgs = lk_lbfgs_new(optimizer)))
         return lk_error_status();
     if (optimizer->divides_model && optimizer->replicas.size > 1)
         LK_TRY(make_sum(optimizer, optimizer->front));
@@ -333,6 +362,7 @@ static lk_status start_from_rank_zero(lk_optimizer *optimizer) {
 static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     lk_comm *comm = optimizer->options.comm;
     lk_status status = check_model(model);
+    status = status != LK_OK ? status : check_combination(model, &optimizer->options);
     status = status != LK_OK ? status : check_fits(model, &optimizer->options);
     if (lk_reducers_under_way(comm))
         status = lk_fail(LK_BAD_INPUT, "lk_optimizer_new: another optimizer's gradients are on "
@@ -341,6 +371,8 @@ static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     optimizer->model = model;
     optimizer->device = model->entry[0].tensor->device;
     optimizer->ranks = lk_comm_size(comm);
+    optimizer->dtype = model->dtype;
+    optimizer->element = lk_element_size(model->dtype);
     LK_TRY(check_same_on_all_ranks(optimizer));
     if (!(optimizer->transport = lk_transport_for(comm, optimizer->device)))
         return lk_error_status();
@@ -386,6 +418,7 @@ void lk_optimizer_free(lk_optimizer *optimizer) {
         free(optimizer->front_bounds);
     }
     lk_muon_free(optimizer->muon);
+    lk_lbfgs_free(optimizer->lbfgs);
     lk_reducer_destroy(&optimizer->reducer);
     lk_pool_clear(&optimizer->pool);
     if (optimizer->own_comm)

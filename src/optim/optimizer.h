@@ -8,6 +8,7 @@
 #include "src/nn/model.h"
 #include "src/optim/exact_sum.h"
 #include "src/optim/layout.h"
+#include "src/optim/lbfgs.h"
 #include "src/optim/muon.h"
 
 /* The header slots from LK_HEADER_STOP on, which the host sets. */
@@ -20,6 +21,8 @@ struct lk_optimizer {
     lk_device *device;
     lk_transport *transport;
     int ranks;
+    lk_dtype dtype; /* of the buffers, the state and the report */
+    size_t element; /* its bytes */
     lk_pool pool;
 
     /* See layout.h. Lengths are in elements. */
@@ -43,6 +46,7 @@ struct lk_optimizer {
     lk_tensor *pieces, *squares;
     int64_t parameter_slots;
     lk_muon *muon;
+    lk_lbfgs *lbfgs;
     lk_tensor *table, *plans, *steps, *report;
     lk_step_result result; /* the report, as lk_optimizer_result last read it */
 
@@ -84,12 +88,10 @@ void lk_optimizer_begin_pass(lk_optimizer *optimizer, bool last);
 lk_status lk_optimizer_differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t rows);
 /* one_mean.c. For a loss that is one of several parts of its batch. */
 void lk_warn_unless_one_mean(lk_optimizer *optimizer, const lk_tensor *loss);
-/* One float32 element each: the sum that `loss` is the mean of, and the number of its terms. */
-lk_status lk_loss_total(lk_tensor *loss, int64_t rows, lk_tensor **total, lk_tensor **targets);
 
 /* lk_optimizer_step in two parts. `control[0]` to `control[LK_REQUESTS - 1]` travel along. */
 lk_status lk_optimizer_reduce(lk_optimizer *optimizer);
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr);
-lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]);
+lk_step_result lk_step_result_of(const double report[LK_REPORT_SLOTS]);
 
 #endif

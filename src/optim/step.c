@@ -47,8 +47,8 @@ static lk_status start_ready_buckets(lk_optimizer *optimizer) {
 static void count_unfinished(lk_optimizer *optimizer, const lk_tensor *variable, int change) {
     const lk_tensor *grad = variable->grad;
     if (grad && grad->storage == optimizer->gradients->storage)
-        optimizer->unfinished[lk_reducer_bucket_at(&optimizer->reducer,
-                                                   (size_t)grad->offset * sizeof(float))] += change;
+        optimizer->unfinished[lk_reducer_bucket_at(
+            &optimizer->reducer, (size_t)grad->offset * optimizer->element)] += change;
 }
 
 static lk_status backward_begins(void *context, lk_tensor *const *variables, size_t count) {
@@ -65,24 +65,26 @@ static lk_status variable_finished(void *optimizer, lk_tensor *variable) {
     return start_ready_buckets(optimizer);
 }
 
-lk_status lk_loss_total(lk_tensor *loss, int64_t rows, lk_tensor **total, lk_tensor **targets) {
+/* The sum that `loss` is the mean of, and the number of its terms. */
+static lk_status loss_total(lk_tensor *loss, int64_t rows, lk_dtype dtype, lk_tensor **total,
+                            lk_tensor **targets) {
     LK_TRY(lk_check_values(loss));
     if (lk_count(loss) != 1 || !lk_dtype_is_float(loss->dtype) || rows < 0)
         return lk_fail(
             LK_BAD_INPUT, "a loss is one float, over 0 or more rows; not %s %s over %lld",
             lk_dtype_name(loss->dtype), lk_shape_text(loss->shape).text, (long long)rows);
-    *total = lk_new(loss->device, LK_SCALAR, LK_F32);
-    *targets = loss->targets ? lk_packed(lk_packed_as(loss->targets, LK_SCALAR), LK_F32)
-                             : lk_full_on(loss->device, LK_SCALAR, LK_F32, (double)rows);
+    *total = lk_new(loss->device, LK_SCALAR, dtype);
+    *targets = loss->targets ? lk_packed(lk_packed_as(loss->targets, LK_SCALAR), dtype)
+                             : lk_full_on(loss->device, LK_SCALAR, dtype, (double)rows);
     if (rows == 0) /* a mean over no rows may well be NaN */
         return *targets ? lk_fill(*total, 0) : lk_error_status();
-    return lk_map((lk_map_params){.formula = LK_FORMULA_mul, .compute = LK_F32}, *total,
+    return lk_map((lk_map_params){.formula = LK_FORMULA_mul, .compute = dtype}, *total,
                   lk_packed_as(loss, LK_SCALAR), *targets, LK_NONE);
 }
 
 static lk_status differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t rows) {
     lk_tensor *total, *targets;
-    LK_TRY(lk_loss_total(loss, rows, &total, &targets));
+    LK_TRY(loss_total(loss, rows, optimizer->dtype, &total, &targets));
     LK_TRY(
         lk_accumulate(lk_strided(optimizer->gradients, LK_SCALAR, NULL, LK_HEADER_LOSS), total, 1));
     LK_TRY(lk_accumulate(optimizer->header_targets, targets, 1));
@@ -154,7 +156,7 @@ static lk_span span_within(const lk_tensor *buffer, size_t offset, size_t bytes)
 static lk_status share_gradients(const lk_optimizer *optimizer, const lk_team *team, int64_t begin,
                                  const size_t *bounds) {
     lk_span span =
-        span_within(optimizer->gradients, (size_t)begin * sizeof(float), bounds[team->size]);
+        span_within(optimizer->gradients, (size_t)begin * optimizer->element, bounds[team->size]);
     LK_TRY(lk_team_gather(team, "the gradient gather", span, bounds));
     return lk_transport_join(optimizer->transport);
 }
@@ -170,7 +172,8 @@ static lk_status finish_exact_sum(lk_optimizer *optimizer) {
     if (optimizer->divides_model) /* rounds are left only if all ranks with rows have failed */
         LK_TRY(lk_exact_sum_advance(sum, lk_exact_sum_left(sum)));
     for (size_t i = 0; i < optimizer->reducer.division_count; i++)
-        LK_TRY(lk_exact_sum_finish(sum, (int64_t)(optimizer->division[i].offset / sizeof(float)),
+        LK_TRY(lk_exact_sum_finish(sum,
+                                   (int64_t)(optimizer->division[i].offset / optimizer->element),
                                    optimizer->division[i].bounds));
     LK_TRY(sum_over_replicas(optimizer));
     return optimizer->divides_model
@@ -203,7 +206,7 @@ static lk_status reduce(lk_optimizer *optimizer) {
         return finish_sum(optimizer);
     /* Small whole numbers, so any order of adding gives the same bits. */
     LK_TRY(lk_transport_sum(optimizer->transport, "the exchange of requests",
-                            lk_span_of(optimizer->header_control), LK_F32));
+                            lk_span_of(optimizer->header_control), optimizer->dtype));
     return lk_transport_join(optimizer->transport);
 }
 
@@ -265,8 +268,9 @@ lk_status lk_optimizer_reset_average(lk_optimizer *optimizer) {
 
 static lk_status move_average(const lk_optimizer *optimizer, lk_tensor *average,
                               lk_tensor *weights) {
-    return lk_map((lk_map_params){LK_FORMULA_towards, LK_F32, 1 - optimizer->options.ema_decay, 0},
-                  average, average, weights, LK_NONE);
+    return lk_map(
+        (lk_map_params){LK_FORMULA_towards, optimizer->dtype, 1 - optimizer->options.ema_decay, 0},
+        average, average, weights, LK_NONE);
 }
 
 /* One rank measures each piece, so the sum over the ranks only moves the squares. */
@@ -278,14 +282,14 @@ static lk_status measure_gradients(lk_optimizer *optimizer) {
     if (!shared)
         return LK_OK;
     lk_status status = lk_transport_sum(optimizer->transport, "the gradient's norm",
-                                        lk_span_of(optimizer->squares), LK_F32);
+                                        lk_span_of(optimizer->squares), optimizer->dtype);
     return exchanged(optimizer, status != LK_OK ? status : lk_transport_join(optimizer->transport));
 }
 
 static lk_status update_range(lk_optimizer *optimizer, lk_update_params params, size_t begin,
                               size_t end) {
-    params.begin = (int64_t)(begin / sizeof(float));
-    params.end = (int64_t)(end / sizeof(float));
+    params.begin = (int64_t)(begin / optimizer->element);
+    params.end = (int64_t)(end / optimizer->element);
     LK_TRY(LK_LAUNCH(update, &params, 4, optimizer->weights, optimizer->gradients, optimizer->first,
                      optimizer->second, optimizer->plans, optimizer->table));
     LK_TRY(optimizer->muon ? lk_muon_apply(optimizer->muon) : LK_OK);
@@ -296,7 +300,7 @@ static lk_status update_range(lk_optimizer *optimizer, lk_update_params params, 
 static lk_status update_all(lk_optimizer *optimizer, lk_update_params params) {
     const lk_reducer *reducer = &optimizer->reducer;
     if (reducer->division_count == 0 || optimizer->muon)
-        return update_range(optimizer, params, 0, (size_t)optimizer->length * sizeof(float));
+        return update_range(optimizer, params, 0, (size_t)optimizer->length * optimizer->element);
     lk_overlap_kernels(optimizer);
     for (int bucket = reducer->count; bucket-- > 0;)
         LK_TRY(update_range(optimizer, params, reducer->begin[bucket],
@@ -307,20 +311,22 @@ static lk_status update_all(lk_optimizer *optimizer, lk_update_params params) {
 lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
     const lk_optimizer_options *o = &optimizer->options;
     lk_update_params params = {.parameter_slots = optimizer->parameter_slots};
-    params.rule = (lk_update_rule){.kind = o->kind == LK_MUON ? LK_ADAMW : o->kind,
-                                   .lr = lr,
-                                   .momentum = o->momentum,
-                                   .epsilon = o->epsilon,
-                                   .weight_decay = o->weight_decay,
-                                   .rate1 = 1 - o->beta1,
-                                   .rate2 = 1 - o->beta2,
-                                   .clip_norm = o->clip_norm,
-                                   .clip_min = o->clip_min,
-                                   .clip_max = o->clip_max};
+    params.rule = (lk_update_rule){.kind = o->kind >= LK_MUON ? LK_ADAMW : o->kind,
+                                   .lr = lk_two_floats_of(lr),
+                                   .momentum = lk_two_floats_of(o->momentum),
+                                   .epsilon = lk_two_floats_of(o->epsilon),
+                                   .weight_decay = lk_two_floats_of(o->weight_decay),
+                                   .rate1 = lk_two_floats_of(1 - o->beta1),
+                                   .rate2 = lk_two_floats_of(1 - o->beta2),
+                                   .clip_norm = lk_two_floats_of(o->clip_norm),
+                                   .clip_min = lk_two_floats_of(o->clip_min),
+                                   .clip_max = lk_two_floats_of(o->clip_max)};
     LK_TRY(lk_begin_write("lk_optimizer_step", optimizer->weights));
     LK_TRY(measure_gradients(optimizer));
     LK_TRY(LK_LAUNCH(plan_update, &params, 3, optimizer->report, optimizer->plans, optimizer->steps,
                      optimizer->gradients, optimizer->squares, optimizer->table));
+    if (optimizer->lbfgs)
+        return lk_lbfgs_judge(optimizer->lbfgs);
     LK_TRY(await_weights(optimizer, update_all(optimizer, params)));
     return with_average(optimizer, move_average);
 }
@@ -328,7 +334,8 @@ lk_status lk_optimizer_update(lk_optimizer *optimizer, double lr) {
 /* A piece at a time, so that it needs no third copy of the model. */
 static lk_status swap_values(const lk_optimizer *optimizer, lk_tensor *a, lk_tensor *b) {
     enum { PIECE = 1 << 22 };
-    lk_tensor *spare = lk_new(optimizer->device, LK_SHAPE(lk_min64(lk_count(a), PIECE)), LK_F32);
+    lk_tensor *spare =
+        lk_new(optimizer->device, LK_SHAPE(lk_min64(lk_count(a), PIECE)), optimizer->dtype);
     for (int64_t first = 0; first < lk_count(a); first += PIECE) {
         lk_shape piece = LK_SHAPE(lk_min64(lk_count(a) - first, PIECE));
         lk_tensor *from_a = lk_strided(a, piece, NULL, first);
@@ -361,10 +368,11 @@ lk_status lk_optimizer_step(lk_optimizer *optimizer, double lr) {
     if (!(lr >= 0 && isfinite((float)lr)))
         return lk_fail(LK_BAD_INPUT, "lk_optimizer_step: %g is no learning rate", lr);
     LK_TRY(lk_optimizer_reduce(optimizer));
-    return lk_optimizer_update(optimizer, lr);
+    LK_TRY(lk_optimizer_update(optimizer, lr));
+    return optimizer->lbfgs ? lk_lbfgs_try(optimizer->lbfgs, lr) : LK_OK;
 }
 
-lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]) {
+lk_step_result lk_step_result_of(const double report[LK_REPORT_SLOTS]) {
     double targets = report[LK_HEADER_TARGETS];
     return (lk_step_result){.loss = targets == 0 ? 0 : report[LK_HEADER_LOSS] / targets,
                             .targets = targets,
@@ -375,8 +383,8 @@ lk_step_result lk_step_result_of(const float report[LK_REPORT_SLOTS]) {
 const lk_step_result *lk_optimizer_result(lk_optimizer *optimizer) {
     if (!optimizer)
         return lk_null_argument(), NULL;
-    float report[LK_REPORT_SLOTS];
-    if (lk_read(optimizer->report, LK_F32, report) != LK_OK)
+    double report[LK_REPORT_SLOTS];
+    if (lk_read(optimizer->report, LK_F64, report) != LK_OK)
         return NULL;
     optimizer->result = lk_step_result_of(report);
     return &optimizer->result;

@@ -87,7 +87,8 @@ static lk_status start(loom *l, lk_cue cue) {
     bool gathers = cue.verb == LK_CUE_GATHER;
     int64_t length = gathers ? -1 : lk_inbox_length(l->optimizer, cue.subject);
     transfer t = {cue, gathers ? new_whole(l, cue.subject) : whole_gradient(l, cue.subject),
-                  length < 0 ? LK_NONE : lk_new(l->optimizer->device, LK_SHAPE(length), LK_F32)};
+                  length < 0 ? LK_NONE
+                             : lk_new(l->optimizer->device, LK_SHAPE(length), l->optimizer->dtype)};
     l->under_way[l->under_way_count++] = t;
     return call(l, gathers ? lk_start_gather : lk_start_scatter, cue.subject,
                 LK_TENSORS(t.whole, t.inbox));

@@ -26,8 +26,12 @@ static lk_status keep(lk_predictor *predictor, lk_tensor *tensor, lk_device *dev
 
 static lk_status read_fields(lk_predictor *predictor, const json_t *description) {
     LK_TRY(lk_read_field_record(&predictor->record, json_object_get(description, "fields")));
-    for (int i = 0; i < predictor->record.count; i++)
+    predictor->dtype = LK_F32;
+    for (int i = 0; i < predictor->record.count; i++) {
         predictor->trained[i] = predictor->record.field[i].shape;
+        if (predictor->record.field[i].dtype == LK_F64)
+            predictor->dtype = LK_F64;
+    }
     json_int_t axes = json_integer_value(json_object_get(description, "free_axes"));
     if (axes < 0 || axes > lk_min64(predictor->trained->ndim, LK_MAX_FREE_AXES))
         return lk_json_malformed("free_axes");
@@ -45,7 +49,7 @@ static lk_status read_parameter(const reader *r, int index, const char *name) {
     if (!lk_weight_file_has(r->weights, name))
         return lk_fail(LK_BAD_INPUT, "there is no /model/%.200s", name);
     json_object_set_new(r->loaded, name, json_integer(index));
-    return keep(r->predictor, lk_set_name(lk_weight_file_read(r->weights, name), name),
+    return keep(r->predictor, lk_set_name(lk_weight_file_read(r->weights, name, true), name),
                 r->predictor->device, &nodes[index].tensor);
 }
 

@@ -124,7 +124,8 @@ static lk_status check_field(const lk_field_info *own, const lk_field_info *want
         return lk_fail(LK_BAD_INPUT, "the data has rows of %s in %s, but the model takes %s",
                        lk_shape_text(own->shape).text, own->name,
                        lk_shape_text(wanted->shape).text);
-    if (own->dtype == LK_F64 || (wanted->is_target && own->dtype != wanted->dtype))
+    if ((own->dtype == LK_F64 && wanted->dtype != LK_F64) ||
+        (wanted->is_target && lk_dtype_is_float(own->dtype) != lk_dtype_is_float(wanted->dtype)))
         return lk_fail(LK_BAD_INPUT, "the data's %s is %s, but the model's is %s", own->name,
                        lk_dtype_name(own->dtype), lk_dtype_name(wanted->dtype));
     if (wanted->classes > 0 && own->classes > wanted->classes)
@@ -184,7 +185,8 @@ lk_metric *lk_predictor_evaluate(lk_predictor *predictor, lk_comm *comm, lk_data
         .task = {sizeof(lk_task), .context = predictor, .replay = true, .batch = run_saved_task},
         .comm = comm,
         .device = predictor->device,
-        .precision = LK_PRECISION_FP32};
+        .precision = LK_PRECISION_FP32,
+        .dtype = predictor->dtype};
     lk_runner *runner = lk_runner_new(&options);
     lk_rows rows = lk_dataset_rows(comm, dataset, split, 0, 0,
                                    lk_split_rows(lk_dataset_describe(dataset), split));

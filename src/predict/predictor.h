@@ -38,6 +38,7 @@ typedef struct {
 
 struct lk_predictor {
     lk_predictor_info info;
+    lk_dtype dtype; /* float64 if a field is */
     lk_device *device;
     lk_device *scaling_device; /* the same if it has float64, otherwise the CPU */
     lk_pool pool;              /* holds every tensor here */

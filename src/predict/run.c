@@ -148,7 +148,7 @@ static lk_status describe_output(const lk_predictor *predictor, lk_model_output 
         return lk_fail(LK_BAD_INPUT, "it gives %s for one row, and %s for each of two",
                        lk_shape_text(row).text, lk_shape_text(of_two).text);
     lk_field_info *info = &output->info;
-    *info = (lk_field_info){.name = output->name, .shape = row, .dtype = LK_F32};
+    *info = (lk_field_info){.name = output->name, .shape = row, .dtype = predictor->dtype};
     if (output->target < 0)
         return LK_OK;
     const lk_field_info *target = &predictor->record.field[output->target];

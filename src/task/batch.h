@@ -38,7 +38,7 @@ typedef struct {
     lk_tensor *scored[3];
 } lk_declared_result;
 
-/* What a call declared, and how its sums lie in one float32 row: the expression's pairs, of which
+/* What a call declared, and how its sums lie in one row: the expression's pairs, of which
  * those of the loss come first, and then the tallies. */
 typedef struct {
     lk_declared_result result[LK_MAX_NAMES];
@@ -96,7 +96,7 @@ lk_declared_result *lk_batch_add_tally(lk_batch *batch, const char *name, lk_ten
 lk_status lk_layout_finish(lk_layout *layout, int64_t rows, bool fixed_shapes, bool opaque);
 /* Whether a step has more to report than its loss. */
 bool lk_layout_has_more(const lk_layout *layout);
-/* Fills float32 [width]. */
+/* Fills [width]. */
 lk_status lk_layout_write(const lk_layout *layout, lk_tensor *sums);
 /* The weighted sum of the terms: as the task gave them, or after lk_expression_rebuild. */
 lk_tensor *lk_layout_loss(const lk_layout *layout, bool rebuilt);

@@ -237,8 +237,8 @@ static lk_tensor *whole_forward(lk_node *node) {
 }
 
 static lk_status whole_backward(lk_node *node, lk_tensor *grad) {
-    return lk_add_grad(node->input[OWN],
-                       lk_mapped(LK_FORMULA_weigh, LK_F32, grad, node->input[SHARE], 0));
+    return lk_add_grad(node->input[OWN], lk_mapped(LK_FORMULA_weigh, node->input[SHARE]->dtype,
+                                                   grad, node->input[SHARE], 0));
 }
 
 static const lk_op whole_op = {
@@ -249,13 +249,13 @@ lk_status lk_expression_rebuild(lk_expression *e, size_t nodes, lk_tensor *pairs
     lk_shape shape = LK_SHAPE(lk_size(totals, 1));
     lk_tensor *sums = lk_strided(totals, shape, NULL, 0);
     lk_tensor *counts = lk_strided(totals, shape, NULL, shape.size[0]);
-    lk_tensor *means = lk_mapped(LK_FORMULA_ratio, LK_F32, sums, counts, 0);
+    lk_tensor *means = lk_mapped(LK_FORMULA_ratio, totals->dtype, sums, counts, 0);
     lk_tensor *own_counts = lk_strided(pairs, shape, (int64_t[]){2}, 1);
     lk_tensor *scale =
-        lk_mapped(LK_FORMULA_ratio, LK_F32, element(counts, 0), element(pairs, 1), 0);
+        lk_mapped(LK_FORMULA_ratio, totals->dtype, element(counts, 0), element(pairs, 1), 0);
     lk_tensor *shares =
-        lk_mapped(LK_FORMULA_mul, LK_F32,
-                  lk_mapped(LK_FORMULA_ratio, LK_F32, own_counts, counts, 0), scale, 0);
+        lk_mapped(LK_FORMULA_mul, totals->dtype,
+                  lk_mapped(LK_FORMULA_ratio, totals->dtype, own_counts, counts, 0), scale, 0);
     for (lk_expression_node *n = e->node; n < e->node + nodes; n++) {
         lk_tensor *inputs[3];
         for (int i = 0; i < n->input_count; i++)

@@ -54,7 +54,7 @@ int lk_expression_add(lk_expression *e, lk_tensor *result);
  * itself a mean. `*count` is then that, or NULL for the rows. */
 bool lk_expression_has_one_count(const lk_expression *e, size_t nodes, lk_tensor **count);
 
-/* Writes each leaf's value and count to float32 [leaves, 2] at the front of `pairs`. */
+/* Writes each leaf's value and count to [leaves, 2] at the front of `pairs`. */
 lk_status lk_expression_write(const lk_expression *e, lk_tensor *pairs);
 
 /* Computes the first `nodes` nodes again, into their `value`s, as those of the whole batch.

@@ -31,6 +31,7 @@ typedef struct {
 
 struct lk_feeder {
     lk_comm *comm;
+    lk_dtype dtype;
     bool exact;
     lk_dataset_info info; /* has no fields until they are known */
     field_list first, now;
@@ -39,11 +40,13 @@ struct lk_feeder {
     offer offers[]; /* by rank */
 };
 
-lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, bool exact) {
+lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype,
+                         bool exact) {
     lk_feeder *feeder = lk_allocate(1, sizeof *feeder + (size_t)lk_comm_size(comm) * sizeof(offer));
     if (!feeder)
         return NULL;
     feeder->comm = comm;
+    feeder->dtype = dtype;
     feeder->exact = exact;
     if (dataset)
         feeder->info = *dataset;
@@ -65,11 +68,11 @@ static bool has_mask(const lk_fed_field *field) {
 }
 
 /* A model file tells inputs from targets by what its outputs need. */
-static lk_field_info info_of(const lk_fed_field *field) {
+static lk_field_info info_of(const lk_feeder *feeder, const lk_fed_field *field) {
     lk_shape shape = field->values->shape;
     lk_field_info info = {.name = field->name,
                           .shape = {.ndim = shape.ndim - 1},
-                          .dtype = lk_dtype_is_float(field->values->dtype) ? LK_F32 : LK_I32,
+                          .dtype = lk_dtype_is_float(field->values->dtype) ? feeder->dtype : LK_I32,
                           .is_target = strcmp(field->name, "x") != 0,
                           .masked = has_mask(field)};
     memcpy(info.shape.size, shape.size + 1, (size_t)info.shape.ndim * sizeof shape.size[0]);
@@ -125,7 +128,7 @@ static lk_status match(lk_feeder *feeder, const lk_fed_field *fields, int count,
             return lk_fail(LK_BAD_INPUT,
                            CALL ": the fields must be %s, on every rank and each time",
                            lk_field_names(known->fields, known->field_count).text);
-        lk_field_info given = info_of(field);
+        lk_field_info given = info_of(feeder, field);
         if (given.dtype != expected->dtype || given.shape.ndim != expected->shape.ndim ||
             (fixed_shapes && !lk_shape_equal(given.shape, expected->shape)))
             return lk_fail(LK_BAD_INPUT, CALL ": a row of %s is %s %s on rank %d, not %s %s",
@@ -148,7 +151,7 @@ static lk_status learn_fields(lk_feeder *feeder, const lk_fed_field *fields, int
     field_list *list = &feeder->first;
     list->count = count;
     for (int i = 0; i < count; i++) {
-        list->info[i] = info_of(&fields[i]);
+        list->info[i] = info_of(feeder, &fields[i]);
         memcpy(list->name[i], fields[i].name, strlen(fields[i].name) + 1);
     }
     int root = 0;

@@ -162,8 +162,9 @@ static lk_status add_means(const job *j, lk_tensor *table, const lk_pass *pass, 
     lk_scope_open(&scope);
     lk_tensor *values = lk_strided(pass->sums, shape, (int64_t[]){2}, 0);
     lk_tensor *counts = lk_strided(pass->sums, shape, (int64_t[]){2}, 1);
-    lk_status status = lk_accumulate(lk_strided(table, shape, NULL, place),
-                                     lk_mapped(LK_FORMULA_weigh, LK_F32, values, counts, 0), 1);
+    lk_status status =
+        lk_accumulate(lk_strided(table, shape, NULL, place),
+                      lk_mapped(LK_FORMULA_weigh, table->dtype, values, counts, 0), 1);
     if (status == LK_OK)
         status = lk_accumulate(lk_strided(table, shape, NULL, place + shape.size[0]), counts, 1);
     lk_scope_close(&scope, NULL);
@@ -239,8 +240,8 @@ static lk_status run(job *j) {
     }
     int64_t leaves = runner->agreed.loss_leaves;
     if (leaves > 0 && j->rows->rows > 0) {
-        lk_tensor *table =
-            lk_full_on(runner->options.device, LK_SHAPE(j->slots, 2, leaves), LK_F32, 0);
+        lk_tensor *table = lk_full_on(runner->options.device, LK_SHAPE(j->slots, 2, leaves),
+                                      runner->options.dtype, 0);
         note(j, combine_means(j, table));
         lk_free(table);
     }

@@ -45,7 +45,7 @@ lk_status lk_ledger_add(lk_ledger *ledger, lk_tensor *sums, uint64_t signature, 
     if ((ledger->mixed |= signature != ledger->signature))
         return LK_OK;
     if (!ledger->table || lk_count(ledger->table) < most * ledger->width) {
-        lk_tensor *table = lk_new(sums->device, LK_SHAPE(most * ledger->width), LK_F32);
+        lk_tensor *table = lk_new(sums->device, LK_SHAPE(most * ledger->width), sums->dtype);
         lk_hold(&ledger->table, table);
         lk_free(table);
     }

@@ -119,8 +119,8 @@ static lk_status provide(const lk_runner *runner, lk_pass *pass, lk_tensor **slo
     lk_free(*slot);
     *slot = NULL;
     if (wanted)
-        *slot =
-            lk_pool_adopt(&pass->pool, lk_new_lasting_zeros(runner->options.device, shape, LK_F32));
+        *slot = lk_pool_adopt(&pass->pool, lk_new_lasting_zeros(runner->options.device, shape,
+                                                                runner->options.dtype));
     return *slot || !wanted ? LK_OK : lk_error_status();
 }
 

@@ -20,6 +20,7 @@ typedef struct {
     lk_device *device;
     lk_optimizer *optimizer; /* NULL if it only evaluates */
     lk_precision precision;
+    lk_dtype dtype; /* of the model, and so of the sums of its results */
     uint64_t seed;
     int64_t micro_batch; /* most rows of a part; 0: no limit */
     bool exact, recompute;

@@ -52,10 +52,11 @@ static lk_status make_room(lk_device *device, lk_upload_slot *slot, size_t bytes
     return LK_OK;
 }
 
-/* A field's values and its mask have elements of four bytes, and take the same room in a slot. */
+/* A field's mask takes as much room in a slot as its values. */
 static size_t room_for(const lk_batch_input *input) {
     enum { ALIGNMENT = 256 };
-    return (size_t)lk_round_up(lk_count(input->values) * 4, ALIGNMENT);
+    return (size_t)lk_round_up(
+        lk_count(input->values) * (int64_t)lk_element_size(input->values->dtype), ALIGNMENT);
 }
 
 static lk_status unpack(const lk_upload_slot *slot, const void *host, lk_tensor *input) {
@@ -64,7 +65,8 @@ static lk_status unpack(const lk_upload_slot *slot, const void *host, lk_tensor 
     lk_tensor *view = lk_strided(slot->staged, input->shape, NULL, 0);
     LK_TRY(lk_check_values(view));
     view->dtype = input->dtype;
-    view->offset = ((const char *)host - (const char *)slot->pinned) / 4;
+    view->offset =
+        ((const char *)host - (const char *)slot->pinned) / (int64_t)lk_element_size(input->dtype);
     return lk_copy(input, view);
 }
 

@@ -83,8 +83,8 @@ lk_status lk_checkpoint_lay_out(lk_checkpoint_writer *writer, const char *path,
         write_links(writer, c);
     for (size_t i = 0; i < arrays->count; i++) {
         const lk_state_array *a = &arrays->array[i];
-        reserved[i] =
-            lk_checkpoint_reserve(writer, lk_state_name(a->kind, a->tensor).text, a->tensor->shape);
+        reserved[i] = lk_checkpoint_reserve(writer, lk_state_name(a->kind, a->tensor).text,
+                                            a->tensor->shape, a->dtype);
     }
     return lk_checkpoint_close(writer);
 }
@@ -120,7 +120,7 @@ typedef struct {
     lk_state_arrays arrays;
     bool *wanted; /* of each array */
     int64_t *steps;
-    float *block;
+    double *block; /* of any dtype */
 } loader;
 
 static lk_stored_name source_of(const loader *l, const lk_state_array *a) {
@@ -164,7 +164,7 @@ static lk_status survey(loader *l) {
         lk_comm_heartbeat(l->comm);
         const lk_state_array *a = &l->arrays.array[i];
         lk_stored_name name = source_of(l, a);
-        bool is_moment = a->kind == LK_STATE_FIRST || a->kind == LK_STATE_SECOND;
+        bool is_moment = a->kind != LK_STATE_WEIGHTS && a->kind != LK_STATE_AVERAGE;
         bool exists = lk_h5_exists(l->file, name.text);
         if (!exists && !is_moment)
             return lk_fail(LK_BAD_INPUT, "%s has no weight named %s", l->path, a->tensor->name);
@@ -187,9 +187,9 @@ static lk_status load_array(const loader *l, const lk_state_array *a) {
     for (lk_elements e = {0}; e.first < lk_shape_count(shape); e.first += e.count) {
         e.count = lk_h5_block_length(shape, e.first);
         if (status == LK_OK && l->file >= 0 &&
-            lk_h5_read_block(dataset, shape, e.first, H5T_NATIVE_FLOAT, l->block) < 0)
+            lk_h5_read_block(dataset, shape, e.first, lk_h5_type(a->dtype), l->block) < 0)
             status = lk_h5_fail(LK_BAD_INPUT, "%s: /%s cannot be read", l->path, name.text);
-        LK_TRY(lk_comm_broadcast(l->comm, reading, l->block, (size_t)e.count * sizeof(float), 0));
+        LK_TRY(lk_comm_broadcast(l->comm, reading, l->block, lk_state_bytes(a, e.count), 0));
         if (status == LK_OK)
             status = lk_put_elements(a, e, l->block);
     }

@@ -19,7 +19,7 @@ bool lk_frozen_deserve_a_file(const lk_model *model) {
 
 /* Of the elements that this rank would save. */
 static lk_status hash_own(const lk_optimizer *optimizer, const lk_state_arrays *arrays,
-                          float *block, uint64_t *sum) {
+                          double *block, uint64_t *sum) {
     lk_comm *comm = optimizer->options.comm;
     for (size_t i = 0; i < arrays->count; i++) {
         const lk_state_array *a = &arrays->array[i];
@@ -29,7 +29,7 @@ static lk_status hash_own(const lk_optimizer *optimizer, const lk_state_arrays *
         for (lk_elements b = {.first = own.first}; lk_next_block(own, &b);) {
             lk_comm_heartbeat(comm);
             LK_TRY(lk_get_elements(a, b, block));
-            *sum += lk_hash_elements(seed, b.first, b.count, sizeof *block, block);
+            *sum += lk_hash_elements(seed, b.first, b.count, lk_state_bytes(a, 1), block);
         }
     }
     return LK_OK;
@@ -39,7 +39,7 @@ lk_status lk_frozen_hash(lk_frozen *frozen, const lk_optimizer *optimizer) {
     lk_state_arrays arrays;
     uint64_t sum = 0;
     double start = lk_now();
-    float *block = lk_allocate(LK_H5_BLOCK, sizeof *block);
+    double *block = lk_allocate(LK_H5_BLOCK, sizeof *block);
     lk_status status = lk_list_state_arrays(optimizer, LK_ONLY_FROZEN, &arrays);
     if (status == LK_OK)
         status = block ? hash_own(optimizer, &arrays, block, &sum) : LK_OUT_OF_MEMORY;

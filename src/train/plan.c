@@ -35,6 +35,11 @@ lk_status lk_check_plan(const lk_trainer *t, const lk_task *task) {
         return lk_fail(LK_BAD_INPUT, "--epochs needs a dataset; use --steps");
     if (!t->dataset && s->steps < 0 && lk_schedule_has_length(s->schedule))
         return lk_fail(LK_BAD_INPUT, "--schedule %s needs --steps", lk_setting(s, "schedule"));
+    if (t->dataset && s->optimizer == LK_LBFGS && s->batch < t->info.rows[LK_TRAIN])
+        return lk_fail(LK_BAD_INPUT,
+                       "--optimizer lbfgs needs all the training rows in every step: give --batch "
+                       "%" PRId64 ", and --micro-batch if they do not fit in memory",
+                       t->info.rows[LK_TRAIN]);
     const char *flag = lk_flag_that_needs_evaluation(s);
     if (flag && t->dataset && t->info.rows[LK_TEST] + t->info.validation_rows == 0)
         return lk_fail(LK_BAD_INPUT, "%s needs test rows, and there are none; see --holdout", flag);

@@ -25,9 +25,11 @@ void lk_save_job_prepare(lk_snapshot *snapshot, const lk_optimizer *optimizer, l
     lk_state_arrays arrays;
     if (lk_list_state_arrays(optimizer, part, &arrays) != LK_OK)
         return; /* the save itself will say so */
-    int64_t total = 0;
+    size_t total = 0;
     for (size_t i = 0; i < arrays.count; i++)
-        total += lk_saved_elements(&arrays, i, lk_ranks_share_saving(optimizer)).count;
+        total +=
+            lk_state_bytes(&arrays.array[i],
+                           lk_saved_elements(&arrays, i, lk_ranks_share_saving(optimizer)).count);
     free(arrays.array);
     if (lk_snapshot_room(snapshot, total, optimizer->options.comm,
                          lk_ranks_share_saving(optimizer)))
@@ -76,8 +78,8 @@ static lk_status relay(lk_save_job *job, int rank, lk_status *own) {
         for (lk_elements b = {.first = all.first}; lk_next_block(all, &b);) {
             if (job->rank == rank && *own == LK_OK)
                 *own = lk_get_elements(&job->arrays.array[i], b, job->block);
-            LK_TRY(lk_comm_broadcast(job->comm, saving, job->block, (size_t)b.count * sizeof(float),
-                                     rank));
+            LK_TRY(lk_comm_broadcast(job->comm, saving, job->block,
+                                     lk_state_bytes(&job->arrays.array[i], b.count), rank));
             if (job->rank == 0 && *own == LK_OK)
                 *own = lk_save_write(job, i, b, job->block);
         }
@@ -97,13 +99,13 @@ static lk_status write_now(lk_save_job *job, const lk_extent *extent) {
 /* Copies this rank's elements to the snapshot or, without one, to the file. */
 static lk_status secure_own(lk_save_job *job, lk_snapshot *snapshot) {
     size_t first = job->extent_count;
-    int64_t total = 0;
+    size_t total = 0;
     for (size_t i = 0; i < job->arrays.count; i++) {
         lk_elements elements = lk_saved_elements(&job->arrays, i, job->writes != NULL);
         LK_TRY(elements.count > 0 ? add_extent(job, i, elements) : LK_OK);
-        total += elements.count;
+        total += lk_state_bytes(&job->arrays.array[i], elements.count);
     }
-    float *copy =
+    char *copy =
         snapshot ? lk_snapshot_room(snapshot, total, job->comm, job->writes != NULL) : NULL;
     for (size_t i = first; i < job->extent_count; i++) {
         lk_extent *extent = &job->extent[i];
@@ -114,7 +116,7 @@ static lk_status secure_own(lk_save_job *job, lk_snapshot *snapshot) {
         lk_comm_heartbeat(job->comm);
         LK_TRY(lk_get_elements(&job->arrays.array[extent->array], extent->elements, copy));
         extent->unwritten = copy;
-        copy += extent->elements.count;
+        copy += lk_state_bytes(&job->arrays.array[extent->array], extent->elements.count);
     }
     return LK_OK;
 }

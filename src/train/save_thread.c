@@ -95,26 +95,32 @@ bool lk_save_find_place(lk_save_job *job) {
     return job->file >= 0;
 }
 
+static size_t bytes_of(const lk_save_job *job, size_t array, int64_t count) {
+    return lk_state_bytes(&job->arrays.array[array], count);
+}
+
 static off_t place_of(const lk_save_job *job, size_t array, lk_elements elements) {
-    return job->reserved[array].place + elements.first * (off_t)sizeof(float);
+    return job->reserved[array].place + (off_t)bytes_of(job, array, elements.first);
 }
 
 static uint64_t hash_of(const lk_save_job *job, size_t array, lk_elements elements,
-                        const float *values) {
+                        const void *values) {
     return lk_hash_elements(job->reserved[array].seed, elements.first, elements.count,
-                            sizeof *values, values);
+                            bytes_of(job, array, 1), values);
 }
 
-lk_status lk_save_write(lk_save_job *job, size_t array, lk_elements elements, const float *values) {
+lk_status lk_save_write(lk_save_job *job, size_t array, lk_elements elements, const void *values) {
     int not_finite = 0;
-    for (int64_t i = 0; i < elements.count; i++)
-        not_finite |= !isfinite(values[i]);
     const lk_state_array *a = &job->arrays.array[array];
+    bool doubles = a->dtype == LK_F64;
+    for (int64_t i = 0; i < elements.count; i++)
+        not_finite |= doubles ? !isfinite(((const double *)values)[i])
+                              : !isfinite(((const float *)values)[i]);
     if (not_finite)
         return lk_fail(LK_FAILED, "%s has overflowed, so it is not saved; lower --lr",
                        lk_state_name(a->kind, a->tensor).text);
     job->sum += hash_of(job, array, elements, values);
-    size_t bytes = (size_t)elements.count * sizeof *values;
+    size_t bytes = bytes_of(job, array, elements.count);
     off_t place = place_of(job, array, elements);
     LK_TRY(write_at(job, values, bytes, place));
     if (elements.count == LK_H5_BLOCK) /* starts the disk, so that the final sync is short */
@@ -127,14 +133,16 @@ static lk_status write_and_read_back(lk_save_job *job) {
     for (const lk_extent *e = job->extent; e < end; e++)
         for (lk_elements b = {.first = e->elements.first};
              e->unwritten && lk_next_block(e->elements, &b);)
-            LK_TRY(lk_save_write(job, e->array, b, e->unwritten + (b.first - e->elements.first)));
+            LK_TRY(
+                lk_save_write(job, e->array, b,
+                              e->unwritten + bytes_of(job, e->array, b.first - e->elements.first)));
     if (fdatasync(job->file) != 0)
         return fail_to(job, "write");
     posix_fadvise(job->file, 0, 0, POSIX_FADV_DONTNEED); /* or the cache would answer */
     uint64_t sum = 0;
     for (const lk_extent *e = job->extent; e < end; e++)
         for (lk_elements b = {.first = e->elements.first}; lk_next_block(e->elements, &b);) {
-            LK_TRY(read_at(job, job->block, (size_t)b.count * sizeof(float),
+            LK_TRY(read_at(job, job->block, bytes_of(job, e->array, b.count),
                            place_of(job, e->array, b)));
             sum += hash_of(job, e->array, b, job->block);
         }

@@ -12,7 +12,7 @@
 typedef struct {
     size_t array;
     lk_elements elements;
-    const float *unwritten; /* their snapshot; NULL if they are in the file already */
+    const char *unwritten; /* their snapshot; NULL if they are in the file already */
 } lk_extent;
 
 /* How the ranks find the file. Rank 0's receipt holds only the token, which tells the file from any
@@ -38,8 +38,8 @@ struct lk_save_job {
     int file; /* or -1 */
     lk_extent *extent;
     size_t extent_count, extent_capacity;
-    uint64_t sum; /* of the hashes of this rank's extents */
-    float *block; /* LK_H5_BLOCK values */
+    uint64_t sum;  /* of the hashes of this rank's extents */
+    double *block; /* LK_H5_BLOCK values of any dtype */
 
     /* Rank 0 only. */
     lk_checkpoint_writer writer;
@@ -65,7 +65,7 @@ struct lk_save_job {
 lk_status lk_save_open_place(lk_save_job *job);
 bool lk_save_find_place(lk_save_job *job);
 /* At most one block. */
-lk_status lk_save_write(lk_save_job *job, size_t array, lk_elements elements, const float *values);
+lk_status lk_save_write(lk_save_job *job, size_t array, lk_elements elements, const void *values);
 /* On rank 0: gives the file its name, or after a failure removes it. */
 lk_status lk_save_settle(lk_save_job *job, lk_status status);
 void *lk_save_thread(void *job);

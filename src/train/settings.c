@@ -58,8 +58,8 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("label-smoothing", NUMBER, label_smoothing, "share of a label that is spread over all classes"), FROM(0, 1)},
         {FLAG("skip-nonfinite", INTEGER, skip_nonfinite, "skip up to N steps in a row that give NaN or infinity"), FREE},
 
-        {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw|muon", .heading = "Optimizer"},
-        {FLAG("lr", NUMBER, lr, "learning rate"), FROM(0, large)},
+        {FLAG("optimizer", CHOICE, optimizer, "with PyTorch's formulas and defaults"), .choices = "sgd|adagrad|rmsprop|adam|adamw|muon|lbfgs", .heading = "Optimizer"},
+        {FLAG("lr", NUMBER, lr, "learning rate; for lbfgs 1 unless given"), FROM(0, large)},
         {FLAG("lr-scale", TEXT, lr_scale, "factors on it, for the weights whose names match"), .choices = "PATTERN=X,..."},
         {FLAG("freeze", TEXT, freeze, "weights to leave as they are, by shell patterns"), .choices = "PATTERN,..."},
         {FLAG("ema", NUMBER, ema, "decay of an average of the weights, for evaluation and prediction"), FROM(0, 0.999999)},
@@ -74,6 +74,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("muon-lr", NUMBER, muon_lr, "for the matrices, if not --lr"), FROM(1e-30, large)},
         {FLAG("muon-scale", CHOICE, muon_scale, "of a matrix's step; adamw suits a rate tuned for that"), .choices = "original|adamw"},
         {FLAG("muon-skip", TEXT, muon_skip, "matrices to leave to AdamW"), .choices = "PATTERN,..."},
+        {FLAG("lbfgs-history", INTEGER, lbfgs_history, "moves that L-BFGS remembers"), FROM(1, 10000)},
 
         {FLAG("lora-rank", INTEGER, lora.rank, "train adapters of this rank on linear layers, and freeze the rest"), FROM(0, 1 << 16), .heading = "Adapters"},
         {FLAG("lora-alpha", NUMBER, lora.alpha, "an adapter counts alpha / rank times (the rank)"), FROM(1e-9, 1e9)},
@@ -94,7 +95,7 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("patience", INTEGER, patience, "end after N evaluations without a new best"), FREE},
 
         {FLAG("device", CHOICE, device, "auto takes CUDA if it is present"), FREE, .choices = "auto|cpu|cuda|opencl", .heading = "Hardware"},
-        {FLAG("precision", CHOICE, precision, "of products; weights stay float32"), .choices = "fp32|tf32|bf16"},
+        {FLAG("precision", CHOICE, precision, "of products; with fp64, of the weights and data too"), .choices = "fp32|tf32|bf16|fp64"},
         {FLAG("threads", INTEGER, threads, "per rank (its share of the cores)"), FREE, FROM(1, 4096)},
         {FLAG("recompute", SWITCH, recompute, "activations are computed again in backward, not kept"), FREE},
         {FLAG("shard-optimizer", SWITCH, shard_optimizer, "each rank holds its part of the optimizer's state"), FREE},
@@ -123,7 +124,27 @@ static lk_status add_common_flags(lk_settings *s) {
     return LK_OK;
 }
 
-lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
+static lk_status set_default(lk_settings *s, char *item) {
+    const char *name = strsep(&item, "=");
+    lk_flag_spec *spec = lk_flags_find(&s->table, name);
+    if (!spec || !item)
+        return lk_fail(LK_BAD_INPUT, "the program's default '%s' is not FLAG=VALUE", name);
+    LK_TRY(lk_flag_set(spec, item));
+    spec->given = false;
+    return LK_OK;
+}
+
+static lk_status set_defaults(lk_settings *s, const char *defaults) {
+    char *copy = strdup(defaults), *rest;
+    lk_status status = copy ? LK_OK : lk_fail(LK_OUT_OF_MEMORY, "out of host memory");
+    for (char *item = copy ? strtok_r(copy, " ", &rest) : NULL; item && status == LK_OK;
+         item = strtok_r(NULL, " ", &rest))
+        status = set_default(s, item);
+    free(copy);
+    return status;
+}
+
+lk_status lk_settings_init(lk_settings *s, const lk_flag *own, const char *defaults) {
     lk_optimizer_options adam = LK_OPTIMIZER_OPTIONS(LK_ADAM);
     *s = (lk_settings){.data = LK_DATASET_OPTIONS,
                        .epochs = -1,
@@ -134,6 +155,7 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
                        .beta1 = adam.beta1,
                        .beta2 = adam.beta2,
                        .epsilon = adam.epsilon,
+                       .lbfgs_history = adam.lbfgs_history,
                        .clip_range = {-INFINITY, INFINITY},
                        .plateau_patience = 10,
                        .plateau_factor = 0.1,
@@ -152,7 +174,8 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own) {
                                                       .heading = flag == own ? "Model" : NULL}));
     }
     s->data.time_stride = s->data.space_stride = s->data.window_stride = 1;
-    return add_common_flags(s);
+    LK_TRY(add_common_flags(s));
+    return defaults ? set_defaults(s, defaults) : LK_OK;
 }
 
 /* By its field, since a program may have a flag of the same name. */
@@ -183,6 +206,7 @@ static lk_status refuse_idle_flags(const lk_settings *s) {
         {&s->lora.dropout, s->lora.rank > 0, "--lora-rank"},
         {&s->lora.targets, s->lora.rank > 0, "--lora-rank"},
         {&s->lora.full, s->lora.rank > 0, "--lora-rank"},
+        {&s->lbfgs_history, s->optimizer == LK_LBFGS, "--optimizer lbfgs"},
         {&s->muon_lr, muon, "--optimizer muon"},
         {&s->muon_scale, muon, "--optimizer muon"},
         {&s->muon_skip, muon, "--optimizer muon"},
@@ -222,6 +246,13 @@ static lk_status refuse_contradictions(const lk_settings *s) {
             LK_BAD_INPUT,
             "with %s, the clock would steer a run that is --exact; give --eval-every in steps",
             lk_flag_that_needs_evaluation(s));
+    if (s->optimizer == LK_LBFGS &&
+        (s->dropout > 0 || s->lora.dropout > 0 || s->data.augment || s->data.least_crop > 0))
+        return lk_fail(LK_BAD_INPUT, "--optimizer lbfgs needs the same loss in every step, which "
+                                     "dropout, --augment and random crops change");
+    if (s->precision == LK_PRECISION_FP64 && (s->data.augment || s->frozen_precision))
+        return lk_fail(LK_BAD_INPUT, "--precision fp64 does not go with %s",
+                       s->data.augment ? "--augment" : "--frozen-precision");
     if (s->shard_model && s->eager)
         return lk_fail(LK_BAD_INPUT, "--shard-model needs the replay that --eager turns off");
     if (s->bf16_exchange && (s->exact || s->shard_within))
@@ -254,12 +285,14 @@ static lk_status parse_time_axis(const char *text, lk_dataset_options *data) {
 lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     enum { EXACT_MICRO_BATCHES = 8 };
     LK_TRY(lk_flags_parse(&s->table, argc, argv));
+    LK_TRY(derive(s, &s->lr, s->optimizer == LK_LBFGS ? 1 : s->lr));
     LK_TRY(refuse_idle_flags(s));
     LK_TRY(refuse_contradictions(s));
     s->data.sample_axis = (int)s->sample_axis;
     s->data.channel_axis = (int)s->channel_axis;
     LK_TRY(parse_time_axis(s->time_axis, &s->data));
     s->data.targets = s->task;
+    s->data.double_values = s->precision == LK_PRECISION_FP64;
     s->data.seed = (uint64_t)s->seed;
     lk_optimizer_options defaults = LK_OPTIMIZER_OPTIONS(s->optimizer);
     LK_TRY(derive(s, &s->momentum, defaults.momentum));
@@ -333,6 +366,7 @@ lk_optimizer_options lk_settings_optimizer(const lk_settings *s, lk_comm *comm) 
     options.ema_decay = s->ema;
     options.muon_lr_factor = s->muon_lr > 0 ? s->muon_lr / s->lr : 1;
     options.muon_matches_adamw = s->muon_scale;
+    options.lbfgs_history = s->lbfgs_history;
     options.comm = comm;
     options.bucket_bytes = s->bucket_bytes;
     options.bf16_exchange = s->bf16_exchange;

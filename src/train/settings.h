@@ -30,6 +30,7 @@ typedef struct {
     int frozen_precision;
     double ema, muon_lr;
     int muon_scale;
+    int64_t lbfgs_history;
     int64_t warmup, decay_steps, plateau_patience;
     double min_lr, plateau_factor;
     double clip_norm, clip_value, clip_range[2];
@@ -48,8 +49,9 @@ typedef struct {
     double time_limit, timeout;
 } lk_settings;
 
-/* `settings` must not move afterwards. `own` ends with an entry of zeros, or is NULL. */
-lk_status lk_settings_init(lk_settings *settings, const lk_flag *own);
+/* `settings` must not move afterwards. `own` ends with an entry of zeros, or is NULL, as `defaults`
+ * (lk_trainer_options) may be. */
+lk_status lk_settings_init(lk_settings *settings, const lk_flag *own, const char *defaults);
 lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
 /* Takes up defaults that the program has replaced since; an integer that the user gave must be
  * unchanged. */

@@ -36,11 +36,10 @@ static void await_touching(lk_snapshot *snapshot) {
     snapshot->touching = false;
 }
 
-float *lk_snapshot_room(lk_snapshot *snapshot, int64_t count, const lk_comm *comm, bool sharded) {
+void *lk_snapshot_room(lk_snapshot *snapshot, size_t bytes, const lk_comm *comm, bool sharded) {
     await_touching(snapshot);
     int local_ranks = lk_comm_local_size(comm), savers = sharded ? local_ranks : 1;
     const double usable_share = 0.9;
-    size_t bytes = (size_t)count * sizeof(float);
     if (bytes <= snapshot->bytes)
         return snapshot->values;
     lk_snapshot_free(snapshot);

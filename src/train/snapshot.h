@@ -9,16 +9,16 @@
 
 /* Zero it first. */
 typedef struct {
-    float *values;
+    void *values;
     size_t bytes;
     bool warned;
     bool touching; /* `toucher` has yet to be joined */
     pthread_t toucher;
 } lk_snapshot;
 
-/* Room for `count` values; or NULL, with one warning, if the node's memory would run short. If the
+/* Room for `bytes`; or NULL, with one warning, if the node's memory would run short. If the
  * state is `sharded`, the node's other ranks ask for about as much. */
-float *lk_snapshot_room(lk_snapshot *snapshot, int64_t count, const lk_comm *comm, bool sharded);
+void *lk_snapshot_room(lk_snapshot *snapshot, size_t bytes, const lk_comm *comm, bool sharded);
 /* Has a thread touch the pages of that room, ahead of their first use. */
 void lk_snapshot_touch(lk_snapshot *snapshot);
 void lk_snapshot_free(lk_snapshot *snapshot);

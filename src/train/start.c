@@ -152,8 +152,11 @@ static lk_status resume_from(lk_trainer *t, int64_t step, beginning *b) {
                     path.text, lk_error());
     b->resumes = true;
     if (status == LK_OK) {
-        b->same_optimizer = lk_setting_unchanged(&t->settings, flags, "optimizer") &&
-                            lk_setting_unchanged(&t->settings, flags, "muon-skip");
+        b->same_optimizer =
+            lk_setting_unchanged(&t->settings, flags, "optimizer") &&
+            lk_setting_unchanged(&t->settings, flags, "muon-skip") &&
+            (t->settings.optimizer != LK_LBFGS || check_unchanged(t, &b->state, flags) == LK_OK);
+        lk_error_clear();
         warn_of_other_statistics(t, &b->state, flags, path.text);
         adapt_to_changes(t, &b->state, flags);
     }
@@ -239,6 +242,7 @@ static lk_status make_runner(lk_trainer *t, lk_task task) {
         .device = t->device,
         .optimizer = t->optimizer,
         .precision = s->precision,
+        .dtype = t->model->dtype,
         .seed = (uint64_t)s->seed,
         .micro_batch = s->micro_batch,
         .exact = s->exact,
@@ -260,12 +264,14 @@ static lk_status make_runner(lk_trainer *t, lk_task task) {
 /* Makes the first pass now, so that a wrong shape or too little memory shows before any write. */
 static lk_status prepare_steps(lk_trainer *t, const lk_task *task) {
     const double slow_disk_bytes_per_second = 100e6;
-    t->loop.stop.save_seconds =
-        3.0 * sizeof(float) * (double)lk_count(t->optimizer->weights) / slow_disk_bytes_per_second;
+    t->loop.stop.save_seconds = 3.0 * (double)t->optimizer->element *
+                                (double)lk_count(t->optimizer->weights) /
+                                slow_disk_bytes_per_second;
     if (t->settings.profile && !(t->reporter.profile = lk_profile_new(t->device)))
         return lk_error_status();
     LK_TRY(make_runner(t, *task));
-    if (!(t->feeder = lk_feeder_new(t->comm, t->dataset ? &t->info : NULL, t->settings.exact)))
+    if (!(t->feeder = lk_feeder_new(t->comm, t->dataset ? &t->info : NULL, t->model->dtype,
+                                    t->settings.exact)))
         return lk_error_status();
     LK_TRY(lk_steps_begin(t));
     if (!t->dataset || t->state.step >= t->state.total_steps || t->settings.dry_run)
@@ -300,9 +306,12 @@ static void announce(lk_trainer *t, bool resumes) {
         parameters += optimizer->segment[i].is_statistic ? 0 : lk_count(optimizer->tensor[i]);
     int moments = (optimizer->first != LK_NONE) + (optimizer->second != LK_NONE) +
                   (optimizer->average != LK_NONE);
+    double bytes = optimizer->lbfgs
+                       ? lk_optimizer_memory_for(t->model, &optimizer->options).state
+                       : moments * (double)optimizer->element * (double)optimizer->state_length;
     lk_console_line(&t->reporter.console,
                     "%" PRId64 " parameters; %.3g MB of optimizer state on rank 0", parameters,
-                    moments * 4e-6 * (double)optimizer->state_length);
+                    1e-6 * bytes);
     int matrices = 0;
     for (size_t i = 0; i < t->model->count; i++)
         matrices += t->model->entry[i].is_adapter;

@@ -25,7 +25,8 @@ lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_part part
                                lk_state_arrays *arrays) {
     const lk_model *model = optimizer->model;
     *arrays = (lk_state_arrays){
-        .array = lk_allocate(model->count, (LK_STATE_AVERAGE + 1) * sizeof *arrays->array)};
+        .array = lk_allocate(model->count * (LK_STATE_AVERAGE + 1) + LK_LBFGS_ARRAYS,
+                             sizeof *arrays->array)};
     if (!arrays->array)
         return LK_OUT_OF_MEMORY;
     for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
@@ -35,11 +36,18 @@ lk_status lk_list_state_arrays(const lk_optimizer *optimizer, lk_state_part part
             if (!has_state(optimizer, segment, kind) || (part == LK_ALL_BUT_FROZEN && frozen) ||
                 (part == LK_ONLY_FROZEN && (!frozen || repeats)))
                 continue;
-            arrays->array[arrays->count++] =
-                (lk_state_array){e->tensor, kind, repeats,
-                                 lk_optimizer_held(optimizer, e->tensor, segment,
-                                                   repeats ? LK_STATE_WEIGHTS : kind)};
+            arrays->array[arrays->count++] = (lk_state_array){
+                e->tensor, kind, repeats,
+                lk_optimizer_held(optimizer, e->tensor, segment, repeats ? LK_STATE_WEIGHTS : kind),
+                optimizer->dtype};
         }
+    }
+    for (int i = 0; optimizer->lbfgs && part != LK_ONLY_FROZEN && i < LK_LBFGS_ARRAYS; i++) {
+        lk_tensor *array = lk_lbfgs_array(optimizer->lbfgs, i);
+        lk_held whole = {
+            array, 0, 0, lk_count(array), lk_comm_rank(optimizer->options.comm), optimizer->ranks};
+        arrays->array[arrays->count++] =
+            (lk_state_array){array, LK_STATE_LBFGS, false, whole, LK_F64};
     }
     return LK_OK;
 }
@@ -54,7 +62,8 @@ lk_stored_name lk_state_name(lk_state_kind kind, const lk_tensor *tensor) {
     static const char *const groups[] = {[LK_STATE_WEIGHTS] = "model",
                                          [LK_STATE_FIRST] = "optimizer/first_moment",
                                          [LK_STATE_SECOND] = "optimizer/second_moment",
-                                         [LK_STATE_AVERAGE] = "ema"};
+                                         [LK_STATE_AVERAGE] = "ema",
+                                         [LK_STATE_LBFGS] = "optimizer/lbfgs"};
     return name_in(groups[kind], tensor);
 }
 
@@ -84,21 +93,22 @@ static lk_tensor *view_of(lk_held held, lk_elements elements) {
                       held.offset + elements.first - held.first);
 }
 
-lk_status lk_get_elements(const lk_state_array *array, lk_elements elements, float *values) {
+lk_status lk_get_elements(const lk_state_array *array, lk_elements elements, void *values) {
     lk_tensor *view = view_of(array->held, elements);
-    lk_status status = lk_read(view, LK_F32, values);
+    lk_status status = lk_read(view, array->dtype, values);
     lk_free(view);
     return status;
 }
 
-lk_status lk_put_elements(const lk_state_array *array, lk_elements elements, const float *values) {
+lk_status lk_put_elements(const lk_state_array *array, lk_elements elements, const void *values) {
     lk_held held = array->held;
     int64_t first = lk_max64(elements.first, held.first);
     int64_t end = lk_min64(elements.first + elements.count, held.first + held.count);
     if (end <= first)
         return LK_OK;
     lk_tensor *view = view_of(held, (lk_elements){first, end - first});
-    lk_status status = lk_write(view, LK_F32, values + (first - elements.first));
+    lk_status status = lk_write(
+        view, array->dtype, (const char *)values + lk_state_bytes(array, first - elements.first));
     lk_free(view);
     return status;
 }

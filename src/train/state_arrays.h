@@ -1,4 +1,4 @@
-/* The float32 arrays of a checkpoint, in one order on all ranks, and each rank's part of them. */
+/* The float arrays of a checkpoint, in one order on all ranks, and each rank's part of them. */
 #ifndef LK_TRAIN_STATE_ARRAYS_H
 #define LK_TRAIN_STATE_ARRAYS_H
 
@@ -9,7 +9,12 @@ typedef struct {
     lk_state_kind kind;
     bool repeats_weights; /* a frozen weight is its own average, so that /ema is a whole model */
     lk_held held;
+    lk_dtype dtype; /* in the file */
 } lk_state_array;
+
+static inline size_t lk_state_bytes(const lk_state_array *array, int64_t count) {
+    return (size_t)count * lk_dtype_size(array->dtype);
+}
 
 typedef struct {
     lk_state_array *array; /* from malloc */
@@ -38,8 +43,8 @@ bool lk_ranks_share_saving(const lk_optimizer *optimizer);
  * all, unless they are to `spread` the work. */
 lk_elements lk_saved_elements(const lk_state_arrays *arrays, size_t index, bool spread);
 /* For elements that this rank holds. */
-lk_status lk_get_elements(const lk_state_array *array, lk_elements elements, float *values);
+lk_status lk_get_elements(const lk_state_array *array, lk_elements elements, void *values);
 /* Takes those that this rank holds, and ignores the rest. */
-lk_status lk_put_elements(const lk_state_array *array, lk_elements elements, const float *values);
+lk_status lk_put_elements(const lk_state_array *array, lk_elements elements, const void *values);
 
 #endif

@@ -98,13 +98,17 @@ static bool may_run_out_of_patience(const lk_trainer *t) {
 static lk_status settle_next(lk_trainer *t, const lk_rows *rows) {
     lk_pending_step *pending = &t->loop.pending[++t->loop.settled_step % 2];
     LK_TRY(lk_transport_await(t->optimizer->transport, "the gradient all-reduce", pending->event));
-    if (pending->report[LK_HEADER_FAILED] > 0)
+    double report[LK_REPORT_SLOTS];
+    for (int i = 0; i < LK_REPORT_SLOTS; i++)
+        report[i] = t->optimizer->dtype == LK_F64 ? ((double *)pending->report)[i]
+                                                  : ((float *)pending->report)[i];
+    if (report[LK_HEADER_FAILED] > 0)
         return lk_trainer_agree(t, LK_OK);
-    t->loop.stop_asked |= pending->report[LK_HEADER_STOP] > 0;
-    t->saver.asked |= pending->report[LK_HEADER_SAVE] > 0;
-    t->evaluator.asked |= pending->report[LK_HEADER_EVALUATE] > 0;
-    t->pace.asked |= pending->report[LK_HEADER_COMPARE] > 0;
-    lk_step_result result = lk_step_result_of(pending->report);
+    t->loop.stop_asked |= report[LK_HEADER_STOP] > 0;
+    t->saver.asked |= report[LK_HEADER_SAVE] > 0;
+    t->evaluator.asked |= report[LK_HEADER_EVALUATE] > 0;
+    t->pace.asked |= report[LK_HEADER_COMPARE] > 0;
+    lk_step_result result = lk_step_result_of(report);
     LK_TRY(check_finite(t, pending, pending->step == t->state.step ? rows : NULL, result));
     t->progress.loss = result.loss;
     if (pending->logged) {
@@ -156,6 +160,8 @@ lk_status lk_take_step(lk_trainer *t, const lk_rows *rows) {
 
     lk_pace_time_kernels(&t->pace, true);
     lk_profile_phase(profile, LK_PHASE_MODEL);
+    if (t->optimizer->lbfgs) /* between steps, the weights are the best so far */
+        lk_trainer_note_own(t, lk_lbfgs_try(t->optimizer->lbfgs, pending->lr));
     lk_status status = compute_gradients(t, rows, step);
     pending->flops = t->runner->flops_per_row * (double)rows->rows;
     set_requests(t);
@@ -195,7 +201,7 @@ lk_status lk_steps_begin(lk_trainer *t) {
                                    device->backend->event_new(device->state, &pending->event)));
             LK_TRY(lk_device_check(device,
                                    device->backend->allocate_pinned(
-                                       device->state, LK_REPORT_SLOTS * sizeof(float), &report)));
+                                       device->state, LK_REPORT_SLOTS * sizeof(double), &report)));
         }
         if (!(pending->report = runs_ahead(t) ? report : lk_data(t->optimizer->report)))
             return lk_fail(LK_OUT_OF_MEMORY, "out of pinned host memory");

@@ -78,7 +78,7 @@ lk_status lk_trainer_check_out(const lk_trainer *t) {
 
 static lk_status read_flags(lk_trainer *t, int argc, char **argv,
                             const lk_trainer_options *options) {
-    LK_TRY(lk_settings_init(&t->settings, options->flags));
+    LK_TRY(lk_settings_init(&t->settings, options->flags, options->defaults));
     t->only_help = lk_flags_ask_for_help(argc, argv);
     if (t->only_help && t->rank == 0) {
         if (options->about)
@@ -147,6 +147,7 @@ static lk_status settle_in(lk_trainer *t) {
     if (!t->guest || given(t, "timeout"))
         LK_TRY(lk_comm_set_timeout(t->comm, s->timeout));
     LK_TRY(check_same_flags(t));
+    t->model->dtype = s->precision == LK_PRECISION_FP64 ? LK_F64 : LK_F32;
     LK_TRY(lk_plan_sharing(t));
     if (t->rank == 0 && !s->quiet)
         lk_console_open(&t->reporter.console, given(t, "log-every"),

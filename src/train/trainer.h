@@ -19,8 +19,8 @@ typedef struct {
     bool logged;
     lk_results results; /* if it is logged */
     void *event;        /* `report` has arrived */
-    float *report;
-    lk_text bad_value; /* where this rank's fed rows hold NaN, if they were looked at in advance */
+    void *report;       /* in the optimizer's dtype */
+    lk_text bad_value;  /* where this rank's fed rows hold NaN, if they were looked at in advance */
 } lk_pending_step;
 
 typedef struct {

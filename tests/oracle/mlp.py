@@ -121,10 +121,13 @@ def check(run, arguments):
         "data": "", "init": "", "steps": 0, "batch": 128, "optimizer": "adam", "lr": 1e-3,
         "momentum": 0.0, "weight-decay": 0.0, "schedule": "constant", "warmup": 0,
         "clip-norm": math.inf, "clip-value": math.inf, "clip-range": "-inf,inf",
+        "precision": "fp32",
     }  # fmt: skip
     for name, value in defaults.items():
         parser.add_argument(f"--{name}", type=type(value), default=value)
-    expected_lines, expected_weights = train(parser.parse_known_args(arguments)[0])
+    flags = parser.parse_known_args(arguments)[0]
+    expected_lines, expected_weights = train(flags)
+    dtype, tolerance = ("f8", 1e-12) if flags.precision == "fp64" else ("f4", 1e-5)
 
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert len(lines) == len(expected_lines), (len(lines), len(expected_lines))
@@ -137,8 +140,8 @@ def check(run, arguments):
         assert file.attrs["step"] == lines[-1]["step"] and file.attrs["format_version"] == 2
         assert set(file["model"]) == set(expected_weights)
         for name, expected in expected_weights.items():
-            assert file["model"][name].dtype == "f4"
-            np.testing.assert_allclose(file["model"][name][:], expected, atol=1e-5, err_msg=name)
+            assert file["model"][name].dtype == dtype
+            assert np.abs(file["model"][name][:] - expected).max() <= tolerance, name
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ follows 2 "${classes[@]}" --optimizer rmsprop --momentum 0.5 --weight-decay 0.1 
 follows 3 "${classes[@]}" --optimizer adam --lr 0.01 --weight-decay 0.1 --clip-norm 0.3 --shard-optimizer
 follows 3 "${classes[@]}" --optimizer adamw --lr 0.01 --weight-decay 0.1 --exact --micro-batch 5
 follows 2 --data values.h5 --steps 12 --batch 32 --lr 0.01 --micro-batch 7 --bucket-size 1
+follows 3 "${classes[@]}" --optimizer adamw --lr 0.01 --weight-decay 0.1 --clip-norm 0.3 --precision fp64 --shard-model
+follows 2 --data values.h5 --steps 12 --batch 32 --lr 0.01 --micro-batch 7 --bucket-size 1 --precision fp64
 
 # Last batches of 10 rows and of 1 row on 4 ranks: empty ranks neither hang nor add weight.
 follows 4 --data classes.h5 --steps 5 --batch 65 --optimizer sgd --lr 0.1

@@ -1,4 +1,4 @@
-/* Muon, the moving average and the schedules, against their mathematics. */
+/* Muon, L-BFGS, float64, the moving average and the schedules, against their mathematics. */
 #include "src/optim/schedule.h"
 #include "tests/support/unit.h"
 
@@ -75,6 +75,79 @@ START_TEST(the_average_follows_the_weights) {
 }
 END_TEST
 
+static lk_model *new_model(lk_precision precision) {
+    lk_precision outer = lk_set_precision(precision);
+    lk_model *model = lk_model_new();
+    lk_set_precision(outer);
+    return model;
+}
+
+/* With a constant gradient g, Adam's every step is lr g / (|g| + epsilon). */
+START_TEST(float64_models_keep_their_digits) {
+    for (int device = 0; test_device(device); device++) {
+        if (!lk_device_supports(test_device(device), LK_F64))
+            continue;
+        ASSERT_OK(lk_use_device(test_device(device)));
+        lk_model *model = new_model(LK_PRECISION_FP64);
+        lk_tensor *w = lk_model_parameter(model, "w", lk_ones(LK_SHAPE(2), LK_F32));
+        lk_optimizer *optimizer = lk_optimizer_new(model, &LK_OPTIMIZER_OPTIONS(LK_ADAM));
+        for (int step = 0; step < 3; step++) {
+            lk_tensor *loss = lk_sum(lk_mul(w, TENSOR(LK_SHAPE(2), LK_F64, 0.3, -1e-8)));
+            double expected = lk_item(loss);
+            ASSERT_OK(lk_optimizer_backward(optimizer, loss, 7, true));
+            ASSERT_OK(lk_optimizer_step(optimizer, 0.1));
+            ck_assert_double_eq_tol(lk_optimizer_result(optimizer)->loss, expected, 1e-15);
+        }
+        ASSERT_VALUES(w, 1e-14, 1 - 0.3 * 0.3 / (0.3 + 1e-8), 1.15);
+        lk_optimizer_free(optimizer);
+        lk_model_free(model);
+    }
+}
+END_TEST
+
+static lk_tensor *rosenbrock(lk_tensor *w) {
+    lk_tensor *x = lk_slice(w, 0, 0, -1), *y = lk_slice(w, 0, 1, LK_TO_END);
+    return lk_sum(lk_add(lk_mul_scalar(lk_square(lk_sub(y, lk_square(x))), 100),
+                         lk_square(lk_sub_scalar(x, 1))));
+}
+
+/* NaN at 0 and below, where a move of length 1 from the start lies. Its minimum is at 0.01. */
+static lk_tensor *barrier(lk_tensor *w) {
+    return lk_sum(lk_sub(lk_mul_scalar(w, 100), lk_log(w)));
+}
+
+static void descend(lk_optimizer *optimizer, lk_tensor *w, lk_tensor *(*loss)(lk_tensor *),
+                    int steps) {
+    for (int step = 1; step <= steps; step++) {
+        ASSERT_OK(lk_optimizer_backward(optimizer, loss(w), 1, true));
+        ASSERT_OK(lk_optimizer_step(optimizer, step < steps));
+        ck_assert(!lk_optimizer_result(optimizer)->skipped);
+    }
+}
+
+/* The history is short enough to wrap around, and the loss is exchanged for another on the way. */
+START_TEST(lbfgs_finds_the_minimum) {
+    for (int device = 0; test_device(device); device++) {
+        ASSERT_OK(lk_use_device(test_device(device)));
+        bool doubles = lk_device_supports(test_device(device), LK_F64);
+        lk_model *model = new_model(doubles ? LK_PRECISION_FP64 : LK_PRECISION_FP32);
+        lk_tensor *w = lk_model_parameter(model, "w", TENSOR(LK_SHAPE(3), LK_F32, 0.5, 0.25, 0.5));
+        lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(LK_LBFGS);
+        options.lbfgs_history = 5;
+        options.clip_norm = 1;
+        ASSERT_ERROR(!lk_optimizer_new(model, &options), "L-BFGS does not go with clipping");
+        options.clip_norm = 0;
+        lk_optimizer *optimizer = lk_optimizer_new(model, &options);
+        descend(optimizer, w, barrier, 70);
+        ASSERT_VALUES(w, doubles ? 1e-10 : 1e-5, 0.01, 0.01, 0.01);
+        descend(optimizer, w, rosenbrock, 80);
+        ASSERT_VALUES(w, doubles ? 1e-9 : 1e-4, 1, 1, 1);
+        lk_optimizer_free(optimizer);
+        lk_model_free(model);
+    }
+}
+END_TEST
+
 START_TEST(schedules_keep_above_their_floor) {
     lk_rate_plan plan = {LK_SCHEDULE_WSD, .peak = 5, .floor = 1, .warmup = 10, .steps = 20};
     const double wsd[][2] = {{1, 0.5}, {10, 5}, {17, 5}, {18, 4}, {20, 2}, {21, 1}, {99, 1}};
@@ -103,5 +176,6 @@ START_TEST(a_plateau_cuts_the_rate) {
 }
 END_TEST
 
-TEST_MAIN(muon_maps_the_singular_values, the_average_follows_the_weights,
-          schedules_keep_above_their_floor, a_plateau_cuts_the_rate)
+TEST_MAIN(float64_models_keep_their_digits, lbfgs_finds_the_minimum, muon_maps_the_singular_values,
+          the_average_follows_the_weights, schedules_keep_above_their_floor,
+          a_plateau_cuts_the_rate)

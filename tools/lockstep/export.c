@@ -233,7 +233,8 @@ lk_status export_command(int argc, char **argv) {
         {0}};
     const command_syntax syntax = {
         "MODEL.h5 -o OUT [flags]",
-        "Writes a model's weights as float32, under their own names and without the optimizer's\n"
+        "Writes a model's weights in full precision, under their own names, without the "
+        "optimizer's\n"
         "state, with adapters merged in. Given a folder for OUT, writes a language model that\n"
         "transformers loads. Given a .onnx name, writes the whole model with its scaling.",
         options, 1, 1};

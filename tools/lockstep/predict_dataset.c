@@ -281,6 +281,7 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     for (int i = 0; i < model->output_count; i++)
         options->double_inputs |= model->outputs[i]->mean != NULL;
     options->double_inputs &= !job->with_targets;
+    options->double_values = job->with_targets && model->outputs[0]->dtype == LK_F64;
     if (is_language_model(model)) {
         options->context = model->x_shape.size[0];
         options->classes = model->outputs[0]->classes;

@@ -94,7 +94,8 @@ static lk_status create_datasets(hdf5_output *out, int64_t rows) {
     for (int i = 0; i < info->output_count; i++) {
         lk_shape row = info->outputs[i]->shape;
         /* Float32 could not hold a small spread around a large mean. */
-        hid_t type = info->outputs[i]->mean ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
+        bool doubles = info->outputs[i]->mean || info->outputs[i]->dtype == LK_F64;
+        hid_t type = doubles ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
         out->prediction[i] =
             predict_create_array(out->file, path_of(info, "prediction", i).text, type, rows, row);
         row.ndim--;

@@ -169,7 +169,7 @@ static void put_output(table_output *out, const lk_field_info *output, const dou
         if (output->classes)
             put_class(out, "", predict_best(y + i * output->classes, output->classes));
         else
-            put_number(out, y[i], output->mean ? 15 : 9);
+            put_number(out, y[i], output->dtype == LK_F64 ? 17 : output->mean ? 15 : 9);
     if (probabilities_of(output))
         put_probabilities(out, output, y);
 }
