@@ -16,9 +16,10 @@ static int read_flags(hid_t object, const char *name, int8_t flags[MOST_DIMENSIO
                                                                                        : 0;
 }
 
-/* The Well's name for an axis of its grid; empty if it has none. */
+/* The Well's name for an axis of its grid. */
 static lk_text spatial_dimension(hid_t file, int index) {
-    lk_text name = {""};
+    lk_text name;
+    snprintf(name.text, sizeof name, "/dimensions/%c", 'x' + index);
     if (!lk_h5_exists(file, "/dimensions"))
         return name;
     LK_H5_SCOPED attribute =
@@ -54,10 +55,12 @@ bool lk_well_roles(const lk_axes *axes, char roles[LK_MAX_AXES + 1]) {
     if (*by_time || strcmp(axes->dataset.text, "/dimensions/time") == 0)
         roles[count++] = 't';
     /* An axis along which nothing varies has the length 1, or is left out. */
-    int dimensions = read_flags(dataset, "dim_varying", by_axis);
+    int64_t stated = read_flags(dataset, "dim_varying", by_axis), dimensions = stated;
+    if (strstr(axes->dataset.text, "_fields/"))
+        lk_h5_get_integer(axes->source->file, "n_spatial_dims", &dimensions);
     for (int i = 0; i < MOST_DIMENSIONS && count < ndim; i++)
         if (i < dimensions
-                ? by_axis[i] || axes->shape.size[count] == 1
+                ? i >= stated || by_axis[i] || axes->shape.size[count] == 1
                 : !strcmp(axes->dataset.text, spatial_dimension(axes->source->file, i).text))
             roles[count++] = (char)('x' + i);
     while (count < ndim)

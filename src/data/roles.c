@@ -72,6 +72,12 @@ static lk_status roles_by_flags(lk_catalog *catalog, const lk_dataset_options *o
     int grid = rest.ndim < 3 ? rest.ndim : 3;
     for (const lk_axes *other = axes; other < axes + catalog->columns; other++) {
         int shared = lk_common_ending(rest, other->shape).ndim;
+        /* Twelve months are no twelve levels. */
+        const lk_column *column = &catalog->column[other - axes];
+        int named = shared ? lk_axes_find(own, &other->axis[other->shape.ndim - shared]) : -1;
+        if (named >= 0 ? roles.letter[named] != '\0'
+                       : shared == other->shape.ndim && (column->has_window || column->is_target))
+            shared--;
         if (other != own && !catalog->channel_axis && shared < grid &&
             (shared > 1 || (shared == 1 && other->shape.ndim == own->shape.ndim)))
             grid = shared;

@@ -95,6 +95,7 @@ static lk_status find_own(lk_dataset *dataset, uint8_t *gaps) {
         LK_TRY(lk_cache_pin(&dataset->cache, &dataset->reader, &blocks->block[i], &memory));
         find_in_block(blocks, &blocks->block[i], memory, gaps, first_row_of(dataset, rank));
         lk_cache_unpin(&dataset->cache, &blocks->block[i]);
+        lk_block_unmap_pages(blocks, &blocks->block[i]);
         lk_comm_heartbeat(dataset->comm);
     }
     return LK_OK;

@@ -51,6 +51,21 @@ static lk_status spread_moments(lk_catalog *catalog, const lk_moments *channels,
     return LK_OK;
 }
 
+/* Of an input that differs from place to place, but not from row to row. */
+static void warn_of_erasing(lk_catalog *catalog, const lk_field *field) {
+    const lk_field_info *info = &catalog->named[field->named].info;
+    bool erased = info->mean != NULL, varies = false;
+    for (int64_t i = field->place; erased && i < field->place + field->values; i++) {
+        erased = isinf(info->deviation[i]);
+        varies |= info->mean[i] != info->mean[field->place];
+    }
+    if (erased && varies && !catalog->by_channel)
+        lk_warnings_add(&catalog->warnings,
+                        "%s is the same in every row, so --standardize makes it 0 everywhere; "
+                        "--standardize-channels keeps it",
+                        catalog->column[field->column].name);
+}
+
 static lk_status publish_elements(lk_dataset *dataset, const lk_moments *total) {
     const lk_catalog *catalog = &dataset->catalog;
     double *mean = lk_allocate(2 * (size_t)total->size, sizeof *mean);
@@ -67,6 +82,8 @@ static lk_status publish_elements(lk_dataset *dataset, const lk_moments *total) 
         if (named->info.dtype != LK_I32)
             status = lk_dataset_set_statistics(dataset, i, own, own + total->size);
     }
+    for (int i = 0; status == LK_OK && i < catalog->fields; i++)
+        warn_of_erasing(&dataset->catalog, &catalog->field[i]);
     free(mean);
     return status;
 }

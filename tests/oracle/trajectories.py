@@ -64,6 +64,19 @@ def test_every_layout():
         same(again.x, np.nan_to_num(cut(data, data.inputs, starts, [0, 1], **strides), nan=280))
 
 
+def test_as_many_steps_as_levels():
+    data = files.reanalysis("short", months=(3, 3, 1, 1))
+    result = on_grid(data)
+    expect_rows(result.x, result.y, data, starts_of([0], 8))
+
+
+def test_a_label_for_each_trajectory():
+    u, kind = files.waves(0, 6, 4, 1, 5)[:, :, 0], np.arange(6) % 3
+    result = read(write("t.h5", u=u, kind=kind), x="u@0:3", y="kind", time_axis=1)
+    same(result.y, np.repeat(kind, 2))
+    assert result.classes == 3 and result.y_dtype == "int32" and not result.warning
+
+
 def test_darcy_has_no_time():
     data = files.darcy()
     result = on_grid(data)
@@ -146,6 +159,7 @@ def test_one_statistic_for_each_variable():
     np.testing.assert_allclose(result.x[:, 8].std(), 1, rtol=1e-5)  # orography survives
     same(result.x[:, 6, :2, :3], np.zeros((8, 2, 3)))
     same(result.w, ~np.isnan(cut(data, data.targets, starts_of([0], 10), [2])))
+    assert "orography is the same" in on_grid(data, standardize=True).warning
     assert len(result.schema["fill"]) == 10
     assert result.channels[1]["axis"] == ["level", "hPa", [850, 500, 250]]
     assert result.time[:2] == ["time", "hours since 2020-01-01 00:00:00"]
