@@ -15,7 +15,8 @@ endforeach()
 add_executable(lockstep_command ${sources} ${borrowed})
 set_target_properties(lockstep_command PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_command SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-target_link_libraries(lockstep_command PRIVATE lockstep_models HDF5::HDF5 MPI::MPI_C ZLIB::ZLIB
+target_link_libraries(lockstep_command PRIVATE lockstep_models HDF5::HDF5 ${HDF5_HL_LIBRARIES}
+    MPI::MPI_C ZLIB::ZLIB
     PkgConfig::JANSSON PkgConfig::UTF8PROC PkgConfig::XXHASH Iconv::Iconv ${CSV_LIBRARY} m
     lockstep_format_LIBZIP lockstep_format_EXPAT lockstep_format_FREEXL lockstep_format_LIBEXIF
     lockstep_format_LZF lockstep_format_ONNX Threads::Threads ${CMAKE_DL_LIBS})

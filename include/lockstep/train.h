@@ -59,6 +59,8 @@ const lk_dataset_info *lk_trainer_packed_text(lk_trainer *trainer, int64_t conte
 /* Likewise, for a task's named fields, listed as in lk_dataset_options: "image,site:index". */
 const lk_dataset_info *lk_trainer_fields(lk_trainer *trainer, const char *inputs,
                                          const char *targets);
+/* Likewise, for "x" and "y" of [channels, grid...]. `unroll` is as in lk_dataset_options. */
+const lk_dataset_info *lk_trainer_grid(lk_trainer *trainer, int64_t unroll);
 
 /* An empty model that the trainer owns and trains. */
 lk_model *lk_trainer_model(lk_trainer *trainer);

@@ -276,6 +276,26 @@ const lk_dataset_info *lk_trainer_fields(lk_trainer *t, const char *inputs, cons
     return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
 }
 
+static lk_status open_grid(lk_trainer *t, int64_t unroll) {
+    lk_dataset_options *options = &t->settings.data;
+    if (options->augment || options->targets == LK_TARGETS_CLASSES)
+        return lk_fail(LK_BAD_INPUT, "%s does not work with fields on a grid",
+                       options->augment ? "--augment" : "--task classes");
+    if (options->standardize && !options->standardize_channels) {
+        lk_console_line(&t->reporter.console, "On a grid, --standardize is --standardize-channels");
+        options->standardize_channels = true;
+    }
+    options->on_grid = true;
+    options->targets = LK_TARGETS_VALUES;
+    options->unroll = unroll;
+    return open_data(t, 0, NULL, NULL);
+}
+
+const lk_dataset_info *lk_trainer_grid(lk_trainer *t, int64_t unroll) {
+    lk_status status = lk_trainer_usable(t) ? open_grid(t, unroll) : LK_OK;
+    return lk_trainer_note(t, status) == LK_OK ? &t->info : NULL;
+}
+
 lk_model *lk_trainer_model(lk_trainer *t) {
     return lk_trainer_usable(t) ? t->model : NULL;
 }

@@ -199,8 +199,7 @@ static void write_curve(FILE *out, const curve *line, int run, const axis *x, co
                 pixel_x(x, line->failure_x), TOP + 14, colour(run));
 }
 
-/* The last `most` bytes or so, since the ends of paths tell runs apart. */
-static void write_name(FILE *out, const char *name, size_t most) {
+void chart_write_name(FILE *out, const char *name, size_t most) {
     if (strlen(name) > most) {
         fputs("...", out);
         for (name += strlen(name) - most; (*name & 0xC0) == 0x80;)
@@ -220,7 +219,7 @@ static void write_name(FILE *out, const char *name, size_t most) {
 static void write_panel(FILE *out, const chart *figure, const chart_panel *panel, const axis *x) {
     axis y = vertical_axis(panel, figure->runs);
     fprintf(out, "<text x=\"%d\" y=\"%d\" font-size=\"14\" font-weight=\"bold\">", LEFT, TOP - 10);
-    write_name(out, panel->title, PLOT_WIDTH / 8);
+    chart_write_name(out, panel->title, PLOT_WIDTH / 8);
     fprintf(out, "%s</text>\n", y.log ? " (log scale)" : "");
     fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
             LEFT + PLOT_WIDTH / 2, TOP + PLOT_HEIGHT + 35, figure->x_title);
@@ -238,19 +237,23 @@ static void write_legend(FILE *out, const chart *figure, int top, int width) {
         fprintf(out, "<path d=\"M%d %dh28\"", LEFT, y);
         write_stroke(out, run);
         fprintf(out, "/><text class=\"run\" x=\"%d\" y=\"%d\" font-size=\"13\">", LEFT + 36, y + 4);
-        write_name(out, figure->run_names[run], (size_t)(width - LEFT - 36) / 8);
+        chart_write_name(out, figure->run_names[run], (size_t)(width - LEFT - 36) / 8);
         fputs("</text>\n", out);
     }
 }
 
-void chart_write(const chart *figure, FILE *out) {
-    int width = 2 * PANEL_WIDTH, panels_height = (figure->panels + 1) / 2 * PANEL_HEIGHT;
-    int height = panels_height + LEGEND_ROW * (figure->runs + 1);
+void chart_begin(FILE *out, int width, int height) {
     fprintf(out,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
             "viewBox=\"0 0 %d %d\" font-family=\"sans-serif\" font-size=\"12\" fill=\"#222\">\n"
             "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
             width, height, width, height);
+}
+
+void chart_write(const chart *figure, FILE *out) {
+    int width = 2 * PANEL_WIDTH, panels_height = (figure->panels + 1) / 2 * PANEL_HEIGHT;
+    int height = panels_height + LEGEND_ROW * (figure->runs + 1);
+    chart_begin(out, width, height);
     axis x = horizontal_axis(figure);
     for (int i = 0; i < figure->panels; i++) {
         fprintf(out, "<g transform=\"translate(%d %d)\">\n", i % 2 * PANEL_WIDTH,

@@ -1,4 +1,4 @@
-/* Line charts as SVG: panels that share their runs and their horizontal axis. */
+/* Pictures as SVG: line charts, whose panels share their runs and horizontal axis, and fields. */
 #ifndef LK_TOOLS_CHART_H
 #define LK_TOOLS_CHART_H
 
@@ -40,5 +40,19 @@ typedef struct {
 } chart;
 
 void chart_write(const chart *figure, FILE *out);
+
+/* One field, to be drawn three times: as it is, as predicted, and the difference. */
+typedef struct {
+    const char *title;                /* any bytes */
+    lk_axis_info down, across;        /* the first has one place if the field is a line */
+    const double *truth, *prediction; /* [down, across], with NAN for gaps */
+} field_strip;
+
+/* chart_fields.c. All have one size. */
+void field_chart_write(const field_strip *strips, int count, FILE *out);
+
+void chart_begin(FILE *out, int width, int height);
+/* Any bytes as text: the last `most` or so, since the ends of paths tell them apart. */
+void chart_write_name(FILE *out, const char *name, size_t most);
 
 #endif

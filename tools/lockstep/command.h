@@ -10,6 +10,7 @@
 lk_status import_command(int argc, char **argv);
 lk_status inspect_command(int argc, char **argv);
 lk_status plot_command(int argc, char **argv);
+lk_status plot_fields_command(int argc, char **argv);
 lk_status compare_command(int argc, char **argv);
 lk_status doctor_command(int argc, char **argv);
 lk_status predict_command(int argc, char **argv);

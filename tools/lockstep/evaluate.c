@@ -1,7 +1,7 @@
 /* lockstep evaluate. A table first becomes a temporary dataset, so that both take one path. */
 #include "src/io/h5.h"
 #include "src/io/plain_file.h"
-#include "tools/lockstep/predict.h"
+#include "tools/lockstep/rollout.h"
 
 #include <errno.h>
 #include <math.h>
@@ -15,6 +15,8 @@ typedef struct {
     predict_job job;
     predict_input input;
     lk_path copy; /* of a table */
+    const char *latitude;
+    json_t *rollout; /* its errors; or NULL */
 } evaluation;
 
 /* Labels that were read as categories, one column for each, become their numbers. */
@@ -169,6 +171,7 @@ static void print_json(const evaluation *e, const lk_metric *metrics) {
                                 m->table ? numbers(m->table, m->length) : number(m->value));
     if (!json_object_get(object, "classes"))
         json_object_set(object, "classes", json_object_get(e->job.schema, "classes"));
+    json_object_set(object, "rollout", e->rollout);
     json_dumpf(object, stdout, JSON_REAL_PRECISION(9));
     putchar('\n');
 }
@@ -223,12 +226,21 @@ static void print_text(const evaluation *e, const lk_metric *metrics) {
     for (const lk_metric *m = metrics; m->name; m++)
         if (classes_of(m))
             print_confusion(&e->job, m);
+    if (e->rollout)
+        print_rollout(e->rollout);
 }
 
 static lk_status evaluate(evaluation *e, bool as_json) {
     predict_job *job = &e->job;
     job->with_targets = job->info->target_count > 0;
+    if (e->latitude && !job->rollout)
+        return lk_fail(LK_BAD_INPUT, "--latitude is for --rollout");
+    predict_job rolling = *job; /* it opens the data in its own way */
+    if (job->rollout && !(e->rollout = evaluate_rollout(&rolling, e->latitude)))
+        return lk_error_status();
+    job->is_warned = job->rollout > 0;
     LK_TRY(open_data(e));
+    LK_TRY(predict_job_fit(job, &e->input));
     lk_metric *metrics =
         lk_predictor_evaluate(job->predictor, job->comm, e->input.dataset, LK_TRAIN, job->batch);
     if (!metrics)
@@ -250,6 +262,8 @@ lk_status evaluate_command(int argc, char **argv) {
         {"json", NULL, "print one JSON object", .on = &as_json},
         {"y", "NAMES", "the datasets of targets (the split's y, or those it was trained on)",
          .text = &job->y},
+        {"latitude", "NAME", "weighs a rollout's errors by its cosine; or none (as in training)",
+         .text = &e.latitude},
         PREDICT_OPTIONS(job),
         {0}};
     const command_syntax syntax = {"MODEL.h5 --data FILE [flags]",
@@ -261,6 +275,7 @@ lk_status evaluate_command(int argc, char **argv) {
     lk_status status = predict_job_begin(job, &syntax, argc, argv);
     if (status == LK_OK)
         status = evaluate(&e, as_json);
+    json_decref(e.rollout);
     predict_input_close(&e.input);
     predict_job_end(job);
     return status;

@@ -76,13 +76,23 @@ static bool is_prediction_table(const char *path) {
     return found;
 }
 
+/* A user's copy that has passed through netCDF-C is the user's. */
+static bool is_predicted_netcdf(hid_t file) {
+    char *source = lk_h5_get_text(file, "source");
+    bool ours = source && strcmp(source, OUTPUT_NETCDF_SOURCE) == 0 &&
+                H5Aexists(file, "_NCProperties") == 0;
+    free(source);
+    return ours;
+}
+
 /* `file` is the same, opened as HDF5; or negative. */
 static bool is_of_kind(const char *path, hid_t file, output_kind kind) {
     switch (kind) {
     case OUTPUT_DATASET:
         return file >= 0 && lk_h5_exists(file, "train") && all_links(file, is_imported);
     case OUTPUT_PREDICTIONS:
-        return file >= 0 && lk_h5_exists(file, "prediction") && all_links(file, is_predicted);
+        return file >= 0 && (is_predicted_netcdf(file) ||
+                             (lk_h5_exists(file, "prediction") && all_links(file, is_predicted)));
     case OUTPUT_WEIGHTS:
         return file >= 0 && lk_h5_exists(file, "model") && H5Aexists(file, "checksum") == 0 &&
                all_links(file, is_weight);
@@ -115,6 +125,8 @@ static lk_status check_hdf5_name(const char *output) {
 
 lk_status command_check_output(const char *path, output_kind kind, bool force) {
     LK_H5_QUIET;
+    if (kind == OUTPUT_PICTURE && path_has_extension(path, "png pdf jpg jpeg h5 nc jsonl"))
+        return lk_fail(LK_BAD_INPUT, "the picture is SVG, so %s is the wrong name for it", path);
     lk_replacement trial;
     LK_TRY(lk_replacement_begin(&trial, path));
     lk_replacement_end(&trial, LK_FAILED);

@@ -14,6 +14,9 @@ typedef enum {
     OUTPUT_PICTURE,
 } output_kind;
 
+/* The attribute "source" of a NetCDF file of predictions. */
+#define OUTPUT_NETCDF_SOURCE "lockstep predict"
+
 /* For a list of command_option. */
 #define OUTPUT_FORCE_OPTION(force)                                                                 \
     { "force", NULL, "replace a file that this command did not write", .on = &(force) }

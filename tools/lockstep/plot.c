@@ -1,6 +1,5 @@
 /* `lockstep plot`: the learning curves in the metrics.jsonl of several runs. */
 #include "tools/lockstep/chart.h"
-#include "tools/lockstep/input.h"
 #include "tools/lockstep/output.h"
 #include "tools/lockstep/run_log.h"
 
@@ -157,6 +156,9 @@ static lk_status read_patterns(plot *p, const char *list) {
 }
 
 lk_status plot_command(int argc, char **argv) {
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--data") == 0 || strncmp(argv[i], "--data=", 7) == 0)
+            return plot_fields_command(argc, argv);
     static plot p; /* what it points to lasts as long as the process */
     const char *output = NULL, *metrics = NULL;
     bool log = false, linear = false, force = false;
@@ -172,14 +174,13 @@ lk_status plot_command(int argc, char **argv) {
     const command_syntax syntax = {
         "DIR... -o OUT.svg [FLAGS]",
         "Draws the losses, metrics and learning rate of up to 32 runs, finished or not. Each is\n"
-        "a run's folder or its metrics.jsonl.",
+        "a run's folder or its metrics.jsonl. With --data it draws a model's fields instead: see\n"
+        "lockstep plot MODEL --data FILE --help.",
         options, 1, CHART_MAX_RUNS};
     command_operands runs;
     LK_TRY(command_parse(&syntax, argc, argv, &runs));
     if (log && linear)
         return lk_fail(LK_BAD_INPUT, "give --log or --linear, not both");
-    if (path_has_extension(output, "png pdf jpg jpeg h5 jsonl"))
-        return lk_fail(LK_BAD_INPUT, "the picture is SVG, so %s is the wrong name for it", output);
     p.runs = runs.count;
     p.scale = log ? SCALE_LOG : linear ? SCALE_LINEAR : SCALE_AUTO;
     LK_TRY(metrics ? read_patterns(&p, metrics) : LK_OK);

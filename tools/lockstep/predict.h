@@ -3,6 +3,7 @@
 #define LK_TOOLS_PREDICT_H
 
 #include "tools/lockstep/image.h"
+#include "tools/lockstep/output.h"
 #include "tools/lockstep/table.h"
 
 #include <hdf5.h>
@@ -13,8 +14,11 @@ typedef struct {
     const char *model, *data, *split, *x, *y, *output, *keep, *device, *fill_missing;
     int64_t sample_axis; /* PREDICT_AS_TRAINED unless given */
     int64_t batch, threads;
+    int64_t rollout; /* 0 unless given */
+    bool keeps_gaps; /* the dataset gives NAN for what the model will fill itself */
     double scale; /* 0 unless given */
     bool force, with_targets, skip_incomplete;
+    bool is_warned; /* of the data, which is being opened again */
     table_format format;
     lk_comm *comm;
     lk_predictor *predictor;
@@ -58,6 +62,8 @@ typedef struct {
      .number = &(job)->scale, .low = 1e-30, .high = 1e30},                                         \
     {"batch", "N", "rows that a rank computes at once (up to 256)", .integer = &(job)->batch,      \
      .low = 1, .high = 1 << 24},                                                                   \
+    {"rollout", "N", "calls of the model, each fed the last one's prediction",                     \
+     .integer = &(job)->rollout, .low = 1, .high = 1 << 20},                                       \
     {"device", "KIND", "auto, cpu, cuda or opencl (auto)", .text = &(job)->device},                \
     {"threads", "N", "for each rank (all cores, or 1 if there are several ranks)",                 \
      .integer = &(job)->threads, .low = 1, .high = 4096},                                          \
@@ -67,6 +73,13 @@ typedef struct {
 /* predict.c. Joins the ranks, reads the flags and loads the model. */
 lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int argc, char **argv);
 void predict_job_end(predict_job *job);
+/* Before the work begins, on one rank. */
+lk_status predict_check_output(const predict_job *job, output_kind kind);
+/* Whether rows with gaps reach the command, to get no prediction. */
+static inline bool predict_skips_rows(const predict_job *job) {
+    return job->skip_incomplete && !json_object_get(job->schema, "fill");
+}
+lk_tensor *predict_batch_of(int64_t rows, lk_shape row, lk_dtype dtype);
 /* Of all inputs and outputs. */
 int64_t predict_row_values(const lk_predictor_info *info);
 
@@ -105,6 +118,7 @@ typedef struct {
 } predict_input;
 
 bool predict_is_table(const char *path);
+bool predict_is_netcdf(const char *path);
 
 /* predict_images.c. An image, or a folder that has images and no datasets. */
 bool predict_is_images(const char *path);
@@ -118,6 +132,9 @@ lk_status predict_input_open(predict_input *input, const predict_job *job);
 lk_status predict_input_read(predict_input *input, int64_t first, int64_t count,
                              void *const *values, float *const *masks);
 void predict_input_close(predict_input *input);
+/* predict.c. Checks that the model takes the input's rows, gives it their sizes, and chooses the
+ * batch. */
+lk_status predict_job_fit(predict_job *job, const predict_input *input);
 /* For inputs that have no scale of their own. */
 void predict_warn_of_scale(const predict_job *job);
 
@@ -128,11 +145,15 @@ static inline lk_status predict_next_row(table_file *table) {
     return found ? LK_OK : lk_fail(LK_BAD_INPUT, "the table changed while it was being read");
 }
 
-/* predict_hdf5.c and predict_table.c, which rank 0 alone uses. */
+typedef struct {
+    int64_t first, rows, call; /* of a rollout, from 0 */
+} predict_span;
+
+/* predict_hdf5.c, predict_netcdf.c and predict_table.c, which rank 0 alone uses. */
 typedef struct predict_output predict_output;
 struct predict_output {
     /* The next rows of each of the model's outputs. Those that were skipped are NAN. */
-    lk_status (*write)(predict_output *output, const double *const *y, int64_t rows);
+    lk_status (*write)(predict_output *output, const double *const *y, predict_span span);
     /* Puts the file in place if `status` is LK_OK, and frees the output. */
     lk_status (*close)(predict_output *output, lk_status status);
 };

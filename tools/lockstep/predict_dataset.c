@@ -272,8 +272,13 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
     options->path = job->data;
     options->targets = job->with_targets ? LK_TARGETS_AUTO : LK_TARGETS_NONE;
     options->no_shuffle = true;
-    options->schema = job->schema ? json_dumps(job->schema, JSON_COMPACT) : NULL;
-    options->keep_missing = job->skip_incomplete;
+    json_auto_t *schema = json_copy(job->schema);
+    if (job->keeps_gaps) {
+        json_object_del(schema, "fill");
+        json_object_del(schema, "marked");
+    }
+    options->schema = schema ? json_dumps(schema, JSON_COMPACT) : NULL;
+    options->keep_missing = job->skip_incomplete || job->keeps_gaps;
     options->input_scale = job->scale;
     options->memory_budget = lk_max64(MEMORY_BUDGET, 8 * predict_row_values(model) * 8);
     for (int i = 0; i < model->input_count; i++)
@@ -282,6 +287,7 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
         options->double_inputs |= model->outputs[i]->mean != NULL;
     options->double_inputs &= !job->with_targets;
     options->double_values = job->with_targets && model->outputs[0]->dtype == LK_F64;
+    options->double_inputs |= job->reading.double_inputs;
     if (is_language_model(model)) {
         options->context = model->x_shape.size[0];
         options->classes = model->outputs[0]->classes;
@@ -327,8 +333,9 @@ lk_dataset *predict_dataset_open(const predict_job *job, const char **split) {
     free((char *)options.target_fields);
     if (dataset && lk_dataset_describe(dataset)->fields[0]->scale == 0)
         predict_warn_of_scale(job);
-    const char *warning =
-        dataset && command_is_first_rank() ? lk_dataset_describe(dataset)->warning : NULL;
+    const char *warning = dataset && command_is_first_rank() && !job->is_warned
+                              ? lk_dataset_describe(dataset)->warning
+                              : NULL;
     for (const char *line = warning, *end; line; line = *end ? end + 1 : NULL) {
         end = strchrnul(line, '\n');
         fprintf(stderr, "lockstep: warning: %.*s\n", (int)(end - line), line);

@@ -12,7 +12,7 @@ typedef struct {
     const lk_predictor_info *info;
     lk_replacement replacement;
     hid_t file, prediction[PREDICT_MOST_FIELDS], label[PREDICT_MOST_FIELDS];
-    int64_t written;
+    int64_t calls; /* of a rollout, which has an axis for them; otherwise 0 */
 } hdf5_output;
 
 hid_t predict_create_array(hid_t file, const char *name, hid_t type, int64_t rows, lk_shape row) {
@@ -30,12 +30,14 @@ hid_t predict_create_array(hid_t file, const char *name, hid_t type, int64_t row
     return dataset;
 }
 
-lk_status predict_write_rows(hid_t dataset, hid_t type, int64_t first, int64_t rows,
-                             const void *data) {
-    hsize_t start[LK_MAX_AXES] = {(hsize_t)first}, sizes[LK_MAX_AXES];
+static lk_status write_span(hid_t dataset, hid_t type, predict_span span, bool has_calls,
+                            const void *data) {
+    hsize_t start[LK_MAX_AXES] = {(hsize_t)span.first, (hsize_t)span.call}, sizes[LK_MAX_AXES];
     LK_H5_SCOPED in_file = H5Dget_space(dataset);
     int ndim = H5Sget_simple_extent_dims(in_file, sizes, NULL);
-    sizes[0] = (hsize_t)rows;
+    sizes[0] = (hsize_t)span.rows;
+    if (has_calls)
+        sizes[1] = 1;
     LK_H5_SCOPED in_memory = H5Screate_simple(ndim, sizes, NULL);
     if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start, NULL, sizes, NULL) < 0 ||
         H5Dwrite(dataset, type, in_memory, in_file, H5P_DEFAULT, data) < 0)
@@ -43,26 +45,30 @@ lk_status predict_write_rows(hid_t dataset, hid_t type, int64_t first, int64_t r
     return LK_OK;
 }
 
-static lk_status write_labels(const hdf5_output *out, int output, const double *y, int64_t rows) {
+lk_status predict_write_rows(hid_t dataset, hid_t type, int64_t first, int64_t rows,
+                             const void *data) {
+    return write_span(dataset, type, (predict_span){first, rows, 0}, false, data);
+}
+
+static lk_status write_labels(const hdf5_output *out, int output, const double *y,
+                              predict_span span) {
     int64_t scores = out->info->outputs[output]->classes;
-    int64_t count = rows * (lk_shape_count(out->info->outputs[output]->shape) / scores);
+    int64_t count = span.rows * (lk_shape_count(out->info->outputs[output]->shape) / scores);
     int32_t *labels = command_allocate((size_t)count, sizeof *labels);
     for (int64_t i = 0; i < count; i++)
         labels[i] = isnan(y[i * scores]) ? -1 : (int32_t)predict_best(y + i * scores, scores);
-    lk_status status =
-        predict_write_rows(out->label[output], H5T_NATIVE_INT32, out->written, rows, labels);
+    lk_status status = write_span(out->label[output], H5T_NATIVE_INT32, span, false, labels);
     free(labels);
     return status;
 }
 
-static lk_status write_hdf5(predict_output *base, const double *const *y, int64_t rows) {
+static lk_status write_hdf5(predict_output *base, const double *const *y, predict_span span) {
     LK_H5_QUIET;
     hdf5_output *out = (hdf5_output *)base;
     for (int i = 0; i < out->info->output_count; i++) {
-        LK_TRY(predict_write_rows(out->prediction[i], H5T_NATIVE_DOUBLE, out->written, rows, y[i]));
-        LK_TRY(out->label[i] > 0 ? write_labels(out, i, y[i], rows) : LK_OK);
+        LK_TRY(write_span(out->prediction[i], H5T_NATIVE_DOUBLE, span, out->calls > 0, y[i]));
+        LK_TRY(out->label[i] > 0 ? write_labels(out, i, y[i], span) : LK_OK);
     }
-    out->written += rows;
     return LK_OK;
 }
 
@@ -93,6 +99,13 @@ static lk_status create_datasets(hdf5_output *out, int64_t rows) {
     const lk_predictor_info *info = out->info;
     for (int i = 0; i < info->output_count; i++) {
         lk_shape row = info->outputs[i]->shape;
+        if (out->calls > 0) {
+            if (row.ndim + 2 > LK_MAX_AXES)
+                return lk_fail(LK_BAD_INPUT, "a rollout of %s has too many axes",
+                               lk_shape_text(row).text);
+            memmove(row.size + 1, row.size, (size_t)row.ndim++ * sizeof row.size[0]);
+            row.size[0] = out->calls;
+        }
         /* Float32 could not hold a small spread around a large mean. */
         bool doubles = info->outputs[i]->mean || info->outputs[i]->dtype == LK_F64;
         hid_t type = doubles ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
@@ -130,6 +143,7 @@ predict_output *predict_hdf5_open(const predict_job *job, const predict_input *i
     hdf5_output *out = command_allocate(1, sizeof *out);
     out->base = (predict_output){write_hdf5, close_hdf5};
     out->info = job->info;
+    out->calls = job->rollout;
     if ((out->file = lk_h5_create(&out->replacement, job->output)) < 0) {
         free(out);
         return NULL;

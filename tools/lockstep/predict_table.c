@@ -174,10 +174,10 @@ static void put_output(table_output *out, const lk_field_info *output, const dou
         put_probabilities(out, output, y);
 }
 
-static lk_status write_table(predict_output *base, const double *const *y, int64_t rows) {
+static lk_status write_table(predict_output *base, const double *const *y, predict_span span) {
     table_output *out = (table_output *)base;
     const lk_predictor_info *info = out->job->info;
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; row < span.rows; row++) {
         LK_TRY(out->source ? predict_next_row(out->source) : LK_OK);
         if (out->names->count)
             put_text(out, out->names->items[out->written++]);
