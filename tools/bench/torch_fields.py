@@ -23,7 +23,7 @@ def spectral_convolution(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class Spectral(nn.Module):
-    """Its weight has the real and imaginary parts last, where Lockstep's has them third last."""
+    """Its weight has the real and imaginary parts last; its state is a view in Lockstep's order."""
 
     def __init__(self, width: int, modes: list[int]) -> None:
         super().__init__()
@@ -32,6 +32,9 @@ class Spectral(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return spectral_convolution(x, torch.view_as_complex(self.weight))
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}weight"] = self.weight.detach().movedim(-1, -3)
 
 
 class Pointwise(nn.Linear):
@@ -45,11 +48,15 @@ def gelu(x: Tensor) -> Tensor:
 
 
 class Fno(nn.Module):
-    def __init__(self, inputs: int, outputs: int, width: int, layers: int, modes: list[int]) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, width: int, layers: int, modes: list[int]
+    ) -> None:
         super().__init__()
         self.lift = Pointwise(inputs + len(modes), width)
         self.layers: Any = nn.ModuleList(
-            nn.ModuleDict({"spectral": Spectral(width, modes), "pointwise": Pointwise(width, width)})
+            nn.ModuleDict(
+                {"spectral": Spectral(width, modes), "pointwise": Pointwise(width, width)}
+            )
             for _ in range(layers)
         )
         self.project, self.head = Pointwise(width, 2 * width), Pointwise(2 * width, outputs)

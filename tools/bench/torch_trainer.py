@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch_fields import field_model, relative_l2_sum
 from torch_models import Gpt, GptBlock, Mlp, Published, ResNet20, resnet18
 
 
@@ -26,7 +27,7 @@ def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("kind", choices=["mlp", "resnet", "gpt"])
+    parser.add_argument("kind", choices=["mlp", "resnet", "gpt", "field"])
     parser.add_argument("--data", required=True)
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--init")
@@ -34,7 +35,7 @@ def parse_flags() -> argparse.Namespace:
         "steps": 100, "batch": 128, "seed": 0, "threads": 1, "device": "cpu", "precision": "fp32",
         "optimizer": "adam", "lr": 1e-3, "momentum": 0.0, "weight-decay": 0.0, "clip-norm": 0.0,
         "log-every": 10, "hidden": "512,512", "context": 128, "layers": 4, "width": 256, "heads": 4,
-        "model": "resnet20", "key-heads": 0, "lora-rank": 0,
+        "model": "resnet20", "key-heads": 0, "lora-rank": 0, "modes": 12,
     }  # fmt: skip
     for name, value in defaults.items():
         parser.add_argument(f"--{name}", type=type(value), default=value)
@@ -60,6 +61,9 @@ def load_task(flags: argparse.Namespace) -> tuple[nn.Module, Tensor, Tensor]:
                 else Gpt(int(source.attrs["vocab_size"]), *sizes)
             )
             return model, windows[:, :-1].contiguous(), windows[:, 1:].contiguous()
+        if flags.kind == "field":
+            x, y = (torch.from_numpy(file[f"train/{name}"][:]) for name in "xy")
+            return field_model(flags.model, x, y, flags.width, flags.layers, flags.modes), x, y
         source = file["train/x"]
         x = torch.from_numpy(source[:].astype(np.float32)) * float(
             source.attrs.get("scale_factor", 1)
@@ -141,11 +145,14 @@ def main() -> None:
         first = (step - 1) % batches * flags.batch
         inputs, targets = x[first : first + flags.batch], y[first : first + flags.batch]
         with torch.autocast(flags.device, torch.bfloat16, enabled=flags.precision == "bf16"):
-            logits = forward(inputs.tensor_split(ranks)[rank])
-            total = F.cross_entropy(
-                logits, targets.tensor_split(ranks)[rank].flatten(), reduction="sum"
-            )
-        loss = total * (ranks / targets.numel())
+            output = forward(inputs.tensor_split(ranks)[rank])
+            own = targets.tensor_split(ranks)[rank]
+            if flags.kind == "field":
+                total, count = relative_l2_sum(output, own), targets.shape[:2].numel()
+            else:
+                total = F.cross_entropy(output, own.flatten(), reduction="sum")
+                count = targets.numel()
+        loss = total * (ranks / count)
         optimizer.zero_grad()
         loss.backward()
         if flags.clip_norm:

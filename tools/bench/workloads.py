@@ -11,7 +11,7 @@ import numpy as np
 class Workload:
     title: str
     kind: str  # train_KIND
-    data: str  # a key of IMAGES or TEXTS
+    data: str  # a key of IMAGES, TEXTS or FIELDS
     flags: str  # for both frameworks
     steps: int
     flops: float  # of a step's products; 0 where the share of peak means nothing
@@ -52,6 +52,7 @@ ADAM = "--optimizer adam --clip-norm 1"
 SGD = "--optimizer sgd --lr 0.02 --momentum 0.9 --weight-decay 0.0005"
 ADAMW = "--optimizer adamw --lr 0.0003 --weight-decay 0.1 --clip-norm 1"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
+FIELD = "--width 32 --layers 4 --batch 16 --optimizer adam --lr 0.002"
 GPT2 = "--context 1024 --layers 12 --width 768 --heads 12 --batch 16 --precision bf16"
 
 # fmt: off
@@ -62,6 +63,9 @@ CPU_WORKLOADS = {
                        1000, mlp_flops([784, 512, 512, 10], 128), pytorch_steps=400),
     "resnet": Workload("ResNet-20, batch 128", "resnet", "images", f"--batch 128 {SGD}",
                        30, resnet20_flops(28, 128)),
+    "fno": Workload("FNO, 64x64, batch 16", "field", "flows", f"--model fno --modes 12 {FIELD}",
+                    20, 0),
+    "unet": Workload("U-Net, 64x64, batch 16", "field", "flows", f"--model unet {FIELD}", 10, 0),
     "gpt": Workload("GPT, batch 16", "gpt", "bytes", f"--batch 16 {ADAMW}",
                     20, gpt_flops(256, 128, 4, 256, 16)),
     "gpt-bf16": Workload("GPT, batch 16, bf16", "gpt", "bytes",
@@ -108,6 +112,18 @@ def write_tokens(file: h5py.File, count: int, vocab: int) -> None:
     file["train/tokens"].attrs["vocab_size"] = vocab
 
 
+def write_fields(file: h5py.File, rows: int, history: int, side: int) -> None:
+    """Smooth random fields that drift and spread: some steps, and the one after them."""
+    k = np.fft.fftfreq(side, 1 / side)
+    squared = k[:, None] ** 2 + k**2
+    start = np.fft.fft2(np.random.default_rng(0).normal(size=(rows, 1, side, side))) / (9 + squared)
+    change = np.exp(-0.1j * k - 0.005 * squared) ** np.arange(history + 1)[:, None, None]
+    steps = np.fft.ifft2(start * change).real
+    steps = (steps / steps.std()).astype("f4")
+    file["train/x"], file["train/y"] = steps[:, :history], steps[:, history:]
+
+
+FIELDS = {"flows": (320, 4, 64)}
 IMAGES = {"images": (60032, (28, 28), 10), "photos": (1024, (3, 224, 224), 1000)}
 TEXTS = {"bytes": (1 << 20, 256), "tokens": (1 << 20, 50257), "smollm2": (1 << 20, 49152)}
 
@@ -118,6 +134,8 @@ def dataset(name: str, folder: Path) -> Path:
         with h5py.File(path, "w") as file:
             if name in IMAGES:
                 write_images(file, *IMAGES[name])
+            elif name in FIELDS:
+                write_fields(file, *FIELDS[name])
             else:
                 write_tokens(file, *TEXTS[name])
     return path
