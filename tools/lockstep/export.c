@@ -39,6 +39,10 @@ static lk_status read_settings(export_request *r) {
                : lk_checkpoint_verify_weights(file, r->input, NULL);
 }
 
+/* Names that promise a file of another format. */
+static const char *const foreign[] = {".pt",  ".pth",  ".bin",        ".ckpt", ".gguf",
+                                      ".npz", ".json", ".safetensor", NULL};
+
 static bool has_ending(const char *path, const char *const *endings) {
     while (*endings && !lk_ends_with(path, *endings))
         endings++;
@@ -107,8 +111,6 @@ static lk_status save_folder(export_request *r, const lk_model *model,
 }
 
 static lk_status write_folder(export_request *r, const lk_model *model) {
-    static const char *const foreign[] = {".pt",  ".pth",  ".bin",        ".ckpt", ".gguf",
-                                          ".npz", ".json", ".safetensor", NULL};
     lk_language_config config = LK_LANGUAGE_CONFIG;
     bool described = lk_language_read(r->input, &config) == LK_OK;
     if (has_ending(r->output, foreign) || !(described || lk_model_find(model, "wte.weight")))
@@ -188,7 +190,7 @@ static lk_status export_model(export_request *r) {
                        "--float64 and --external-data are for a .onnx file, not for %s", r->output);
     static const char *const files[] = {".safetensors", ".h5", ".hdf5", NULL};
     bool to_file = has_ending(r->output, files);
-    if (to_file && r->adapter)
+    if (r->adapter && (to_file || has_ending(r->output, foreign)))
         return lk_fail(LK_BAD_INPUT, "--adapter writes a folder, so %s is the wrong name for it",
                        r->output);
     if ((to_file || r->adapter) && (r->heads > 0 || r->tokenizer))

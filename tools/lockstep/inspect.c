@@ -150,11 +150,13 @@ static lk_status list_file(inspection *in, hid_t file) {
 
 static lk_status verify_checkpoint(const inspection *in, hid_t file) {
     LK_TRY(lk_checkpoint_verify(in->path));
-    int64_t step = 0;
-    lk_h5_get_integer(file, "step", &step);
-    printf("a checkpoint of step %" PRId64 " with %" PRId64 " values in its model; it matches its "
-           "checksum\n",
-           step, in->parameters);
+    int64_t step;
+    if (lk_h5_get_integer(file, "step", &step))
+        printf("a checkpoint of step %" PRId64 " with %" PRId64 " values in its model", step,
+               in->parameters);
+    else
+        printf("%" PRId64 " frozen weights, which a run's checkpoints link to", in->parameters);
+    puts("; it matches its checksum");
     return LK_OK;
 }
 
