@@ -41,6 +41,17 @@ gpt=(train_gpt --context 12 --layers 2 --width 24 --heads 4 --lr 0.03)
 how=--external-data try gpt tokens "${gpt[@]}"
 try lora tokens "${gpt[@]}" --init gpt --lora-rank 2 --lora-alpha 5 --frozen-precision bf16
 try llama tokens "${gpt[@]}" --model llama --key-heads 2
+for model in fno unet; do
+    field=(train_field --model "$model" --width 6 --layers 2 --lr 0.03)
+    try "$model-1" line "${field[@]}"
+    try "$model-2" grid,finer "${field[@]}" --standardize-channels --periodic 1 --fill-missing mean --mark-missing
+    try "$model-3" volume "${field[@]}"
+done
+expect_status 0 train_pinn --hidden 5,4 --batch 450 --precision fp64 --steps 3 --out pinn --device cpu
+expect_status 0 lockstep predict pinn --data points.h5 -o pinn-points.h5 --device cpu
+expect_status 0 lockstep export pinn -o pinn.onnx
+pairs+=(pinn:points)
+how=--float64 try double large train_mlp --hidden 9 --standardize --precision fp64 --lora-rank 2
 for part in 0 1 2; do
     try "ops$part" grid,finer ./ops --part $part
 done

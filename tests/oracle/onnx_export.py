@@ -26,6 +26,11 @@ def make():
     for name, shape in (("grid", (11, 4, 6, 10)), ("finer", (11, 4, 9, 14))):
         x = random.uniform(0.05, 0.95, shape).astype("f4")
         write(name, x, 5 + 3 * x[:, :2])
+    for name, grid in (("line", (21,)), ("volume", (6, 9, 7))):
+        x = random.normal(size=(11, 3, *grid)).astype("f4")
+        write(name, x, x[:, 1:].cumsum(-1))
+    x = random.uniform(size=(9, 2)).astype("f4")
+    write("points", x, x[:, :1])
     x = (random.normal(size=(40, 3)) * [1, 10, 0] + [0, 5000, 7]).astype("f4")
     x[::2, 0] = np.nan
     write("gaps", x, (x[:, 1:2] * 0.01).astype("f4"))
