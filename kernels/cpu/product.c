@@ -8,19 +8,16 @@
 #include "kernels/cpu/product_tile.h"
 
 enum {
-    BLOCK_WORDS = 4096 * LK_LANES, /* wider vectors come with larger caches */
+    BLOCK_WORDS = LK_LANES < 8 ? 16384 : 65536, /* half of a Zen 2's second-level cache */
+    FEW = 64, /* rows or columns, for which the other operand is not packed */
     MOST_DEPTH = BLOCK_WORDS / TILE_COLUMNS,
 };
+
+enum { FOR_A, FOR_B };
 
 typedef struct {
     lk_span depth, columns;
 } block;
-
-/* A part of a matrix, shared out among the coming tiles for them to prefetch. */
-typedef struct {
-    lk_lookahead next;
-    int64_t step, tiles_left;
-} errand;
 
 /* One thread's share of a product. */
 typedef struct {
@@ -28,9 +25,10 @@ typedef struct {
     lk_matrix a; /* transposed, so that it is indexed as b is */
     lk_span rows;
     int64_t depth; /* of the whole product */
+    bool packs_a, packs_b;
     block now, next;
     float *panels, *group;
-    errand for_a, for_b;
+    lk_errand errands[2];
 } worker;
 
 static int64_t units(int64_t count, int64_t unit) {
@@ -38,7 +36,7 @@ static int64_t units(int64_t count, int64_t unit) {
 }
 
 /* `tile_depth` is that of the tiles that will run the errand. */
-static errand errand_for(const lk_matrix *matrix, block part, int64_t tile_depth) {
+static lk_errand errand_for(const lk_matrix *matrix, block part, int64_t tile_depth) {
     int64_t size = (int64_t)lk_element_size(matrix->dtype), turns = units(tile_depth, LINE);
     bool by_rows = matrix->column == 1;
     int64_t depth_bytes = part.depth.count * lk_word_bytes(matrix);
@@ -46,21 +44,13 @@ static errand errand_for(const lk_matrix *matrix, block part, int64_t tile_depth
     int64_t run_bytes = by_rows ? part.columns.count * size : depth_bytes;
     int64_t stride = (by_rows ? matrix->row : matrix->column) * size;
     if (part.depth.count <= 0 || part.columns.count <= 0)
-        return (errand){0};
+        return (lk_errand){0};
     uintptr_t start = (uintptr_t)lk_word_at(matrix, part.depth.first, part.columns.first);
     if (run_bytes <= TILE_ROWS * LINE * 4)
-        return (errand){{start, run_bytes / TILE_ROWS, stride}, turns * stride, units(runs, turns)};
-    return (errand){{start, stride, run_bytes / turns}, TILE_ROWS * stride, units(runs, TILE_ROWS)};
-}
-
-static lk_lookahead next_lookahead(worker *w) {
-    errand *e = w->for_a.tiles_left > 0 ? &w->for_a : &w->for_b;
-    if (e->tiles_left <= 0)
-        return (lk_lookahead){0};
-    lk_lookahead ahead = e->next;
-    e->next.start += e->step;
-    e->tiles_left--;
-    return ahead;
+        return (lk_errand){
+            {start, run_bytes / TILE_ROWS, stride}, turns * stride, units(runs, turns)};
+    return (lk_errand){
+        {start, stride, run_bytes / turns}, TILE_ROWS * stride, units(runs, TILE_ROWS)};
 }
 
 /* The group of a from `row` on; past the last row, the first group for the next block. */
@@ -70,58 +60,56 @@ static block group_at(const worker *w, int64_t row) {
                    {first, lk_least(GROUP_ROWS, end - first)}};
 }
 
-static void *offset_by(const void *matrix, int64_t bytes) {
-    return matrix ? (char *)matrix + bytes : NULL;
-}
-
-/* `t` has its part of a; this gives it each panel in turn. */
+/* `t` has its part of a; this gives it the rest. */
 static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
     const lk_product *p = w->product;
     bool first = w->now.depth.first == 0, last = w->now.depth.first + t->depth == w->depth;
+    int64_t column = w->now.columns.first;
+    int64_t bytes = (row * p->c.row + column) * (int64_t)lk_element_size(t->dtype);
     t->activation = last ? p->activation : LK_IDENTITY;
-    for (int64_t j = 0; j < w->now.columns.count; j += TILE_COLUMNS) {
-        int64_t column = w->now.columns.first + j;
-        int64_t bytes = (row * p->c.row + column) * (int64_t)lk_element_size(t->dtype);
-        t->columns = lk_least(TILE_COLUMNS, w->now.columns.count - j);
-        t->b = w->panels + j * t->depth;
-        t->c = offset_by(p->c.data, bytes);
-        t->bias = first && p->bias ? (const float *)p->bias + column : NULL;
-        t->addend = first ? offset_by(p->addend, bytes) : t->c;
-        t->slope = last ? offset_by(p->slope, bytes) : NULL;
-        t->ahead = next_lookahead(w);
-        lk_multiply_tile(t);
-    }
+    t->c = lk_offset_by(p->c.data, bytes);
+    t->bias = first && p->bias ? (const float *)p->bias + column : NULL;
+    t->addend = first ? lk_offset_by(p->addend, bytes) : t->c;
+    t->slope = last ? lk_offset_by(p->slope, bytes) : NULL;
+    lk_multiply_strip(t, w->errands);
 }
 
 static void multiply_group(worker *w, lk_span rows) {
     const lk_product *p = w->product;
-    bool pairs = p->a.dtype == LK_BF16, in_place = p->a.column == 1;
+    bool pairs = p->a.dtype == LK_BF16, by_rows = p->a.column == 1;
     lk_tile t = {
         .depth = w->now.depth.count, .pairs = pairs, .c_row = p->c.row, .dtype = p->c.dtype};
-    t.a_row = !in_place ? 1 : pairs ? p->a.row / 2 : p->a.row;
-    t.a_step = in_place ? 1 : GROUP_ROWS;
-    if (!in_place) {
+    t.a_row = !by_rows ? 1 : pairs ? p->a.row / 2 : p->a.row;
+    t.a_step = w->packs_a ? TILE_ROWS : p->a.column;
+    t.columns = w->now.columns.count;
+    t.b = w->packs_b ? w->panels
+                     : (const float *)lk_word_at(&p->b, w->now.depth.first, w->now.columns.first);
+    t.b_step = w->packs_b ? TILE_COLUMNS : p->b.row;
+    t.b_panel = TILE_COLUMNS * (w->packs_b ? t.depth : 1);
+    if (w->packs_a)
         lk_pack_group(w->group, &w->a, w->now.depth, rows);
-        w->for_a = errand_for(&w->a, group_at(w, rows.first + rows.count), t.depth);
-    }
+    if (!by_rows)
+        w->errands[FOR_A] = errand_for(&w->a, group_at(w, rows.first + rows.count), t.depth);
     for (int64_t i = 0, row = rows.first; i < rows.count; i += TILE_ROWS, row += TILE_ROWS) {
         t.rows = lk_least(TILE_ROWS, rows.count - i);
-        t.a = in_place ? (const float *)lk_word_at(&w->a, w->now.depth.first, row) : w->group + i;
-        if (in_place) /* the next strip */
-            w->for_a =
-                (errand){{(uintptr_t)t.a + TILE_ROWS * t.a_row * 4, t.a_row * 4, LINE * 4}, 0, 1};
+        t.a = w->packs_a ? w->group + i / TILE_ROWS * lk_strip_words(t.depth)
+                         : (const float *)lk_word_at(&w->a, w->now.depth.first, row);
+        if (by_rows) /* the next strip */
+            w->errands[FOR_A] = (lk_errand){
+                {(uintptr_t)t.a + TILE_ROWS * t.a_row * 4, t.a_row * 4, LINE * 4}, 0, 1};
         multiply_strip(w, &t, row);
     }
 }
 
 static void multiply_block(worker *w) {
     const lk_matrix *b = &w->product->b;
-    lk_pack_panels(w->panels, b, w->now.depth, w->now.columns);
-    w->for_b = (errand){0};
+    if (w->packs_b)
+        lk_pack_panels(w->panels, b, w->now.depth, w->now.columns);
+    w->errands[FOR_B] = (lk_errand){0};
     for (int64_t done = 0, left = w->rows.count; left > 0; done += GROUP_ROWS, left -= GROUP_ROWS) {
         if (left <= 2 * GROUP_ROWS &&
             (done == 0 || left > GROUP_ROWS)) /* any sooner, it would not stay */
-            w->for_b = errand_for(b, w->next, w->now.depth.count);
+            w->errands[FOR_B] = errand_for(b, w->next, w->now.depth.count);
         multiply_group(w, (lk_span){w->rows.first + done, lk_least(GROUP_ROWS, left)});
     }
 }
@@ -140,11 +128,15 @@ static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
                 {p->a.data, p->a.column, p->a.row, p->a.dtype, false},
                 rows,
                 .depth = p->a.dtype == LK_BF16 ? p->k / 2 : p->k};
+    bool plain = p->a.dtype == LK_F32 && p->b.dtype == LK_F32;
+    w.packs_a = p->a.column != 1 && !(plain && columns.count <= FEW);
+    w.packs_b = !(plain && p->b.column == 1 && rows.count <= FEW && p->b.row > 0 &&
+                  columns.count % (TILE_COLUMNS / 2) == 0); /* or tiles would read past its rows */
     /* A result of 16 bits cannot hold partial sums. */
     int64_t depth = p->c.dtype == LK_F32 ? even_size(w.depth, LK_PRODUCT_DEPTH, LINE) : w.depth;
     int64_t width = even_size(columns.count, MOST_DEPTH / depth * TILE_COLUMNS, TILE_COLUMNS);
-    w.panels =
-        lk_cpu_scratch(LK_SCRATCH_PRODUCT, (BLOCK_WORDS + MOST_DEPTH * GROUP_ROWS) * sizeof(float));
+    w.panels = lk_cpu_scratch(LK_SCRATCH_PRODUCT,
+                              (BLOCK_WORDS + LINE * lk_strip_words(MOST_DEPTH)) * sizeof(float));
     if (!w.panels)
         return false;
     w.group = w.panels + BLOCK_WORDS;

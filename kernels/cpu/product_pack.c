@@ -14,9 +14,11 @@ LK_INLINE void pack_row(float *restrict to, const lk_matrix *matrix, const void 
         for (int64_t i = 0; i < count; i++)
             to[i] = lk_bits_float((uint32_t)high[i] << 16 | low[i]);
     } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = ((const float *)from)[i];
+        int64_t i = 0;
+        LK_UNROLLED /* or GCC would call memmove for each line */
+        for (; i + LK_LANES <= count; i += LK_LANES)
+            *(lk_vector *)(to + i) = *(const lk_vector *)((const float *)from + i);
+        memcpy(to + i, (const float *)from + i, (count - i) * sizeof(float));
     }
 }
 
@@ -74,7 +76,14 @@ void lk_pack_panels(float *panels, const lk_matrix *matrix, lk_span depth, lk_sp
 
 void lk_pack_group(float *group, const lk_matrix *transpose, lk_span depth, lk_span rows) {
     const lk_matrix a = *transpose;
-    for (int64_t k = 0; k < depth.count; k++)
-        pack_row(group + k * GROUP_ROWS, &a, lk_word_at(&a, depth.first + k, rows.first),
-                 rows.count);
+    int64_t pitch = lk_strip_words(depth.count), whole = rows.count / TILE_ROWS;
+    int64_t strip_bytes = TILE_ROWS * (int64_t)lk_element_size(a.dtype);
+    for (int64_t k = 0; k < depth.count; k++) {
+        const char *from = lk_word_at(&a, depth.first + k, rows.first);
+        float *to = group + k * TILE_ROWS;
+        for (int64_t strip = 0; strip < whole; strip++, from += strip_bytes, to += pitch)
+            pack_row(to, &a, from, TILE_ROWS);
+        if (whole * TILE_ROWS < rows.count)
+            pack_row(to, &a, from, rows.count % TILE_ROWS);
+    }
 }

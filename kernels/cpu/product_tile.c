@@ -14,7 +14,12 @@ LK_INLINE void add_product(lk_vector *sum, float a, lk_vector b, bool pairs) {
     }
 #endif
     (void)pairs;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    /* With one register to spare, GCC would move a sum about in every turn. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a - (lk_vector){0}), "x"(b));
+#else
     *sum += a * b;
+#endif
 }
 
 static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t count) {
@@ -29,7 +34,10 @@ static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t coun
         return;
     }
 #endif
-    lk_store_f32(to, from, dtype, 1, count);
+    if (dtype == LK_F32)
+        memcpy(to, from, count * sizeof(float));
+    else
+        lk_store_f32(to, from, dtype, 1, count);
 }
 
 LK_INLINE void prefetch_lines(uintptr_t start, int64_t distance, int count) {
@@ -59,9 +67,24 @@ typedef struct {
     int64_t row;
 } destination;
 
-/* The last three are constants, so that the sums are registers. */
-LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int rows,
-                        int vectors) {
+LK_INLINE void add_word(tile_sums sum, const float *a, int64_t a_row, const float *b, bool pairs,
+                        int rows, int vectors) {
+    lk_vector terms[TILE_VECTORS];
+    LK_UNROLLED
+    for (int v = 0; v < vectors; v++)
+        terms[v] = ((const lk_vector *)b)[v];
+    LK_UNROLLED
+    for (int i = 0; i < rows * vectors; i++)
+        add_product(&sum[i / vectors][i % vectors], a[i / vectors * a_row], terms[i % vectors],
+                    pairs);
+}
+
+/* The last four are constants, so that the sums are registers. `stride` is t->a_step, of a tile
+ * with a packed b, or 0 for any tile. Known strides let the loop be unrolled; beside AVX2's 12
+ * sums, its own counting would crowd out the multiplications. */
+LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int rows, int vectors,
+                        int stride) {
+    const int words = stride ? 4 : 1;
     tile_sums sum;
     LK_UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
@@ -70,23 +93,22 @@ LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int
             sum[i / vectors][i % vectors] = ((const lk_vector *)to->bias)[i % vectors];
     }
     const float *a = t->a, *b = t->b;
-    int64_t a_row = t->a_row, a_step = t->a_step;
-    for (int64_t turn = 0, done = 0; done < t->depth; turn++) {
+    int64_t a_row = stride > 1 ? 1 : t->a_row, a_step = stride ? stride : t->a_step;
+    int64_t b_step = stride ? TILE_COLUMNS : t->b_step, unrolled = t->depth / words * words;
+    const float *last = b + unrolled * b_step;
+    for (int64_t turn = 0; b < last; turn++) {
         prefetch(t, turn);
-        bool more_to_prefetch = turn + 1 < rows || t->ahead.start;
-        done = more_to_prefetch ? lk_least(done + LINE, t->depth) : t->depth;
-        const float *end = t->b + done * TILE_COLUMNS;
-        for (; b < end; a += a_step, b += TILE_COLUMNS) {
-            lk_vector terms[TILE_VECTORS];
+        const float *end = b + LINE * b_step;
+        if ((turn + 1 >= rows && !t->ahead.start) || end > last)
+            end = last;
+        do {
             LK_UNROLLED
-            for (int v = 0; v < vectors; v++)
-                terms[v] = ((const lk_vector *)b)[v];
-            LK_UNROLLED
-            for (int i = 0; i < rows * vectors; i++)
-                add_product(&sum[i / vectors][i % vectors], a[i / vectors * a_row],
-                            terms[i % vectors], pairs);
-        }
+            for (int word = 0; word < words; word++, a += a_step, b += b_step)
+                add_word(sum, a, a_row, b, pairs, rows, vectors);
+        } while (b < end);
     }
+    for (int64_t word = unrolled; word < t->depth; word++, a += a_step, b += b_step)
+        add_word(sum, a, a_row, b, pairs, rows, vectors);
     destination d = *to;
     LK_UNROLLED
     for (int i = 0; i < rows * vectors; i++) {
@@ -100,12 +122,12 @@ LK_INLINE void sum_tile(const lk_tile *t, const destination *to, bool pairs, int
 LK_INLINE void sum_rows(const lk_tile *t, const destination *to, bool pairs, int vectors) {
     // clang-format off
     switch (t->rows) {
-    case 1: sum_tile(t, to, pairs, 1, vectors); break;
-    case 2: sum_tile(t, to, pairs, 2, vectors); break;
-    case 3: sum_tile(t, to, pairs, 3, vectors); break;
-    case 4: sum_tile(t, to, pairs, 4, vectors); break;
-    case 5: sum_tile(t, to, pairs, 5, vectors); break;
-    default: sum_tile(t, to, pairs, TILE_ROWS, vectors);
+    case 1: sum_tile(t, to, pairs, 1, vectors, 0); break;
+    case 2: sum_tile(t, to, pairs, 2, vectors, 0); break;
+    case 3: sum_tile(t, to, pairs, 3, vectors, 0); break;
+    case 4: sum_tile(t, to, pairs, 4, vectors, 0); break;
+    case 5: sum_tile(t, to, pairs, 5, vectors, 0); break;
+    default: sum_tile(t, to, pairs, TILE_ROWS, vectors, 0);
     }
     // clang-format on
 }
@@ -165,14 +187,57 @@ static void multiply_indirectly(const lk_tile *t) {
     }
 }
 
-void lk_multiply_tile(const lk_tile *t) {
-    if (t->dtype != LK_F32 || t->columns != built_width(t)) {
-        multiply_indirectly(t);
-        return;
+LK_INLINE void take_errand(lk_tile *t, lk_errand errands[2]) {
+    lk_errand *e = &errands[errands[0].tiles_left <= 0];
+    t->ahead = e->tiles_left > 0 ? e->next : (lk_lookahead){0};
+    e->next.start += e->step;
+    e->tiles_left--;
+}
+
+LK_INLINE void next_tile(lk_tile *t, int64_t element_bytes) {
+    t->b += t->b_panel;
+    t->c = (char *)t->c + TILE_COLUMNS * element_bytes;
+    t->bias = lk_offset_by(t->bias, TILE_COLUMNS * sizeof(float));
+    t->addend = lk_offset_by(t->addend, TILE_COLUMNS * element_bytes);
+    t->slope = lk_offset_by(t->slope, TILE_COLUMNS * element_bytes);
+}
+
+/* Nearly all of a large product's tiles pass through this loop, which makes no call. */
+LK_INLINE void sum_whole_tiles(lk_tile *tile, int64_t count, lk_errand errands[2], int stride) {
+    lk_tile t = *tile;
+    t.rows = TILE_ROWS, t.dtype = LK_F32;
+    for (; count > 0; count--, next_tile(&t, sizeof(float))) {
+        take_errand(&t, errands);
+        sum_tile(&t, &(destination){t.c, t.bias, t.addend, t.c_row}, false, TILE_ROWS, TILE_VECTORS,
+                 stride);
     }
-    sum_built_width(t, &(destination){t->c, t->bias, t->addend, t->c_row});
-    for (int64_t row = 0; t->activation && row < t->rows; row++)
-        lk_activate((float *)t->c + row * t->c_row,
-                    t->slope ? (float *)t->slope + row * t->c_row : NULL, t->columns,
-                    t->activation);
+    *tile = t;
+}
+
+void lk_multiply_strip(const lk_tile *strip, lk_errand errands[2]) {
+    lk_tile t = *strip;
+    bool direct = t.dtype == LK_F32;
+    int64_t done = 0; /* columns */
+    if (direct && !t.pairs && t.rows == TILE_ROWS && t.b_step == TILE_COLUMNS &&
+        (t.a_step == 1 || t.a_step == TILE_ROWS)) {
+        done = t.columns / TILE_COLUMNS * TILE_COLUMNS;
+        if (t.a_step == 1)
+            sum_whole_tiles(&t, done / TILE_COLUMNS, errands, 1);
+        else
+            sum_whole_tiles(&t, done / TILE_COLUMNS, errands, TILE_ROWS);
+    }
+    int64_t unactivated = done;
+    for (; done < strip->columns; done += TILE_COLUMNS, next_tile(&t, direct ? 4 : 2)) {
+        t.columns = lk_least(TILE_COLUMNS, strip->columns - done);
+        take_errand(&t, errands);
+        if (direct && t.columns == built_width(&t)) {
+            sum_built_width(&t, &(destination){t.c, t.bias, t.addend, t.c_row});
+            unactivated += t.columns;
+        } else {
+            multiply_indirectly(&t);
+        }
+    }
+    for (int64_t row = 0; direct && t.activation && row < t.rows; row++)
+        lk_activate((float *)strip->c + row * t.c_row,
+                    lk_offset_by(strip->slope, row * t.c_row * 4), unactivated, t.activation);
 }

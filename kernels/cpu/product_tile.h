@@ -22,11 +22,18 @@ typedef struct {
     int64_t across, along;
 } lk_lookahead;
 
+/* A part of a matrix, shared out among the coming tiles for them to prefetch. */
+typedef struct {
+    lk_lookahead next;
+    int64_t step, tiles_left;
+} lk_errand;
+
+/* Up to TILE_ROWS rows of a product: a tile, or a strip of them. */
 typedef struct {
     int64_t rows, columns, depth;
     bool pairs;
-    const float *a, *b; /* b is a panel */
-    int64_t a_row, a_step;
+    const float *a, *b;                     /* b is a panel, or lies in place */
+    int64_t a_row, a_step, b_step, b_panel; /* in words */
     /* The rest is as in lk_product, for this tile. */
     const float *bias;
     const void *addend;
@@ -34,10 +41,15 @@ typedef struct {
     int64_t c_row;
     lk_dtype dtype;
     lk_activation activation;
-    lk_lookahead ahead;
+    lk_lookahead ahead; /* lk_multiply_strip sets it */
 } lk_tile;
 
-void lk_multiply_tile(const lk_tile *tile);
+/* Its tiles run the first errand, and when that is done the second. */
+void lk_multiply_strip(const lk_tile *strip, lk_errand errands[2]);
+
+static inline void *lk_offset_by(const void *matrix, int64_t bytes) {
+    return matrix ? (char *)matrix + bytes : NULL;
+}
 
 /* What a word takes up in the matrix. */
 static inline int64_t lk_word_bytes(const lk_matrix *b) {
@@ -52,7 +64,11 @@ static inline char *lk_word_at(const lk_matrix *b, int64_t depth, int64_t column
 
 /* panels is [panels, depth, TILE_COLUMNS], with zeros past the last column. */
 void lk_pack_panels(float *panels, const lk_matrix *b, lk_span depth, lk_span columns);
-/* group is [depth, GROUP_ROWS], from the row-major transpose of a. */
+/* group is [strips, depth, TILE_ROWS], from the row-major transpose of a. A line lies between its
+ * strips, so that they fall in different sets of the cache. */
+static inline int64_t lk_strip_words(int64_t depth) {
+    return depth * TILE_ROWS + LINE;
+}
 void lk_pack_group(float *group, const lk_matrix *transpose, lk_span depth, lk_span rows);
 
 #endif
