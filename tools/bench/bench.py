@@ -6,6 +6,7 @@ with status 1 if a run fails or the losses disagree.
 """
 
 import argparse
+import os
 import re
 import statistics
 import sys
@@ -13,7 +14,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from runs import Contender, Measurement, RunFailed, Runner, fma_peak_gflops
+from runs import HELD_TO_AVX2, Contender, Measurement, RunFailed, Runner, fma_peak_gflops
 from workloads import CPU_WORKLOADS, GPU_WORKLOADS, SHARDED_GPT, Workload
 
 Results = dict[Contender, list[Measurement]]
@@ -168,7 +169,9 @@ def compare_generation(flags: argparse.Namespace, runner: Runner, _: Workload, _
         return measurement
 
     results = alternate(field, flags.rounds, run)
-    print("\n### SmolLM2-135M, 64 greedy tokens\n\n| run | ms a token | launch to exit, s | peak MB |")
+    print(
+        "\n### SmolLM2-135M, 64 greedy tokens\n\n| run | ms a token | launch to exit, s | peak MB |"
+    )
     print("|---|---|---|---|")
     for contender, runs in results.items():
         whole = statistics.median(m.launch_to_exit for m in runs)
@@ -186,6 +189,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--cores", type=int, default=2, help="threads, or ranks, on the CPU")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--time-limit", type=int, default=900, help="seconds for one run")
     parser.add_argument("--smollm2", type=Path, help="its folder, instead of a download")
@@ -206,7 +210,9 @@ def main() -> int:
     if unknown := set(flags.cases) - set(cases):
         sys.exit(f"there is no case {unknown.pop()}; choose from {', '.join(cases)}")
     processor = Path("/proc/cpuinfo").read_text()
-    if on_cpu and "bf16" not in processor:
+    if flags.avx2:
+        os.environ.update(HELD_TO_AVX2)
+    if on_cpu and (flags.avx2 or "bf16" not in processor):
         del cases["gpt-bf16"]
 
     failed = False
@@ -214,7 +220,7 @@ def main() -> int:
         runner = Runner(
             flags.build.resolve(), flags.device, Path(name), flags.time_limit, flags.smollm2
         )
-        peak = fma_peak_gflops(flags.cores, Path(name)) / flags.cores if on_cpu else 0
+        peak = fma_peak_gflops(flags.cores, Path(name), flags.avx2) / flags.cores if on_cpu else 0
         if on_cpu:
             model = re.findall(r"model name\s*: (.*)", processor) or ["unknown processor"]
             print(f"{model[0]}, {flags.cores} cores, float32 FMA peak {peak:.0f} GFLOP/s a core")

@@ -20,6 +20,12 @@ WARM_UP_INTERVALS = 2
 PROMPT = "The history of numerical weather prediction begins"
 # PyTorch is much faster when malloc keeps freed memory.
 TUNED_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+HELD_TO_AVX2 = {
+    "LOCKSTEP_CPU": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
@@ -114,7 +120,9 @@ class Runner:
             *program, str(self.published()), *contender.flags.split(), "--prompt", PROMPT,
             "--max-tokens", "64", "--device", self.device, "--threads", str(contender.threads),
         ]  # fmt: skip
-        seconds, peak_mb, output = self.launch(command, TUNED_MALLOC if contender.is_pytorch else {})
+        seconds, peak_mb, output = self.launch(
+            command, TUNED_MALLOC if contender.is_pytorch else {}
+        )
         found = re.search(f"({PROMPT}.*)\n.*?then (\\d+) tokens in (\\S+) s", output, re.S)
         if not found:
             raise RunFailed(f"{contender.name} wrote no text and time:\n{output[-2000:]}")
@@ -140,9 +148,9 @@ class Runner:
         return Measurement(step_ms, seconds, peak_mb, {n["step"]: n["loss"] for n in lines})
 
 
-def fma_peak_gflops(threads: int, folder: Path) -> float:
+def fma_peak_gflops(threads: int, folder: Path, avx2: bool) -> float:
     program = folder / "fma_peak"
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+    flags = ["-O2", "-march=haswell" if avx2 else "-march=native", "-ffp-contract=fast", "-fopenmp"]
     subprocess.run(["cc", *flags, HERE / "fma_peak.c", "-o", program], check=True)
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OMP_PLACES": "cores"}
     return float(subprocess.check_output([program], env=environment))
