@@ -107,7 +107,7 @@ int main(int argc, char **argv) {
         (lk_flag[]){{"hidden", LK_FLAG_SIZES, &net.hidden, "widths of the tanh layers", false},
                     {"test-every", LK_FLAG_INTEGER, &test_every, "steps; 0: at the end", true},
                     {0}};
-    options.defaults = "optimizer=lbfgs batch=1024 micro-batch=256 steps=6000 log-every=100";
+    options.defaults = "optimizer=lbfgs batch=1024 micro-batch=256 steps=12000 log-every=100";
     lk_trainer *trainer = lk_trainer_new(argc, argv, &options);
     lk_model *model = lk_trainer_model(trainer);
     if (!model)

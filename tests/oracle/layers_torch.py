@@ -275,21 +275,22 @@ def recurrent(cell, layers, both, lengths):
 
 
 CONVOLUTION_MODES = "zeros", "circular", "reflect", "replicate"
-torch.manual_seed(0)
-torch.set_default_dtype(torch.float64)
-for axes in 1, 2, 3:
-    for number, mode in enumerate(["constant", *CONVOLUTION_MODES[1:]]):
-        padding(axes, number, mode)
-        convolution(axes, False, 1, 1, 1, number)
-    for settings in itertools.product([False, True], [1, 2], [1, 3], [1, 2]):
-        convolution(axes, *settings)
-    resampling(axes)
-    for activation in IDENTITY, RELU, GELU:
-        norms(axes, activation)
-for transposed in False, True:  # wide enough for Winograd's method
-    convolution(2, transposed, 1, 1, 1, channels=16)
-scatters()
-for settings in itertools.product([0, 1], [1, 2], [False, True], [None, [3, 5, 1, 4]]):
-    recurrent(*settings)
-for (name, dtype), error in worst.items():
-    print(f"{name:24} {dtype} {error:.1e}")
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    for axes in 1, 2, 3:
+        for number, mode in enumerate(["constant", *CONVOLUTION_MODES[1:]]):
+            padding(axes, number, mode)
+            convolution(axes, False, 1, 1, 1, number)
+        for settings in itertools.product([False, True], [1, 2], [1, 3], [1, 2]):
+            convolution(axes, *settings)
+        resampling(axes)
+        for activation in IDENTITY, RELU, GELU:
+            norms(axes, activation)
+    for transposed in False, True:  # wide enough for Winograd's method
+        convolution(2, transposed, 1, 1, 1, channels=16)
+    scatters()
+    for settings in itertools.product([0, 1], [1, 2], [False, True], [None, [3, 5, 1, 4]]):
+        recurrent(*settings)
+    for (name, dtype), error in worst.items():
+        print(f"{name:24} {dtype} {error:.1e}")

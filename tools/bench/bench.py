@@ -37,7 +37,7 @@ def contenders(flags: argparse.Namespace, workload: Workload) -> list[Contender]
         field.append(Contender(f"Lockstep, {n} ranks", False, ranks=n))
         field.append(Contender(f"PyTorch DDP, {n} ranks", True, ranks=n))
         field.append(Contender("Lockstep, 1 thread", False))
-    if n > 1 and workload.kind == "mlp":  # a small model may be fastest on one thread
+    if n > 1 and workload.kind in ("mlp", "pinn"):  # a small model may be fastest on one thread
         field.append(Contender("PyTorch, 1 thread", True))
     return field
 

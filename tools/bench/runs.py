@@ -65,10 +65,13 @@ class Runner:
         trainer = [str(self.build / "bin" / f"train_{workload.kind}")]
         if contender.is_pytorch:
             trainer = [sys.executable, str(HERE / "torch_trainer.py"), workload.kind]
+        if contender.is_pytorch and workload.peer:
+            trainer = [sys.executable, str(HERE / workload.peer)]
+        if workload.data:
+            trainer += ["--data", str(dataset(workload.data, self.folder)), "--no-shuffle"]
         return [
             *launcher, *trainer, *workload.flags.split(), *contender.flags.split(),
-            "--data", str(dataset(workload.data, self.folder)), "--device", self.device,
-            "--threads", str(contender.threads), "--no-shuffle", "--no-eval",
+            "--device", self.device, "--threads", str(contender.threads), "--no-eval",
         ]  # fmt: skip
 
     def launch(self, command: list[str], environment: dict[str, str]) -> tuple[float, float, str]:

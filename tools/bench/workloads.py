@@ -11,12 +11,13 @@ import numpy as np
 class Workload:
     title: str
     kind: str  # train_KIND
-    data: str  # a key of IMAGES, TEXTS or FIELDS
+    data: str  # a key of IMAGES, TEXTS or FIELDS; empty if the trainer makes its own
     flags: str  # for both frameworks
     steps: int
     flops: float  # of a step's products; 0 where the share of peak means nothing
     pytorch_steps: int = 0  # fewer, where it would take much longer
     published: bool = False  # it starts from SmolLM2, which is run in one process alone
+    peer: str = ""  # the PyTorch script, if not torch_trainer.py
 
 
 def mlp_flops(widths: list[int], batch: int) -> float:
@@ -61,6 +62,8 @@ CPU_WORKLOADS = {
                       10000, mlp_flops([784, 64, 64, 10], 32), pytorch_steps=1000),
     "mlp512": Workload("MLP 512,512, batch 128", "mlp", "images", f"--batch 128 {ADAM}",
                        1000, mlp_flops([784, 512, 512, 10], 128), pytorch_steps=400),
+    "pinn": Workload("Burgers PINN 16,16,16,16, 1024 points", "pinn", "", "--optimizer adam",
+                     1000, 0, pytorch_steps=200, peer="torch_pinn.py"),
     "resnet": Workload("ResNet-20, batch 128", "resnet", "images", f"--batch 128 {SGD}",
                        30, resnet20_flops(28, 128)),
     "fno": Workload("FNO, 64x64, batch 16", "field", "flows", f"--model fno --modes 12 {FIELD}",
