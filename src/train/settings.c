@@ -250,9 +250,12 @@ static lk_status refuse_contradictions(const lk_settings *s) {
         (s->dropout > 0 || s->lora.dropout > 0 || s->data.augment || s->data.least_crop > 0))
         return lk_fail(LK_BAD_INPUT, "--optimizer lbfgs needs the same loss in every step, which "
                                      "dropout, --augment and random crops change");
-    if (s->precision == LK_PRECISION_FP64 && (s->data.augment || s->frozen_precision))
-        return lk_fail(LK_BAD_INPUT, "--precision fp64 does not go with %s",
-                       s->data.augment ? "--augment" : "--frozen-precision");
+    const char *narrow = s->data.augment          ? "--augment"
+                         : s->data.least_crop > 0 ? "--resized-crops"
+                         : s->frozen_precision    ? "--frozen-precision"
+                                                  : NULL;
+    if (s->precision == LK_PRECISION_FP64 && narrow)
+        return lk_fail(LK_BAD_INPUT, "--precision fp64 does not go with %s", narrow);
     if (s->shard_model && s->eager)
         return lk_fail(LK_BAD_INPUT, "--shard-model needs the replay that --eager turns off");
     if (s->bf16_exchange && (s->exact || s->shard_within))

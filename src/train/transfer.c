@@ -151,15 +151,16 @@ static bool comes_from_pytorch(const lk_weight_file *file) {
 
 static lk_status find_range(lk_trainer *t, float *least, float *most) {
     int64_t values = lk_shape_count(t->info.x_shape);
-    float *row = lk_allocate((size_t)values, sizeof *row);
+    void *row = lk_allocate((size_t)values, lk_dtype_size(t->info.x_dtype));
     lk_status status = row ? LK_OK : lk_error_status();
     *least = INFINITY, *most = -INFINITY;
     for (int64_t i = 0; i < lk_min64(SAMPLED_ROWS, t->info.rows[LK_TRAIN]) && status == LK_OK;
          i++) {
         status = lk_dataset_read(t->dataset, LK_TRAIN, 0, i, 1, row, NULL, NULL);
         for (int64_t k = 0; k < values; k++) {
-            *least = fminf(*least, row[k]);
-            *most = fmaxf(*most, row[k]);
+            float value = t->info.x_dtype == LK_F64 ? (float)((double *)row)[k] : ((float *)row)[k];
+            *least = fminf(*least, value);
+            *most = fmaxf(*most, value);
         }
     }
     free(row);
@@ -259,7 +260,8 @@ static lk_tensor *add_constant(lk_model *model, const char *name, const double *
 
 static lk_status check_options(const lk_trainer *t, lk_transfer_options *options) {
     lk_shape row = t->info.x_shape;
-    if (!t->dataset || t->started || row.ndim < 2 || row.ndim > 3 || t->info.x_dtype != LK_F32)
+    if (!t->dataset || t->started || row.ndim < 2 || row.ndim > 3 ||
+        !lk_dtype_is_float(t->info.x_dtype))
         return lk_fail(LK_BAD_INPUT, "lk_trainer_transfer: it needs a dataset of images, and a "
                                      "trainer that has not started");
     int64_t own = row.ndim == 3 ? row.size[0] : 1;

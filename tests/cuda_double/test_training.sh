@@ -27,6 +27,8 @@ expect_status 0 on_gpus divided 8 --shard-model
 oracle same_runs 1e-4 cpu lazy random1 random2 sharded divided staged0 staged4
 CUDA_DOUBLE_SEED=6 expect_status 0 train_mlp --out alone --device cuda "${flags[@]}" --exact
 oracle same_runs 0 alone exact exact-divided
+expect_status 0 on_gpus doubles 7 --precision fp64 --shard-optimizer
+oracle same_runs 1e-4 cpu doubles
 
 # Batch norm's sums come between the buckets, and in the second step one rank has no rows.
 oracle images images.h5 5 1 8 8

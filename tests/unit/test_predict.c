@@ -141,6 +141,25 @@ START_TEST(grids_sequences_and_segments) {
 }
 END_TEST
 
+/* The gradient of a potential, and that of the gradient's square. */
+static lk_tensor *pull(void *context, lk_tensor *x) {
+    const network *net = context;
+    x = lk_track(x);
+    lk_tensor *h = lk_dropout(lk_tanh(lk_forward(net->layer[0], x)), 0.5);
+    lk_tensor *force = lk_gradient(lk_sum(lk_forward(net->layer[1], lk_flatten(h))), x);
+    return lk_add(force, lk_gradient(lk_square(lk_slice(force, 2, 1, 3)), x));
+}
+
+START_TEST(outputs_that_are_derivatives) {
+    network net = {.model = lk_model_new()};
+    net.layer[0] = lk_convolution_layer(net.model, "local", 1, 2, LK_SHAPE(2), NULL);
+    net.layer[1] = lk_linear_layer(net.model, "energy", 6, 1);
+    lk_dataset_info info = {
+        .x_shape = LK_SHAPE(1, 4), .x_dtype = LK_F32, .y_shape = LK_SHAPE(1, 4)};
+    check_round_trip(&net, pull, info, info.y_shape);
+}
+END_TEST
+
 static lk_tensor *speak(void *context, lk_tensor *tokens) {
     const network *net = context;
     lk_tensor *positions = lk_forward(net->layer[1], lk_range(0, 5, 1, LK_I32));
@@ -405,7 +424,8 @@ static lk_tensor *awkward_tensor(void) {
     return rand() % 8 ? lk_broadcast_to(one, shapes[rand() % (int)LK_LENGTH(shapes)]) : LK_NONE;
 }
 
-/* A description may give any op any inputs and settings. Each must then work or say why not. */
+/* A description may give any op, or its adjoint, any inputs and settings. Each must then work or
+ * say why not. */
 START_TEST(no_op_trusts_its_settings) {
     extern const lk_op *const __start_lk_ops[], *const __stop_lk_ops[];
     lk_pool *pool = lk_pool_new();
@@ -428,6 +448,12 @@ START_TEST(no_op_trusts_its_settings) {
             lk_record_into(NULL);
             if (result && lk_count(result) < 10000)
                 result = lk_apply(*op, &settings, NULL, count, inputs);
+            if (result && lk_count(result) < 10000 && (*op)->backward) {
+                char name[100];
+                snprintf(name, sizeof name, "%s_adjoint_%d", (*op)->name, rand() % (count + 1));
+                inputs[count] = rand() % 4 ? result : awkward_tensor();
+                result = lk_apply(lk_find_op(name), &settings, NULL, count + 1, inputs);
+            }
             if (!result && !*lk_error())
                 ck_abort_msg("%s failed without a message", (*op)->name);
             lk_program_free(program);
@@ -438,8 +464,8 @@ START_TEST(no_op_trusts_its_settings) {
 }
 END_TEST
 
-TEST_MAIN(gaps_are_filled_and_absent_classes_lose, convolutional_model,
-          grids_sequences_and_segments, language_model_with_tied_weights, general_attention,
-          constants_and_batch_sized_tensors, original_units, rows_of_other_sizes,
+TEST_MAIN(outputs_that_are_derivatives, gaps_are_filled_and_absent_classes_lose,
+          convolutional_model, grids_sequences_and_segments, language_model_with_tied_weights,
+          general_attention, constants_and_batch_sized_tensors, original_units, rows_of_other_sizes,
           what_cannot_be_described_says_why, lying_descriptions_are_refused,
           no_op_trusts_its_settings)
