@@ -128,7 +128,7 @@ lk_status lk_plan_feedback(const lk_field_info *x, const lk_field_info *y, int64
             return lk_fail(LK_BAD_INPUT,
                            "predictions cannot be fed back: the next call needs %.100s@%lld, which "
                            "is neither an input nor a target",
-                           c->variable, (long long)(c->step + advance));
+                           c->variable, (long long)c->step + advance);
     }
     return LK_OK;
 }

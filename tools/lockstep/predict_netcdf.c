@@ -372,11 +372,15 @@ static lk_status write_netcdf(predict_output *base, const double *const *y, pred
         H5Sget_simple_extent_dims(in_file, sizes, NULL);
         sizes[0] = all[0];
         int axis = 1;
-        if (out->has_leads)
-            start[axis] = (hsize_t)(span.call * out->step_count + (step - out->steps)),
+        int64_t lead = span.call * out->step_count + (step - out->steps);
+        if (out->has_leads) {
+            start[axis] = (hsize_t)lead;
             sizes[axis++] = 1;
-        if (channel->components > 1)
-            start[axis] = (hsize_t)channel->component, sizes[axis] = 1;
+        }
+        if (channel->components > 1) {
+            start[axis] = (hsize_t)channel->component;
+            sizes[axis] = 1;
+        }
         H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start, NULL, sizes, NULL);
         H5Sselect_hyperslab(in_memory, H5S_SELECT_SET, (hsize_t[]){0, (hsize_t)channel->place},
                             NULL, (hsize_t[]){all[0], (hsize_t)channel->values}, NULL);
