@@ -283,6 +283,7 @@ static lk_status open_grid(lk_trainer *t, int64_t unroll) {
                        options->augment ? "--augment" : "--task classes");
     if (options->standardize && !options->standardize_channels) {
         lk_console_line(&t->reporter.console, "On a grid, --standardize is --standardize-channels");
+        options->standardize = false;
         options->standardize_channels = true;
     }
     options->on_grid = true;
