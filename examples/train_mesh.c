@@ -1,7 +1,8 @@
 /* A graph network on meshes of different sizes: from values at the nodes, others at the same nodes.
  * Each round, every edge carries a message, and every node learns from the mean of those it gets.
  *
- *   mpirun -np 2 train_mesh --data meshes.h5 --out run --holdout 0.2 --standardize-channels
+ *   mpirun -np 2 train_mesh --data meshes.h5 --out run --holdout 0.2 \
+ *       --channel-axis 1 --standardize-channels
  *   lockstep predict run --data new.h5 -o solutions.h5
  *
  * A row is one mesh, padded to the largest with each dataset's fill value. The file has
