@@ -213,21 +213,33 @@ static lk_tensor *read_merged(const lk_weight_file *file, const char *name) {
     return b ? lk_merge_adapter(weight, a, b, file->lora_alpha) : NULL;
 }
 
-lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name, bool keeps_doubles) {
+/* Of contiguous floats of `size` bytes, little-endian. Infinity and NaN have an exponent of all
+ * ones. The loop has no early exit, so that it is vectorised. */
+static inline bool all_finite(const void *values, int64_t count, size_t size) {
+    uint16_t exponent = size == sizeof(double) ? 0x7ff0 : 0x7f80, bad = 0, top;
+    for (int64_t i = 1; i <= count; i++) {
+        memcpy(&top, (const char *)values + (size_t)i * size - sizeof top, sizeof top);
+        bad |= (top & exponent) == exponent;
+    }
+    return !bad;
+}
+
+lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name, lk_dtype kept) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_tensor *stored = file->group >= 0
                             ? read_merged(file, name)
                             : lk_safetensors_read(shard_of(file, name), entry_of(file, name));
-    bool doubles = keeps_doubles && lk_dtype_of(stored) == LK_F64;
-    lk_tensor *tensor = lk_scope_close(&scope, lk_packed(stored, doubles ? LK_F64 : LK_F32));
-    const void *values = lk_data(tensor);
-    for (int64_t i = 0, count = lk_count(tensor); values && i < count; i++) {
-        double value = doubles ? ((const double *)values)[i] : ((const float *)values)[i];
-        if (!isfinite(value))
-            return LK_FAIL_NULL(LK_BAD_INPUT,
-                                "%s: element %" PRId64 " of %s is not finite in %s (%g)",
-                                file->path, i, name, lk_dtype_name(tensor->dtype), value);
-    }
-    return values ? tensor : NULL;
+    lk_dtype dtype = lk_dtype_of(stored) == kept ? kept : LK_F32;
+    lk_tensor *tensor = lk_scope_close(&scope, lk_packed(stored, dtype));
+    const char *values = lk_data(tensor);
+    size_t size = lk_dtype_size(dtype);
+    if (!values || all_finite(values, lk_count(tensor), size))
+        return values ? tensor : NULL;
+    int64_t i = 0;
+    while (all_finite(values + (size_t)i * size, 1, size))
+        i++;
+    return LK_FAIL_NULL(LK_BAD_INPUT, "%s: element %" PRId64 " of %s is not finite in %s (%g)",
+                        file->path, i, name, lk_dtype_name(dtype),
+                        lk_item(lk_strided(tensor, LK_SCALAR, NULL, i)));
 }

@@ -38,9 +38,9 @@ bool lk_weight_file_has(const lk_weight_file *file, const char *name);
 /* These three take a name that it has. Counters and masks are not floats. */
 bool lk_weight_file_is_float(const lk_weight_file *file, const char *name);
 lk_status lk_weight_file_shape(const lk_weight_file *file, const char *name, lk_shape *shape);
-/* On the CPU, as float32 unless it is float64 and `keeps_doubles`; fails unless every value is
- * finite. Call it inside a scope. */
-lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name, bool keeps_doubles);
+/* On the CPU, as float32 unless it is stored as `kept`, float64 or bfloat16; fails unless every
+ * value is finite. Call it inside a scope. */
+lk_tensor *lk_weight_file_read(const lk_weight_file *file, const char *name, lk_dtype kept);
 
 /* weights.c. Whether the file has the model's adapters and no others, so that loading keeps them.
  */

@@ -51,7 +51,7 @@ static lk_tensor *read_for(const lk_weight_file *file, const lk_tensor *target) 
                             needs_config ? "; for GPT-2, name the folder that has its config.json"
                                          : "");
     }
-    lk_tensor *values = lk_weight_file_read(file, name, target->dtype == LK_F64);
+    lk_tensor *values = lk_weight_file_read(file, name, target->dtype);
     return transposed ? lk_gpt2_transpose(values) : lk_strided(values, target->shape, NULL, 0);
 }
 
@@ -187,7 +187,8 @@ static lk_status add_all(lk_model *model, const lk_weight_file *file) {
     json_object_foreach(file->names, name, facts) {
         if (!lk_weight_file_is_float(file, name))
             continue;
-        lk_tensor *values = lk_weight_file_read(file, name, is_run || model->dtype == LK_F64);
+        lk_tensor *values =
+            lk_weight_file_read(file, name, is_run || model->dtype == LK_F64 ? LK_F64 : LK_F32);
         if (model->count == 0 && lk_dtype_of(values) == LK_F64)
             model->dtype = LK_F64;
         if (!lk_model_parameter(model, name,

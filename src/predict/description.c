@@ -49,7 +49,7 @@ static lk_status read_parameter(const reader *r, int index, const char *name) {
     if (!lk_weight_file_has(r->weights, name))
         return lk_fail(LK_BAD_INPUT, "there is no /model/%.200s", name);
     json_object_set_new(r->loaded, name, json_integer(index));
-    return keep(r->predictor, lk_set_name(lk_weight_file_read(r->weights, name, true), name),
+    return keep(r->predictor, lk_set_name(lk_weight_file_read(r->weights, name, LK_F64), name),
                 r->predictor->device, &nodes[index].tensor);
 }
 

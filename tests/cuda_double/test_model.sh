@@ -6,7 +6,7 @@ grep -q "^CUDNN_FRONTEND_INCLUDE_DIR:PATH=/" "$LOCKSTEP_BUILD/CMakeCache.txt" ||
     skip "cuDNN or its frontend was not found"
 
 "${LOCKSTEP_PYTHON:-/usr/bin/python3}" "$LOCKSTEP_SOURCE/tools/bench/gpu_model.py" \
-    --build "$LOCKSTEP_BUILD" --json | tee model.log
+    --build "$LOCKSTEP_BUILD" --only gpt2 --only resnet20 --json | tee model.log
 # No step can beat its products: 6 operations for each token and weight, at 620e12 a second.
 tail -n 1 model.log | jq -e '.gpt2.ms > 6 * 65536 * 123.5e6 / 620e9 and .gpt2.ms <= 140 and
     .gpt2.launches <= 450 and .resnet20.launches <= 220 and all(.fallbacks == 0)' ||

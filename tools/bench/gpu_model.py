@@ -216,11 +216,17 @@ def print_table(title: str, costs: dict[str, Cost], total: dict[str, float]) -> 
     print()
 
 
+def steps_of(build: Path) -> list[str]:
+    """The first release has no Llama."""
+    flags = subprocess.check_output([build / "bin/train_gpt", "--help"], text=True)
+    return [name for name in STEPS if name != "llama" or "--key-heads" in flags]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=SOURCE / "build", help="of any release")
     parser.add_argument("--json", action="store_true", help="end with the totals, as one line")
-    parser.add_argument("--only", choices=STEPS, help="model this step alone")
+    parser.add_argument("--only", choices=STEPS, action="append", help="model these steps alone")
     parser.add_argument("flags", nargs="*", help="after --, more flags for the trainers")
     options = parser.parse_args()
     build = options.build.resolve()
@@ -229,7 +235,7 @@ def main() -> None:
         folder = Path(temporary)
         module = build_tracer(build, folder)
         write_data(build, folder)
-        for name in [options.only] if options.only else STEPS:
+        for name in options.only or steps_of(build):
             launches, reported = trace(build, module, folder, name, options.flags)
             costs, missed = price(launches)
             totals[name] = {
