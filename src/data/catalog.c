@@ -93,22 +93,32 @@ static lk_status record_options(lk_catalog *catalog, const lk_dataset_options *o
     return lk_catalog_record(catalog, "axes", roles);
 }
 
-/* The Well's layout. A model is given one of the folders. */
-static lk_status find_split_folders(lk_catalog *catalog, lk_dataset_options *options) {
-    static const char *const names[] = {"train", "test", "valid", "validation"};
-    const char **paths[] = {&options->path, &options->test_path, &options->validation_path};
-    const char *folder = options->path;
-    for (size_t i = 0; !options->schema && i < LK_LENGTH(names); i++) {
-        lk_split split = i < LK_SPLITS ? (lk_split)i : LK_VALIDATION;
-        char *path = split == LK_TRAIN || !*paths[split] ? lk_split_folder(folder, names[i]) : NULL;
-        if (!path && split == LK_TRAIN)
-            return LK_OK;
-        if (path)
-            *paths[split] = catalog->folders[split] = path;
-        if (path && split == LK_TEST && options->holdout > 0)
-            return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
-                           folder);
+/* The Well's layout. A model reads one folder: that of `wanted`, or the first there is for testing.
+ */
+static lk_status find_split_folders(lk_catalog *catalog, lk_dataset_options *options,
+                                    const char *wanted) {
+    char **found = catalog->folders;
+    if (!(found[LK_TRAIN] = lk_split_folder(options->path, "train")))
+        return LK_OK;
+    found[LK_TEST] = lk_split_folder(options->path, "test");
+    if (!(found[LK_VALIDATION] = lk_split_folder(options->path, "valid")))
+        found[LK_VALIDATION] = lk_split_folder(options->path, "validation");
+    if (options->schema) {
+        static const lk_split order[] = {LK_TEST, LK_VALIDATION, LK_TRAIN};
+        for (const lk_split *split = order; split < order + LK_SPLITS; split++)
+            if (found[*split] && (!wanted || !strcmp(wanted, lk_split_name(*split)))) {
+                options->path = found[*split];
+                return LK_OK;
+            }
+        return lk_fail(LK_BAD_INPUT, "%s has no folder for the split %.20s", options->path, wanted);
     }
+    if (found[LK_TEST] && options->holdout > 0)
+        return lk_fail(LK_BAD_INPUT, "%s has test rows of its own; leave out --holdout",
+                       options->path);
+    options->path = found[LK_TRAIN];
+    options->test_path = options->test_path ? options->test_path : found[LK_TEST];
+    if (!options->validation_path)
+        options->validation_path = found[LK_VALIDATION];
     return LK_OK;
 }
 
@@ -134,8 +144,12 @@ lk_status lk_catalog_build(lk_catalog *catalog, lk_dataset_options *options,
     LK_H5_QUIET;
     catalog->model_schema = options->schema ? json_loads(options->schema, 0, NULL) : NULL;
     inherit_options(catalog, options);
-    LK_TRY(find_split_folders(catalog, options));
+    const char *split = json_string_value(json_object_get(catalog->model_schema, "split"));
+    LK_TRY(find_split_folders(catalog, options, split));
     LK_TRY(lk_fields_parse(catalog, options));
+    int64_t reach = catalog->reach, stride = catalog->stride;
+    bool only_held = split && !catalog->folders[LK_TRAIN];
+    LK_TRY(only_held ? lk_held_out_begin(catalog, options, split) : LK_OK);
     LK_TRY(lk_catalog_survey(catalog, options));
     lk_splits_sort(catalog);
     lk_series_link(catalog, options->join_files);
@@ -145,7 +159,9 @@ lk_status lk_catalog_build(lk_catalog *catalog, lk_dataset_options *options,
     if (options->validation_path || options->test_path)
         warn_of_shared_rows(catalog);
     LK_TRY(lk_splits_choose(catalog, options, info));
+    LK_TRY(only_held ? lk_held_out_keep(catalog, options->path, reach, stride, info) : LK_OK);
     LK_TRY(lk_fields_describe(catalog, options, info));
+    LK_TRY(lk_held_out_record(catalog, options, info));
     return record_options(catalog, options);
 }
 

@@ -136,6 +136,14 @@ lk_status lk_splits_choose(lk_catalog *catalog, const lk_dataset_options *option
                            lk_dataset_info *info);
 void lk_splits_describe(lk_catalog *catalog, lk_dataset_info *info);
 
+/* held_out.c. Notes a run's holdout in the schema. The other two stand before the survey and after
+ * lk_splits_choose, and leave that run's test rows alone, as LK_TRAIN. */
+lk_status lk_held_out_record(lk_catalog *catalog, const lk_dataset_options *options,
+                             const lk_dataset_info *info);
+lk_status lk_held_out_begin(lk_catalog *catalog, lk_dataset_options *options, const char *split);
+lk_status lk_held_out_keep(lk_catalog *catalog, const char *path, int64_t reach, int64_t stride,
+                           lk_dataset_info *info);
+
 /* targets.c. Adds a part's targets to `labels`, if their meaning is open. `source` is theirs. */
 lk_status lk_targets_sample(lk_catalog *catalog, const lk_dataset_options *options,
                             const lk_part *part, const lk_source *source, size_t parts);

@@ -55,6 +55,18 @@ static lk_status take_axis(role_list *roles, const lk_axes *own, const char *fla
     return LK_OK;
 }
 
+/* As PDEBench's groups do: a short last axis has no coordinate, and each one before it has. */
+static bool ends_with_components(const lk_axes *own, const role_list *roles) {
+    enum { MOST_COMPONENTS = 8 };
+    int last = own->shape.ndim - 1;
+    char role = 'x';
+    for (int axis = 0; axis < last; axis++)
+        if (!roles->letter[axis] && (role > 'z' || !lk_coordinate_of(own, axis, role++).text[0]))
+            return false;
+    return role > 'x' && !roles->letter[last] && own->shape.size[last] <= MOST_COMPONENTS &&
+           (role > 'z' || !lk_coordinate_of(own, last, role).text[0]);
+}
+
 /* What the flags leave is the grid, but for its leading axes where other columns lack them. */
 static lk_status roles_by_flags(lk_catalog *catalog, const lk_dataset_options *options,
                                 const lk_axes *axes, int fullest) {
@@ -65,6 +77,8 @@ static lk_status roles_by_flags(lk_catalog *catalog, const lk_dataset_options *o
     LK_TRY(timed ? take_axis(&roles, own, "time", options->time_axis, 't') : LK_OK);
     if (catalog->channel_axis)
         LK_TRY(take_axis(&roles, own, "channel", catalog->channel_axis, 'c'));
+    else if (ends_with_components(own, &roles))
+        roles.letter[own->shape.ndim - 1] = 'c';
     lk_shape rest = {0};
     for (int axis = 0; axis < own->shape.ndim; axis++)
         if (!roles.letter[axis])

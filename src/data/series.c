@@ -227,6 +227,15 @@ void lk_series_link(lk_catalog *catalog, bool join) {
     }
 }
 
+void lk_series_recount(lk_catalog *catalog) {
+    for (lk_part *first = catalog->part, *part = first; part < catalog->part + catalog->parts;
+         part++)
+        if (!part->is_continued) {
+            count_rows(catalog, first, part + 1);
+            first = part + 1;
+        }
+}
+
 lk_series_place lk_row_start(const lk_catalog *catalog, int64_t row) {
     const lk_part *part = lk_part_holding(catalog, row);
     row -= part->first_row;

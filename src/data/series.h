@@ -13,6 +13,9 @@ void lk_series_doubt(lk_catalog *catalog, const lk_part *part, const lk_axes *ax
 /* Once the parts are sorted: joins them if `join`, and counts their rows. */
 void lk_series_link(lk_catalog *catalog, bool join);
 
+/* Again, after the catalog's reach or stride has changed. */
+void lk_series_recount(lk_catalog *catalog);
+
 /* A step of a trajectory. */
 typedef struct {
     const lk_part *part;

@@ -55,7 +55,7 @@ static lk_status hold_out_ends(lk_catalog *catalog, const lk_dataset_options *op
                        "%s is too short to hold out its end: a training row and a test row need "
                        "%" PRId64 " steps each",
                        catalog->part->file->path, catalog->reach);
-    if (!options->holdout_last && !options->join_files)
+    if (!options->holdout_last && !options->join_files && !options->schema)
         lk_warnings_add(&catalog->warnings,
                         "the windows of %s overlap, so --holdout splits it by time: the test rows "
                         "are those from step %" PRId64 " on, and share no step with a training row",

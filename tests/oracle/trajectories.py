@@ -58,8 +58,8 @@ def test_every_layout():
             times = [data.times[t * time] + spacing * time * np.arange(4) for _, t in starts]
             np.testing.assert_allclose([w[3] for w in windows], times, atol=1e-6)
         # A model's schema is enough to read the same inputs again.
-        path = data.path + ("/train" if make is files.well else "")
-        again = read(path, x=data.options["x"], targets=NONE, schema=json.dumps(result.schema))
+        schema = result.schema | ({"split": "train"} if make is files.well else {})
+        again = read(data.path, x=data.options["x"], targets=NONE, schema=json.dumps(schema))
         starts = starts_of(trained, -(-steps // time), reach=2)
         same(again.x, np.nan_to_num(cut(data, data.inputs, starts, [0, 1], **strides), nan=280))
 
@@ -122,12 +122,21 @@ def test_storage_and_streaming_change_no_row():
     same(result.y, u[:, 2:, 0, ::2, ::2].reshape(-1, 65, 60))
 
 
+def held_out(data, trained, **options):
+    """What `--split test` reads for the model of `trained`."""
+    names = {name: data.options[name] for name in "xy"}
+    schema = json.dumps(trained.schema | {"split": "test"})
+    return read(data.path, schema=schema, **names, **options)
+
+
 def test_holdouts_do_not_leak():
     data = files.burgers(trajectories=20, steps=12)
     result = on_grid(data, holdout=0.25, times=1)
     held = sorted({window[1] for window in result.windows if window[0] == 1})
     assert len(held) == 5
     expect_rows(result.test_x, result.test_y, data, starts_of(held, 12))
+    again = held_out(data, result, ahead=4, window_stride=2, memory_budget=8000)
+    expect_rows(again.x, again.y, data, starts_of(held, 12, 7, 2), later=4)
     trained = starts_of([b for b in range(20) if b not in held], 12)
     expect_rows(result.x, result.y, data, trained)
     streamed = on_grid(data, holdout=0.25, shuffle=True, ranks=3, memory_budget=8000)
@@ -136,11 +145,20 @@ def test_holdouts_do_not_leak():
     result = on_grid(data, holdout=0.3, holdout_last=True)
     expect_rows(result.x, result.y, data, [(b, t) for b in range(20) for t in range(5)])
     expect_rows(result.test_x, result.test_y, data, [(b, t) for b in range(20) for t in (7, 8, 9)])
+    again = held_out(data, result, ahead=1)
+    expect_rows(again.x, again.y, data, [(b, t) for b in range(20) for t in (7, 8)], later=1)
+    schema = json.dumps(result.schema | {"split": "test"})
+    refused(files.burgers().path, "had 200 windows", schema=schema, **data.options)
+    data = files.reanalysis()
+    again = held_out(data, on_grid(data, holdout=0.4), ahead=2)
+    expect_rows(again.x, again.y, data, [(0, t) for t in range(8, 12)], later=2)
     data = files.reaction()
     result = on_grid(data, holdout=0.2, times=1)
     held = sorted({window[1] for window in result.windows if window[0] == 1})
     assert len(held) == 2
     expect_rows(result.test_x, result.test_y, data, starts_of(held, 6))
+    again = held_out(data, result, ahead=1)
+    expect_rows(again.x, again.y, data, starts_of(held, 6, 4), later=1)
     refused(data.path, "two files", holdout=0.2, holdout_by_file=True, **data.options)
 
 

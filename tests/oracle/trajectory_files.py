@@ -86,7 +86,7 @@ def reaction(path="reaction.h5"):
                 group[f"grid/{name}"] = values
         file.create_group("notes")
     variables = {"/*/data": data, "/*/grid/y": grid[1][1].reshape(1, 1, 1, 1, -1)}
-    return layout(path, list(variables), ["/*/data"], variables, t, grid, channel_axis=-1)
+    return layout(path, list(variables), ["/*/data"], variables, t, grid)
 
 
 def write_well(path, variables, rows, grid, t):

@@ -264,9 +264,10 @@ static void choose_named(const predict_job *job, hid_t file, lk_dataset_options 
     free(group);
 }
 
-/* The one place where a model's record becomes options for reading. It allocates their texts. */
-static lk_status model_dataset_options(const predict_job *job, lk_dataset_options *options,
-                                       const char **split) {
+/* The one place where a model's record becomes options for reading. It allocates their texts.
+ * `apart` is a split that is no group of the files, or NULL. */
+static lk_status model_dataset_options(const predict_job *job, const char *apart,
+                                       lk_dataset_options *options, const char **split) {
     LK_H5_QUIET;
     const lk_predictor_info *model = job->info;
     options->path = job->data;
@@ -277,6 +278,8 @@ static lk_status model_dataset_options(const predict_job *job, lk_dataset_option
         json_object_del(schema, "fill");
         json_object_del(schema, "marked");
     }
+    if (apart)
+        json_object_set_new(schema, "split", json_string(apart));
     options->schema = schema ? json_dumps(schema, JSON_COMPACT) : NULL;
     options->keep_missing = job->skip_incomplete || job->keeps_gaps;
     options->input_scale = job->scale;
@@ -319,12 +322,26 @@ static bool is_bare_input(const predict_job *job, const char *name) {
            !(trained && strchr(trained, '@') && alike(name, trained, WITHOUT_WINDOW));
 }
 
+/* Whether --split means a folder, or the rows that the model's run held out. */
+static bool is_split_apart(const predict_job *job) {
+    if (!job->split ||
+        !(json_object_get(job->schema, "holdout") || json_object_get(job->schema, "axes")))
+        return false;
+    LK_H5_QUIET;
+    LK_H5_SCOPED file = open_sample(job->data);
+    return file < 0 || !lk_h5_exists(file, job->split);
+}
+
 lk_dataset *predict_dataset_open(const predict_job *job, const char **split) {
     lk_text array = lk_npy_array_name(job->data);
     predict_job named = *job;
     named.x = is_bare_input(job, array.text) ? array.text : job->x;
+    const char *apart = is_split_apart(job) ? job->split : NULL;
+    named.split = apart ? NULL : job->split;
     lk_dataset_options options = job->reading;
-    lk_status status = lk_comm_agree(job->comm, model_dataset_options(&named, &options, split));
+    lk_status status =
+        lk_comm_agree(job->comm, model_dataset_options(&named, apart, &options, split));
+    *split = apart ? apart : *split;
     lk_dataset *dataset = status == LK_OK ? lk_dataset_open(job->comm, &options) : NULL;
     free((char *)options.schema);
     free((char *)options.x);
