@@ -23,6 +23,7 @@ CONFIGS = {
     "qwen3": {},
 }
 PROMPT = b"In the beginning " * 8  # longer than one pass of generation takes
+SHORT = np.frombuffer(PROMPT[:14], "u1").reshape(2, 7)
 
 
 def weights_of(family):
@@ -74,7 +75,9 @@ def make():
             part = {name: values for name, values in weights.items() if shards[name] == shard}
             write_safetensors(folder / shard, part, True)
     Path("prompt.txt").write_bytes(PROMPT)
-    np.save("short.npy", np.frombuffer(PROMPT[:14], "u1").astype("i4"))
+    np.save("text.npy", SHORT.ravel())
+    with h5py.File("short.h5", "w") as file:
+        file["test/tokens"], file["text"] = SHORT, SHORT.ravel()[:9]
 
 
 def frequencies_of(family):
@@ -118,9 +121,10 @@ def logits_of(family, tokens):
 
 
 def check(*families):
-    """FAMILY.h5 has the logits of short.npy, and FAMILY.txt the greedy text."""
+    """FAMILY.h5 has the logits of SHORT, and FAMILY.txt the greedy text."""
+    np.testing.assert_array_equal(*(h5py.File(f)["prediction"] for f in ("cut.h5", "llama.h5")))
     for family in families:
-        expected = [logits_of(family, row) for row in np.load("short.npy").reshape(2, 7)]
+        expected = [logits_of(family, row) for row in SHORT]
         np.testing.assert_allclose(h5py.File(f"{family}.h5")["prediction"], expected, atol=1e-4)
         text = Path(f"{family}.txt").read_bytes()
         assert text.startswith(PROMPT) and len(text) == len(PROMPT) + 13, text

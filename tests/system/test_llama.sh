@@ -6,16 +6,19 @@ export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 oracle llama make
 for _ in {1..12}; do printf 'the quick brown fox. '; done >fox.txt
 expect_status 0 lockstep import fox.txt -o fox.h5
-data=(--data fox.h5 --context 7 --device cpu)
+data=(--data fox.h5 --context 12 --device cpu)
 write() { lockstep generate "$@" --device cpu; }
 
 # A checkpoint is enough to predict on shorter rows, and writes what its folder does.
 greedy=(--prompt "$(<prompt.txt)" --max-tokens 12 --temperature 0)
 for family in llama qwen2 qwen3; do
     expect_status 0 train_gpt "${data[@]}" --init $family --out $family-run --steps 0
-    expect_status 0 lockstep predict $family-run --data short.npy -o $family.h5 --device cpu
+    expect_status 0 lockstep predict $family-run --data short.h5 -o $family.h5 --device cpu
     write $family "${greedy[@]}" >$family.txt
 done
+expect_status 0 lockstep predict llama-run --data text.npy --context 7 -o cut.h5 --device cpu
+expect_status 0 lockstep evaluate llama-run --data short.h5 --x text --json --device cpu
+tail -n 1 last.log | jq -e '.count == 8' >/dev/null || fail "a text of 9 tokens has 8 targets"
 oracle llama check llama qwen2 qwen3
 expect_status 0 lockstep export llama-run -o exported
 for model in llama-run exported; do

@@ -44,6 +44,8 @@ typedef struct {
      .text = &(job)->split},                                                                       \
     {"sample-axis", "N", "the axis that holds their rows (as in training)",                        \
      .integer = &(job)->sample_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                \
+    {"context", "N", "for a language model, the tokens in a row (as in training)",                 \
+     .integer = &(job)->reading.context, .low = 1, .high = 1 << 24},                               \
     {"time-axis", "N", "the axis of time (as in training, like the next six)",                     \
      .integer = &(job)->time_axis, .low = -LK_MAX_AXES, .high = LK_MAX_AXES - 1},                  \
     {"channel-axis", "N", "the axis of a variable's components",                                   \

@@ -264,6 +264,23 @@ static void choose_named(const predict_job *job, hid_t file, lk_dataset_options 
     free(group);
 }
 
+/* A text that is shorter than the trained rows is one row, and a matrix has rows of its own. */
+static void take_rows_of_tokens(const predict_job *job, hid_t file, lk_dataset_options *options) {
+    LK_H5_SCOPED tokens = file < 0 ? file : H5Dopen2(file, options->x, H5P_DEFAULT);
+    lk_shape shape;
+    if (tokens < 0 || lk_h5_shape(tokens, &shape) != LK_OK)
+        return;
+    if (shape.ndim == 1 && shape.size[0] > job->with_targets) {
+        options->context = lk_min64(options->context, shape.size[0] - job->with_targets);
+    } else if (shape.ndim == 2 && !job->with_targets) {
+        char *source = (char *)options->x;
+        options->x = command_format("x=%s", source);
+        options->input_fields = command_format("x:index");
+        options->context = options->classes = 0;
+        free(source);
+    }
+}
+
 /* The one place where a model's record becomes options for reading. It allocates their texts.
  * `apart` is a split that is no group of the files, or NULL. */
 static lk_status model_dataset_options(const predict_job *job, const char *apart,
@@ -292,8 +309,10 @@ static lk_status model_dataset_options(const predict_job *job, const char *apart
     options->double_values = job->with_targets && model->outputs[0]->dtype == LK_F64;
     options->double_inputs |= job->reading.double_inputs;
     if (is_language_model(model)) {
-        options->context = model->x_shape.size[0];
+        options->context = options->context ? options->context : model->x_shape.size[0];
         options->classes = model->outputs[0]->classes;
+    } else if (options->context) {
+        return lk_fail(LK_BAD_INPUT, "--context is for a language model");
     }
     LK_H5_SCOPED file = open_sample(job->data);
     bool as_trained = true;
@@ -301,6 +320,8 @@ static lk_status model_dataset_options(const predict_job *job, const char *apart
         as_trained = choose_joined(job, file, options, split);
     else
         choose_named(job, file, options, split);
+    if (options->context && !job->reading.context && model->free_axes && input_size(job->data) > 0)
+        take_rows_of_tokens(job, file, options);
     options->channel_axis = (int)job->channel_axis;
     if ((options->has_time_axis = job->time_axis != PREDICT_AS_TRAINED))
         options->time_axis = (int)job->time_axis;
