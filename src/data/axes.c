@@ -296,16 +296,18 @@ json_t *lk_axes_summarize(const lk_axes *axes, int skipped) {
         json_auto_t *ends =
             values && count > 0 ? json_pack("[f, f]", values[0], values[count - 1]) : NULL;
         if (i != skipped && axes->axis[i].name.text[0])
-            json_array_append_new(
-                list, json_pack("{s:s, s:O*}", "name", short_name(&axes->axis[i]), "ends", ends));
+            json_array_append_new(list,
+                                  json_pack("{s:s, s:O*, s:I}", "name", short_name(&axes->axis[i]),
+                                            "ends", ends, "size", (json_int_t)count));
     }
     if (json_array_size(list) > 0)
         json_object_set(summary, "axes", list);
     return json_object_size(summary) > 0 ? json_incref(summary) : NULL;
 }
 
-static lk_status compare_ends(const lk_axes *axes, int axis, const json_t *ends,
+static lk_status compare_ends(const lk_axes *axes, int axis, const json_t *trained,
                               lk_warnings *warnings) {
+    const json_t *ends = json_object_get(trained, "ends");
     const double *values = axes->axis[axis].values;
     int64_t count = axes->shape.size[axis];
     if (!values || count == 0 || json_array_size(ends) != 2)
@@ -313,6 +315,10 @@ static lk_status compare_ends(const lk_axes *axes, int axis, const json_t *ends,
     double first = json_number_value(json_array_get(ends, 0));
     double last = json_number_value(json_array_get(ends, 1));
     double tolerance = count > 1 ? 0.01 * fabs(last - first) / (double)(count - 1) : 0;
+    /* At another resolution, the same domain may end up to one coarse spacing away. */
+    int64_t coarser = lk_min64(count, json_integer_value(json_object_get(trained, "size")));
+    if (coarser > 2 && count != json_integer_value(json_object_get(trained, "size")))
+        tolerance = fabs(last - first) / (double)(coarser - 1);
     tolerance = fmax(tolerance, 1e-7 * fabs(first));
     if (!isgreater(fmax(fabs(values[0] - first), fabs(values[count - 1] - last)), tolerance))
         return LK_OK;
@@ -348,8 +354,7 @@ lk_status lk_axes_compare_with_training(const lk_axes *axes, int skipped, const 
         /* "latitude" may be called "lat" here. */
         if (axis < 0 && trained + has_rows == axes->shape.ndim)
             axis = i + (has_rows && i >= skipped);
-        LK_TRY(axis >= 0 ? compare_ends(axes, axis, json_object_get(about, "ends"), warnings)
-                         : LK_OK);
+        LK_TRY(axis >= 0 ? compare_ends(axes, axis, about, warnings) : LK_OK);
     }
     return LK_OK;
 }

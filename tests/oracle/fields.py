@@ -23,6 +23,7 @@ FLAGS = (
 def run(command, status=0):
     done = subprocess.run(command.split(), capture_output=True, text=True, timeout=120)
     assert done.returncode == status, (command, done.stdout, done.stderr)
+    assert "in training" not in done.stderr, done.stderr  # a finer grid is the same domain
     return done.stdout if status == 0 else done.stderr
 
 

@@ -160,6 +160,28 @@ def convolution(axes, transposed, groups, stride, dilation, mode=0, channels=4):
     compare_layer(name, module, lambda model: lk(f"{name}_layer", model, b"a", *sizes), [x])
 
 
+def spectral(axes, share):
+    """The last grid axis keeps all its modes, up to Nyquist's."""
+    x, modes = torch.randn(2, 3, *(7, 5, 4)[-axes:]), (4, 2, 3)[-axes:]
+    period = [n + round(share * n) for n in x.shape[2:]]
+
+    def their_call(x, weight):
+        spectrum = torch.fft.rfftn(x, period)
+        kept = [[*range(m // 2), *range(-m // 2, 0)] for m in modes[:-1]] + [range(modes[-1])]
+        place = (..., *torch.meshgrid([torch.tensor(k) for k in kept], indexing="ij"))
+        mixed = spectrum.new_zeros(2, 2, *spectrum.shape[2:])
+        matrices = torch.complex(*weight.unbind(-3))
+        mixed[place] = torch.einsum("bi...,...io->bo...", spectrum[place], matrices)
+        return torch.fft.irfftn(mixed, period)[(..., *map(slice, x.shape[2:]))]
+
+    compare_op(
+        "spectral_convolution",
+        lambda x, weight: lk("spectral_convolution", x, weight, (double * 3)(*[share] * 3)),
+        their_call,
+        *(x, torch.randn(*modes, 2, 3, 2)),
+    )
+
+
 def resampling(axes):
     linear = ("linear", "bilinear", "trilinear")[axes - 1]
     x, size, factor = grid(3, axes), (11, 3, 9)[:axes], (2, 3, 1)[:axes]
@@ -285,6 +307,8 @@ if __name__ == "__main__":
         for settings in itertools.product([False, True], [1, 2], [1, 3], [1, 2]):
             convolution(axes, *settings)
         resampling(axes)
+        for share in 0, 0.4:
+            spectral(axes, share)
         for activation in IDENTITY, RELU, GELU:
             norms(axes, activation)
     for transposed in False, True:  # wide enough for Winograd's method

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WINDOWS_AT_ONCE = 1 << 10 };
+enum { TIMES_AT_ONCE = 1 << 16 };
 
 /* Dimensions, in order. Their handles are those of the scales. */
 typedef struct {
@@ -181,12 +181,12 @@ static bool times_rise(netcdf_output *out, bool *has_times, bool *has_trajectori
 static void write_times(netcdf_output *out, hid_t trajectory, hid_t naming, hid_t valid) {
     int64_t leads = out->calls * out->step_count;
     double *times = command_allocate((size_t)step_reach(out), sizeof *times);
-    double *block = command_allocate(WINDOWS_AT_ONCE * (size_t)(leads + 2), sizeof *block);
-    double *lists[] = {block, block + WINDOWS_AT_ONCE, block + WINDOWS_AT_ONCE + WINDOWS_AT_ONCE};
+    int64_t most = lk_divide_up(TIMES_AT_ONCE, leads);
+    double *block = command_allocate((size_t)(most * (leads + 2)), sizeof *block);
+    double *lists[] = {block, block + most, block + 2 * most};
     hid_t datasets[] = {trajectory, naming, valid};
-    for (int64_t first = 0; out->status == LK_OK && first < out->input->rows;
-         first += WINDOWS_AT_ONCE) {
-        int64_t rows = lk_min64(WINDOWS_AT_ONCE, out->input->rows - first);
+    for (int64_t first = 0; out->status == LK_OK && first < out->input->rows; first += most) {
+        int64_t rows = lk_min64(most, out->input->rows - first);
         for (int64_t row = 0; out->status == LK_OK && row < rows; row++) {
             lk_time_window window = {0};
             out->status = lk_dataset_window(out->input->dataset, LK_TRAIN, first + row, &window,
@@ -301,8 +301,9 @@ static void add_grid(netcdf_output *out) {
 static hid_t add_variable(netcdf_output *out, const lk_channel *channel) {
     const lk_channel *input = rollout_source(out->job, out->input, channel);
     LK_SCOPED_SOURCE source = {0};
-    if (input && out->status == LK_OK)
-        out->status = lk_source_open(&source, input->file);
+    const lk_channel *any = input ? input : out->data->fields[0]->channels;
+    if (any && out->status == LK_OK)
+        out->status = lk_source_open(&source, any->file);
     lk_text name = new_name(out, channel->variable);
     char *plain = command_format("%s_component", name.text),
          *flat = command_format("%s_value", name.text);
@@ -325,8 +326,7 @@ static hid_t add_variable(netcdf_output *out, const lk_channel *channel) {
                                   out->y->mean ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT, &along);
     set_text(out, variable, "units", channel->units);
     set_text(out, variable, "coordinates", out->coordinates);
-    if (input)
-        copy_attributes(out, variable, &source, input->dataset);
+    copy_attributes(out, variable, &source, input ? input->dataset : channel->variable);
     return variable;
 }
 
