@@ -180,6 +180,7 @@ static lk_status add_text_fields(lk_catalog *catalog, const lk_dataset_options *
                          : options->targets == LK_TARGETS_VALUES ? "--task regression"
                          : options->standardize                  ? "--standardize"
                          : options->augment                      ? "--augment"
+                         : options->least_crop > 0               ? "--resized-crops"
                          : options->input_fields                 ? "a list of named fields"
                                                                  : NULL;
     if (misfit)

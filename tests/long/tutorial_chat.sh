@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 files = ["*.json", "model.safetensors"]
 snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files, local_dir="smollm2")'
 fi
-"$LOCKSTEP_SOURCE/tests/support/tutorial.sh" "$LOCKSTEP_SOURCE/docs/tutorial-chat.md"
+"$LOCKSTEP_SOURCE/tests/support/tutorial.sh" "$LOCKSTEP_SOURCE/docs/tutorial-chat.md" 3000
 [[ $(<answer.txt) == '{"room": 305, "day": "Fri", "hour": 2}' ]] || fail "it said: $(<answer.txt)"
 
 mv smollm2 elsewhere

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a Markdown tutorial in the current folder, as a reader would, and stops at the first failure.
-# Usage: tutorial.sh FILE.md
+# Usage: tutorial.sh FILE.md [SECONDS]
 #
 #   ```sh                      commands; all such blocks run in one shell, in order
 #   ```LANGUAGE file=NAME      is saved as NAME
@@ -31,4 +31,4 @@ awk '
         }
     }
 ' "$1" >"$script"
-timeout 500 bash -euxo pipefail "$script" </dev/null
+timeout "${2:-500}" bash -euxo pipefail "$script" </dev/null
