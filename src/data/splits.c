@@ -157,6 +157,7 @@ lk_status lk_splits_choose(lk_catalog *catalog, const lk_dataset_options *option
                        catalog->reach,
                        catalog->is_text      ? "tokens"
                        : options->join_files ? "steps"
+                       : catalog->has_roles  ? "steps of one trajectory"
                                              : "steps of one file");
     return lk_fail(LK_BAD_INPUT, "%s has no rows%s", options->path, all ? " for training" : "");
 }
