@@ -168,6 +168,23 @@ static lk_tensor *slopes_of_norms(lk_tensor *const *in, void *context) {
     return lk_gradient(lk_sin(lk_layer_norm(y, in[1], in[2], 1e-5)), x);
 }
 
+static lk_tensor *slopes_of_a_block(lk_tensor *const *in, void *context) {
+    lk_tensor *x = lk_track(in[0]);
+    lk_block_begin();
+    lk_tensor *y = lk_block_end(lk_tanh(lk_sin(lk_matmul(x, in[1]))));
+    lk_block_begin();
+    lk_tensor *slopes = lk_gradient(y, x);
+    return lk_block_end(context ? lk_gradient(slopes, x) : slopes);
+}
+
+START_TEST(derivatives_of_recomputed_blocks) {
+    lk_set_recompute(true);
+    lk_tensor *x = random_variable(LK_SHAPE(2, 3)), *w = random_variable(LK_SHAPE(3, 2));
+    ASSERT_GRADIENTS(slopes_of_a_block, NULL, x, w);
+    ASSERT_GRADIENTS(slopes_of_a_block, "twice", x, w);
+}
+END_TEST
+
 START_TEST(derivatives_of_fused_layers) {
     lk_tensor *mean = TENSOR(LK_SHAPE(3), LK_F64, 0.5, -1, 0.25);
     lk_tensor *w = random_variable(LK_SHAPE(3)), *b = random_variable(LK_SHAPE(3));
@@ -196,8 +213,8 @@ START_TEST(a_missing_derivative_is_named) {
 }
 END_TEST
 
-TEST_MAIN(derivatives_to_any_order, hessian_times_a_vector, derivatives_of_fused_layers,
-          a_missing_derivative_is_named, a_reused_tensor_counts_once,
+TEST_MAIN(derivatives_of_recomputed_blocks, derivatives_to_any_order, hessian_times_a_vector,
+          derivatives_of_fused_layers, a_missing_derivative_is_named, a_reused_tensor_counts_once,
           gradients_accumulate_until_zeroed, a_chain_of_a_million_nodes,
           evaluation_mode_nests_and_keeps_no_history, no_grad_nests_and_is_not_evaluation,
           a_failure_flows_through_with_its_first_message,
