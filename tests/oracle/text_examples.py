@@ -45,6 +45,7 @@ def test_forms_of_records():
     assert shown(found) == [expected for _, expected in forms]
     assert found["schema"] == {"chat": True}
     expect("2 records have nothing to learn", found["report"])
+    expect("(?s)schema: bytes, for chats.*fit for training", lockstep("inspect", "out.h5"))
 
     pair = {"id": "7", "q": "x", "a": "y"}
     assert shown(imported(write("a.json", json.dumps([pair] * 2, indent=1)))) == ["x\nY$"] * 2

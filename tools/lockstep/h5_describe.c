@@ -95,7 +95,7 @@ static void print_text(const char *name, char *text) {
         print_columns("targets", json_object_get(schema, "targets"));
         print_columns("classes", json_object_get(schema, "classes"));
     } else if (json_object_get(schema, "chat")) {
-        printf("%s, for %s", json_object_get(schema, "tokenizer") ? "a tokenizer" : "bytes",
+        printf(" %s, for %s", json_object_get(schema, "tokenizer") ? "a tokenizer" : "bytes",
                json_is_true(json_object_get(schema, "chat")) ? "chats" : "plain text");
     } else {
         print_lines(text);

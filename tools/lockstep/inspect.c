@@ -165,7 +165,8 @@ static lk_status verify_dataset(const inspection *in, hid_t file) {
     bool text = lk_h5_exists(file, "train/tokens");
     lk_dataset_options options = LK_DATASET_OPTIONS;
     options.path = in->path;
-    options.context = text;
+    options.pack = text && lk_h5_exists(file, "train/marks");
+    options.context = options.pack ? 1 << 17 : text; /* examples must fit */
     options.memory_budget = 64 << 20;
     options.targets = text || lk_h5_exists(file, "train/y") ? LK_TARGETS_AUTO : LK_TARGETS_NONE;
     lk_comm *comm = lk_comm_self();
