@@ -56,12 +56,19 @@ lk_tensor *lk_atan(lk_tensor *x);
 lk_tensor *lk_asinh(lk_tensor *x);
 lk_tensor *lk_acosh(lk_tensor *x);
 lk_tensor *lk_atanh(lk_tensor *x);
+lk_tensor *lk_erf(lk_tensor *x);
+lk_tensor *lk_floor(lk_tensor *x);
+/* A half goes to the even number. */
+lk_tensor *lk_round(lk_tensor *x);
 
 lk_tensor *lk_leaky_relu(lk_tensor *x, double slope);
 lk_tensor *lk_elu(lk_tensor *x, double alpha);
 lk_tensor *lk_selu(lk_tensor *x);
 /* The tanh form, as in GPT-2. */
 lk_tensor *lk_gelu(lk_tensor *x);
+/* The exact form, as in BERT and by default in PyTorch. */
+lk_tensor *lk_gelu_erf(lk_tensor *x);
+lk_tensor *lk_softplus(lk_tensor *x);
 lk_tensor *lk_sigmoid(lk_tensor *x);
 lk_tensor *lk_softmax(lk_tensor *x, int axis);
 lk_tensor *lk_log_softmax(lk_tensor *x, int axis);

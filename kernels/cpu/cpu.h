@@ -27,6 +27,7 @@ LK_VECTOR_MATH(atanf);
 LK_VECTOR_MATH(asinhf);
 LK_VECTOR_MATH(acoshf);
 LK_VECTOR_MATH(atanhf);
+LK_VECTOR_MATH(erff);
 #endif
 #endif
 

@@ -39,6 +39,7 @@ static lk_tensor *curvature(const lk_node *node, lk_tensor *r) {
     // clang-format off
     switch (((const lk_elementwise *)node->op->data)->value) {
     case LK_FORMULA_clamp: case LK_FORMULA_abs: case LK_FORMULA_relu: case LK_FORMULA_leaky_relu:
+    case LK_FORMULA_floor: case LK_FORMULA_round:
         return LK_NONE;
     case LK_FORMULA_pow_scalar:
         return p == 0 || p == 1 ? LK_NONE : lk_mul_scalar(lk_pow_scalar(r, p - 2), p * (p - 1));
@@ -63,6 +64,12 @@ static lk_tensor *curvature(const lk_node *node, lk_tensor *r) {
     case LK_FORMULA_atanh: return odd_power(r, 2, -1, 1, -2);
     case LK_FORMULA_sigmoid: return complement(r, 2);
     case LK_FORMULA_gelu: return gelu_curvature(r);
+    case LK_FORMULA_gelu_erf:
+        return lk_mul(parabola(r, -0.3989422804014327, 0.7978845608028654),
+                      lk_exp(parabola(r, -0.5, 0)));
+    case LK_FORMULA_erf:
+        return lk_mul(lk_mul_scalar(r, -2.256758334191025), lk_exp(parabola(r, -1, 0)));
+    case LK_FORMULA_softplus: return lk_mul(lk_sigmoid(r), lk_sigmoid(lk_neg(r)));
     default:
         return LK_FAIL_NULL(LK_UNSUPPORTED, "lk_%.*s has no second derivative",
                             (int)(strrchr(node->op->name, '_') - node->op->name), node->op->name);
