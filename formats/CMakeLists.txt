@@ -1,5 +1,5 @@
 # Each is loaded only when a file needs it, since their libraries would slow every launch.
-foreach(pair onnx_writer:ONNX netcdf:NETCDF matlab:MATIO npz:LIBZIP)
+foreach(pair onnx:ONNX onnx_writer:ONNX netcdf:NETCDF matlab:MATIO npz:LIBZIP)
     string(REPLACE ":" ";" pair ${pair})
     list(GET pair 0 name)
     list(GET pair 1 library)

@@ -14,6 +14,7 @@
 #include "lockstep/language.h"
 #include "lockstep/losses.h"
 #include "lockstep/nn.h"
+#include "lockstep/onnx.h"
 #include "lockstep/ops.h"
 #include "lockstep/optim.h"
 #include "lockstep/predict.h"

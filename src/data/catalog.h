@@ -46,6 +46,7 @@ typedef struct {
     bool is_spread;
     bool is_target;
     bool is_index;         /* labels or tokens */
+    bool is_auto;          /* it becomes so if it is stored as plain integers */
     int named;             /* the named field that it is a part of */
     int64_t place, values; /* within a row of that */
 } lk_field;

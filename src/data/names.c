@@ -54,6 +54,18 @@ lk_shape lk_with_rows(int64_t rows, lk_shape row) {
     return shape;
 }
 
+/* Unless one side is flat, the axes must agree too: [H, W, C] is not [C, H, W]. */
+bool lk_row_fits(lk_shape given, lk_shape row) {
+    lk_shape sides[] = {given, row}, long_axes[2] = {0};
+    for (int side = 0; side < 2; side++)
+        for (int axis = 0; axis < sides[side].ndim; axis++)
+            if (sides[side].size[axis] != 1)
+                long_axes[side].size[long_axes[side].ndim++] = sides[side].size[axis];
+    return lk_shape_count(given) == lk_shape_count(row) &&
+           (long_axes[0].ndim < 2 || long_axes[1].ndim < 2 ||
+            lk_shape_equal(long_axes[0], long_axes[1]));
+}
+
 int lk_first_target(const lk_dataset_info *info) {
     for (int i = 0; i < info->field_count; i++)
         if (info->fields[i]->is_target)
@@ -133,10 +145,11 @@ lk_status lk_declare_fields(lk_declared_fields *fields, const char *list) {
         memcpy(field->name, name.text, name.length);
         for (piece words = after(item, ':'); words.length > 0; words = after(words, ':')) {
             piece word = before(words, ':');
-            if (!reads(word, "index") && !reads(word, "masked"))
-                return lk_fail(LK_BAD_INPUT, "the field %s may be :index or :masked, not :%.*s",
+            if (!reads(word, "index") && !reads(word, "auto") && !reads(word, "masked"))
+                return lk_fail(LK_BAD_INPUT, "the field %s may be :index, :auto or :masked, not :%.*s",
                                field->name, (int)word.length, word.text);
             field->is_index |= reads(word, "index");
+            field->is_auto |= reads(word, "auto");
             field->masked |= reads(word, "masked");
         }
     }

@@ -20,6 +20,8 @@ lk_text lk_field_names(const lk_field_info *const *fields, int count);
 
 /* `row` has fewer than LK_MAX_AXES axes. */
 lk_shape lk_with_rows(int64_t rows, lk_shape row);
+/* Whether rows of `given` can stand for rows of `row`. */
+bool lk_row_fits(lk_shape given, lk_shape row);
 
 /* Sets the fields of `info`, and all that it says of x and y. */
 void lk_set_fields(lk_dataset_info *info, const lk_field_info *const *fields, int count);
@@ -28,7 +30,7 @@ int lk_first_target(const lk_dataset_info *info);
 
 typedef struct {
     char name[LK_NAME_BYTES];
-    bool is_index, masked;
+    bool is_index, is_auto, masked;
     const char *source; /* after binding: within what the user gave, or `name` */
     size_t source_length;
 } lk_declared_field;

@@ -106,6 +106,10 @@ static bool guess_classes(lk_catalog *catalog, bool integers) {
 
 lk_status lk_targets_choose(lk_catalog *catalog, const lk_dataset_options *options) {
     lk_field *y = last_field(catalog);
+    for (lk_field *field = catalog->field; field <= y; field++) {
+        const lk_encoding *stored = &catalog->part->array[field->column].encoding;
+        field->is_index |= field->is_auto && stored->dtype < LK_F32 && is_unpacked(stored);
+    }
     if (options->input_fields || !y->is_target || y->is_index)
         return LK_OK;
     const lk_encoding *stored = &catalog->part->array[y->column].encoding;

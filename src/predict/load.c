@@ -1,4 +1,5 @@
 #include "lockstep/device.h"
+#include "lockstep/onnx.h"
 #include "src/core/program.h"
 #include "src/io/checkpoint_file.h"
 #include "src/io/run_folder.h"
@@ -111,7 +112,8 @@ lk_predictor *lk_predictor_load(const char *path) {
     lk_program *paused = lk_record_into(NULL);
     lk_scope scope;
     lk_scope_open(&scope);
-    lk_status status = load(predictor, is_link ? target : name);
+    lk_status status = lk_ends_with(name, ".onnx") ? lk_load_onnx_predictor(predictor, name)
+ : load(predictor, is_link ? target : name);
     lk_scope_close(&scope, NULL);
     lk_record_into(paused);
     free(target);
@@ -128,6 +130,7 @@ void lk_predictor_free(lk_predictor *predictor) {
     for (int i = 0; i < predictor->count; i++)
         free(predictor->node[i].input);
     free(predictor->node);
+    lk_onnx_free(predictor->onnx);
     lk_field_record_free(&predictor->record);
     json_decref(predictor->results);
     free(predictor->schema);

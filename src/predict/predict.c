@@ -6,18 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Unless one side is flat, the axes must agree too: [H, W, C] is not [C, H, W]. */
-bool lk_row_fits(lk_shape given, lk_shape row) {
-    lk_shape sides[] = {given, row}, long_axes[2] = {0};
-    for (int side = 0; side < 2; side++)
-        for (int axis = 0; axis < sides[side].ndim; axis++)
-            if (sides[side].size[axis] != 1)
-                long_axes[side].size[long_axes[side].ndim++] = sides[side].size[axis];
-    return lk_shape_count(given) == lk_shape_count(row) &&
-           (long_axes[0].ndim < 2 || long_axes[1].ndim < 2 ||
-            lk_shape_equal(long_axes[0], long_axes[1]));
-}
-
 static bool has_mask(const lk_fed_field *given) {
     return given->mask && given->mask != LK_NONE;
 }
@@ -62,6 +50,7 @@ static lk_status check_input(lk_predictor *predictor, const lk_field_info *field
 static lk_status bind(lk_predictor *predictor, const lk_fed_field *given,
                       const lk_fed_field **bound) {
     const lk_predictor_info *info = &predictor->info;
+    LK_TRY(predictor->onnx ? lk_fit_onnx_inputs(predictor, given) : LK_OK);
     for (int i = 0; i < info->input_count; i++) {
         const lk_fed_field *field = given;
         while (field->name && strcmp(field->name, info->inputs[i]->name) != 0)

@@ -53,6 +53,8 @@ struct lk_predictor {
     bool warned_of_scale;
     lk_shape trained[LK_MAX_NAMES]; /* by field */
     int64_t gained[LK_MAX_FREE_AXES];
+    struct lk_onnx *onnx; /* in place of the nodes; or NULL */
+    bool awaits_shapes;   /* the outputs' are unknown until that has seen its inputs' */
 };
 
 /* description.c. Trusts nothing in it, and leaves the ops' settings for the ops to check. Call it
@@ -82,8 +84,13 @@ lk_tensor **lk_run_nodes(const lk_predictor *predictor, const lk_model_inputs *i
                          bool only_outputs);
 /* Likewise for the outputs alone, from inputs without values. Call it while recording. */
 lk_tensor **lk_run_on_blanks(const lk_predictor *predictor, int64_t rows);
-/* Whether rows of `given` can stand for rows of `row`. */
-bool lk_row_fits(lk_shape given, lk_shape row);
+
+/* onnx.c. Inside a scope. */
+lk_status lk_load_onnx_predictor(lk_predictor *predictor, const char *path);
+/* The axes that the file leaves open take their sizes from these inputs. */
+lk_status lk_fit_onnx_inputs(lk_predictor *predictor, const lk_fed_field *given);
+/* For lk_run_nodes; the list is by output. */
+lk_tensor **lk_run_onnx(const lk_predictor *predictor, const lk_model_inputs *inputs);
 
 /* The tensor itself if it is there already, otherwise a copy. */
 static inline lk_tensor *lk_on_device(lk_tensor *tensor, lk_device *device) {

@@ -73,6 +73,8 @@ static lk_status run_nodes(const lk_predictor *predictor, const lk_model_inputs 
 
 lk_tensor **lk_run_nodes(const lk_predictor *predictor, const lk_model_inputs *inputs,
                          bool only_outputs) {
+    if (predictor->onnx)
+        return lk_run_onnx(predictor, inputs);
     size_t places = (size_t)predictor->count + (size_t)predictor->most_inputs;
     lk_tensor **result = lk_allocate(places, sizeof *result);
     if (!result)

@@ -1,6 +1,7 @@
 /* `lockstep inspect`: lists a data file, reads all of it, and applies the checks of its kind. */
 #include "src/data/array_storage.h"
 #include "src/io/checkpoint_file.h"
+#include "src/io/plain_file.h"
 #include "tools/lockstep/h5_describe.h"
 #include "tools/lockstep/input.h"
 
@@ -200,6 +201,18 @@ static bool is_checkpoint(hid_t file) {
     return signs >= 3;
 }
 
+static lk_status inspect_onnx(const inspection *in) {
+    LK_TRY(lk_use_device(lk_cpu()));
+    lk_onnx *graph = lk_onnx_load(in->path, NULL);
+    if (!graph)
+        return lk_error_status();
+    lk_onnx_print(graph, stdout);
+    if (lk_onnx_describe(graph)->warning)
+        printf("for training: %s\n", lk_onnx_describe(graph)->warning);
+    lk_onnx_free(graph);
+    return LK_OK;
+}
+
 static lk_status inspect_file(inspection *in) {
     LK_H5_QUIET;
     LK_TRY(input_peek(in->path, &(char){0}, 1, &(size_t){0})); /* names a folder or pipe as such */
@@ -225,12 +238,14 @@ lk_status inspect_command(int argc, char **argv) {
         {"quick", NULL, "list the file without reading its values", .on = &in.quick}, {0}};
     const command_syntax syntax = {
         "FILE [--quick]",
-        "Lists a dataset, a checkpoint or any HDF5, NetCDF, MATLAB or .npz file, and reads all of\n"
-        "it. The exit status is 2 if it is damaged, or is a dataset that a trainer would refuse.",
+        "Lists a dataset, a checkpoint, an ONNX model or any HDF5, NetCDF, MATLAB or .npz file,\n"
+        "and reads all of it. The exit status is 2 if it is damaged, or if a trainer would refuse it.",
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
     in.path = files.items[0];
+    if (lk_ends_with(in.path, ".onnx"))
+        return inspect_onnx(&in);
     lk_status status = inspect_file(&in);
     lk_source_close(&in.source);
     free(in.first_fault);

@@ -1,0 +1,139 @@
+/* A predictor for an ONNX file. It runs the graph itself, in place of a description's nodes. */
+#include "src/core/program.h"
+#include "src/onnx/graph.h"
+#include "src/ops/common.h"
+#include "src/predict/predictor.h"
+
+#include <stdlib.h>
+
+static lk_field_info *add_field(lk_predictor *p, const char *name, lk_dtype dtype) {
+    if (p->record.count == LK_MAX_NAMES || lk_recorded_field(&p->record, name) >= 0)
+        return LK_FAIL_NULL(LK_BAD_INPUT, "its input %s is one too many, or is named twice", name);
+    lk_field_info *field = &p->record.field[p->record.count++];
+    *field = (lk_field_info){.name = strdup(name), .dtype = dtype};
+    return field->name ? field : LK_FAIL_NULL(LK_OUT_OF_MEMORY, "out of host memory");
+}
+
+/* A lone input is x, which a dataset gives as floats unless it is text. */
+static lk_status add_input(lk_predictor *p, const struct lk_onnx_end *input, bool *is_open) {
+    bool lone = p->onnx->info.input_count == 1;
+    bool is_index = !lk_dtype_is_float(input->port.dtype) && (!lone || p->onnx->file->classes);
+    if (input->port.shape.ndim == 0)
+        return lk_fail(LK_BAD_INPUT, "its input %s has no axis for the rows", input->name);
+    lk_field_info *field = add_field(p, lone ? "x" : input->name, is_index ? LK_I32 : LK_F32);
+    if (!field)
+        return lk_error_status();
+    *is_open |= input->port.shape.ndim < 0;
+    for (int axis = 1; axis < input->port.shape.ndim; axis++) {
+        *is_open |= input->port.shape.size[axis] < 0;
+        field->shape.size[field->shape.ndim++] = llabs(input->port.shape.size[axis]);
+    }
+    if (!lk_onnx_shape_fits(field->shape) || lk_shape_count(field->shape) == 0)
+        return lk_fail(LK_BAD_INPUT, "its input %s is empty, or too large", input->name);
+    p->inputs[p->info.input_count++] = field;
+    return LK_OK;
+}
+
+static bool is_listed(const char *list, const char *name) {
+    for (size_t length = strlen(name); list; list = strchr(list, ','), list += list != NULL)
+        if (strncmp(list, name, length) == 0 && (list[length] == ',' || !list[length]))
+            return true;
+    return false;
+}
+
+/* The predictor knows scores of classes by a target of labels with the output's name. */
+static lk_status add_output(lk_predictor *p, int index) {
+    const lk_onnx *graph = p->onnx;
+    const char *name = graph->output[index].name;
+    lk_model_output *output = &p->output[p->info.output_count];
+    bool plain = graph->info.input_count == 1 && graph->info.output_count == 1;
+    *output = (lk_model_output){.info = {output->name, .dtype = LK_F32}, .node = index, .target = -1};
+    snprintf(output->name, sizeof output->name, "%s", plain ? "y" : name);
+    p->outputs[p->info.output_count++] = &output->info;
+    if (!is_listed(graph->file->classes, name))
+        return LK_OK;
+    lk_field_info *labels = add_field(p, output->name, LK_I32);
+    if (!labels)
+        return lk_error_status();
+    labels->is_target = true;
+    output->target = p->record.count - 1;
+    p->targets[p->info.target_count++] = labels;
+    return LK_OK;
+}
+
+static lk_status describe(lk_predictor *p) {
+    const lk_onnx *graph = p->onnx;
+    p->info.inputs = p->inputs;
+    p->info.target_fields = p->targets;
+    p->info.outputs = p->outputs;
+    for (int i = 0; i < graph->info.input_count; i++)
+        LK_TRY(add_input(p, &graph->input[i], &p->awaits_shapes));
+    for (int i = 0; i < graph->info.output_count; i++)
+        LK_TRY(graph->outputs[i]->shape.ndim == 0 ? LK_OK : add_output(p, i)); /* such as a loss */
+    if (p->info.input_count == 0 || p->info.output_count == 0)
+        return lk_fail(LK_BAD_INPUT, "it needs an input and an output that have rows");
+    json_auto_t *schema = graph->file->schema ? json_loads(graph->file->schema, 0, NULL) : NULL;
+    p->info.schema = p->schema = json_is_object(schema) ? json_dumps(schema, JSON_COMPACT) : NULL;
+    p->results = json_string("an ONNX file does not say what its outputs are compared with");
+    p->info.x_shape = p->inputs[0]->shape;
+    p->info.x_dtype = p->inputs[0]->dtype;
+    return LK_OK;
+}
+
+lk_status lk_load_onnx_predictor(lk_predictor *p, const char *path) {
+    if (!(p->onnx = lk_onnx_load(path, NULL)))
+        return lk_error_status();
+    if (describe(p) != LK_OK)
+        return lk_fail(lk_error_status(), "%s: %s", path, lk_error());
+    if (p->awaits_shapes || lk_rehearse(p) == LK_OK)
+        return LK_OK;
+    return strstr(lk_error(), path) ? lk_error_status()
+                                    : lk_fail(lk_error_status(), "%s: %s", path, lk_error());
+}
+
+lk_status lk_fit_onnx_inputs(lk_predictor *p, const lk_fed_field *given) {
+    for (int i = 0; i < p->info.input_count; i++)
+        for (const lk_fed_field *field = given; field->name; field++) {
+            lk_shape *row = &p->record.field[i].shape, shape;
+            if (strcmp(field->name, p->inputs[i]->name) != 0 || lk_ndim(field->values) == 0 ||
+                !lk_onnx_fit_shape(field->values->shape, p->onnx->inputs[i]->shape, &shape))
+                continue;
+            p->awaits_shapes |= !lk_shape_equal(*row, lk_without_axis(shape, 0));
+            *row = lk_without_axis(shape, 0);
+        }
+    LK_TRY(p->awaits_shapes ? lk_rehearse(p) : LK_OK);
+    p->awaits_shapes = false;
+    return LK_OK;
+}
+
+/* By way of a program, so that the values share their memory. */
+static lk_status run_planned(lk_onnx *graph, lk_tensor *const *inputs, lk_tensor **outputs) {
+    lk_program *program = lk_program_new();
+    if (!program)
+        return lk_error_status();
+    lk_record_into(program);
+    lk_status status = lk_onnx_forward(graph, inputs, outputs);
+    for (int i = 0; status == LK_OK && i < graph->info.output_count; i++)
+        status = lk_keep(outputs[i]) ? LK_OK : lk_error_status();
+    lk_record_into(NULL);
+    lk_arena arena = {0};
+    if (status == LK_OK && (status = lk_program_plan(program, &arena)) == LK_OK)
+        status = lk_program_run(program, 0, lk_program_length(program));
+    lk_program_free(program);
+    lk_arena_free(&arena);
+    return status;
+}
+
+lk_tensor **lk_run_onnx(const lk_predictor *p, const lk_model_inputs *inputs) {
+    lk_tensor **outputs = lk_allocate(LK_MAX_NAMES, sizeof(lk_tensor *));
+    if (!outputs)
+        return NULL;
+    lk_eval_begin();
+    lk_status status =
+        (lk_recording() ? lk_onnx_forward : run_planned)(p->onnx, inputs->values, outputs);
+    lk_eval_end();
+    if (status == LK_OK)
+        return outputs;
+    free(outputs);
+    return NULL;
+}
