@@ -134,20 +134,28 @@ static void check_fields(const task_state *s) {
     for (int i = 0; i < s->info->input_count; i++) {
         const lk_field_info *field = lk_dataset_field(s->data, s->input_field[i]);
         if (field->mean && !lk_dtype_is_float(s->info->inputs[i]->dtype))
-            lk_fail(LK_BAD_INPUT, "--standardize cannot apply to %s, which the model takes as "
-                                  "integers", field->name);
+            lk_fail(LK_BAD_INPUT,
+                    "--standardize cannot apply to %s, which the model takes as "
+                    "integers",
+                    field->name);
         if (field->is_target && field->masked)
-            lk_fail(LK_BAD_INPUT, "%s has missing values, which a loss within the graph cannot "
-                                  "leave out", field->name);
+            lk_fail(LK_BAD_INPUT,
+                    "%s has missing values, which a loss within the graph cannot "
+                    "leave out",
+                    field->name);
         if (field->is_target && field->mean && !is_predicted(s, field->name))
-            lk_fail(LK_BAD_INPUT, "--standardize: no one output predicts %s, so none could be "
-                                  "given back in its units", field->name);
+            lk_fail(LK_BAD_INPUT,
+                    "--standardize: no one output predicts %s, so none could be "
+                    "given back in its units",
+                    field->name);
     }
     for (int i = 0; i < s->info->output_count; i++)
         if (s->use[i] >= MSE && s->use[i] <= HUBER &&
             lk_dataset_field(s->data, s->output_field[i])->classes)
-            lk_fail(LK_BAD_INPUT, "--loss %s needs values, and the targets are classes; add --task "
-                                  "regression", loss_names[s->use[i]]);
+            lk_fail(LK_BAD_INPUT,
+                    "--loss %s needs values, and the targets are classes; add --task "
+                    "regression",
+                    loss_names[s->use[i]]);
 }
 
 /* PyTorch scores a grid of labels as [rows, classes, grid...], and Lockstep with the classes last.
@@ -171,11 +179,10 @@ static lk_tensor *loss_of(lk_batch *batch, use kind, const char *field, lk_tenso
     if (kind == DEFAULT || kind == CROSS_ENTROPY)
         return lk_batch_default_loss(batch, field, output);
     output = lk_reshape(output, lk_shape_of(target));
-    return kind == MSE   ? lk_mse(output, target, mask)
-           : kind == MAE ? lk_mae(output, target, mask)
-           : kind == HUBER
-               ? lk_huber(output, target, 1, mask)
-               : lk_binary_cross_entropy_logits(output, lk_cast(target, LK_F32), mask);
+    return kind == MSE     ? lk_mse(output, target, mask)
+           : kind == MAE   ? lk_mae(output, target, mask)
+           : kind == HUBER ? lk_huber(output, target, 1, mask)
+                           : lk_binary_cross_entropy_logits(output, lk_cast(target, LK_F32), mask);
 }
 
 static void use_output(const task_state *s, lk_batch *batch, int index, lk_tensor *output) {

@@ -153,8 +153,8 @@ static lk_fault unpack(reader *r) {
     if (!fault && size > 24 && memcmp(bytes, "version https://git-lfs", 23) == 0)
         fault = "it is a Git LFS pointer, and not the model; run git lfs pull";
     if (!fault)
-        fault = check_limits((span){bytes, bytes + size}, &onnx__model_proto__descriptor, 1,
-                             &(int){0});
+        fault =
+            check_limits((span){bytes, bytes + size}, &onnx__model_proto__descriptor, 1, &(int){0});
     if (!fault)
         r->model = onnx__model_proto__unpack(NULL, (size_t)size, bytes);
     free(bytes);

@@ -1,6 +1,6 @@
 /* An ONNX file in plain structs, as the module `onnx` reads it. The module exports
- * `lk_onnx_format_table`, and calls nothing in the library. It checks all that needs no knowledge of
- * operators. Texts are printable, and never NULL unless that is stated. */
+ * `lk_onnx_format_table`, and calls nothing in the library. It checks all that needs no knowledge
+ * of operators. Texts are printable, and never NULL unless that is stated. */
 #ifndef LK_FORMATS_ONNX_H
 #define LK_FORMATS_ONNX_H
 

@@ -26,7 +26,8 @@ typedef struct {
 
 /* Reads a checkpoint onto the current device: its moving average, if it has one. A run's folder
  * stands for its newest checkpoint, or for its best if --patience ended it. A name that ends in
- * .onnx is an ONNX model; if that leaves axes open, the shapes are known after a first prediction. */
+ * .onnx is an ONNX model; if that leaves axes open, the shapes are known after a first prediction.
+ */
 lk_predictor *lk_predictor_load(const char *path);
 void lk_predictor_free(lk_predictor *predictor);
 const lk_predictor_info *lk_predictor_describe(const lk_predictor *predictor);

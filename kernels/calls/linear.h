@@ -5,6 +5,10 @@
 #include "kernels/backend.h"
 #include "lockstep/ops.h"
 
+/* lk_gelu_erf, for the CPU's linear layers alone. What is said of LK_GELU below holds for it too.
+ */
+#define LK_GELU_ERF ((lk_activation)(LK_GELU + 1))
+
 /* Only the CPU has these two, for contiguous float32 or bfloat16.
  *
  * linear(y [rows, n], slope [rows, n]?; x [rows, k], weight [n, k], bias [n]?,

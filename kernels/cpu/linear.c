@@ -66,7 +66,7 @@ static void delta_chunk(const lk_call *call, int64_t place, int64_t count, float
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
             float gradient = dy[i], factor = saved[i];
-            delta[i] = activation == LK_GELU ? gradient * factor : factor > 0 ? gradient : 0;
+            delta[i] = activation >= LK_GELU ? gradient * factor : factor > 0 ? gradient : 0;
         }
     }
 #pragma omp simd

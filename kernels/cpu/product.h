@@ -2,8 +2,8 @@
 #ifndef LK_CPU_PRODUCT_H
 #define LK_CPU_PRODUCT_H
 
+#include "kernels/calls/linear.h"
 #include "kernels/cpu/cpu.h"
-#include "lockstep/ops.h"
 
 /* Row-major or column-major: one stride is 1. */
 typedef struct {

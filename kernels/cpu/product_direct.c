@@ -53,7 +53,7 @@ typedef struct {
 bool lk_product_is_narrow(const lk_product *p) {
     enum { MOST_COLUMNS = 32, MOST_STRIDED_ROWS = 64 };
     return p->a.dtype == LK_F32 && !p->b.widened && p->c.dtype == LK_F32 &&
-           p->activation != LK_GELU && p->n <= MOST_COLUMNS &&
+           p->activation < LK_GELU && p->n <= MOST_COLUMNS &&
            (p->a.column == 1 || p->m <= MOST_STRIDED_ROWS);
 }
 

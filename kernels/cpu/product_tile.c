@@ -163,6 +163,13 @@ void lk_activate(float *restrict values, float *restrict slope, int64_t count,
     } else if (activation == LK_GELU) {
         for (int64_t i = 0; i < count; i++)
             values[i] = lk_gelu_and_slope(values[i], &(float){0});
+    } else if (activation == LK_GELU_ERF && slope) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            values[i] = lk_gelu_erf_and_slope(values[i], &slope[i]);
+    } else if (activation == LK_GELU_ERF) {
+        for (int64_t i = 0; i < count; i++)
+            values[i] = lk_gelu_erf_and_slope(values[i], &(float){0});
     }
 }
 

@@ -89,4 +89,16 @@ LK_INLINE float lk_gelu_and_slope(float x, float *slope) {
     return (x < -9.5f ? 0 : x) * gate;
 }
 
+/* Likewise for gelu_erf. The normal distribution's tail is within 1e-7, by Abramowitz and Stegun's
+ * formula 26.2.17. */
+LK_INLINE float lk_gelu_erf_and_slope(float x, float *slope) {
+    float inner = x < -9.5f ? -9.5f : x > 9.5f ? 9.5f : x, t = 1 / (1 + 0.2316419f * fabsf(inner));
+    float density = 0.39894228f * lk_bounded_exp(inner * inner / -2);
+    float high = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
+    float tail = density * t * (0.319381530f + t * (-0.356563782f + t * high));
+    float below = x < 0 ? tail : 1 - tail;
+    *slope = below + inner * density;
+    return (x < -9.5f ? 0 : x) * below;
+}
+
 #endif

@@ -153,6 +153,7 @@ static lk_status add_terms(lk_catalog *catalog, const lk_declared_field *f) {
             return lk_fail(LK_BAD_INPUT, "%s holds indices, which must be one dataset", f->name);
         newest_column(catalog)->is_index |= f->is_index;
         catalog->field[catalog->fields - 1].is_index = f->is_index;
+        catalog->field[catalog->fields - 1].is_auto = f->is_auto && length == f->source_length;
         done += length + 1;
     } while (done < f->source_length);
     return LK_OK;

@@ -146,7 +146,8 @@ lk_status lk_declare_fields(lk_declared_fields *fields, const char *list) {
         for (piece words = after(item, ':'); words.length > 0; words = after(words, ':')) {
             piece word = before(words, ':');
             if (!reads(word, "index") && !reads(word, "auto") && !reads(word, "masked"))
-                return lk_fail(LK_BAD_INPUT, "the field %s may be :index, :auto or :masked, not :%.*s",
+                return lk_fail(LK_BAD_INPUT,
+                               "the field %s may be :index, :auto or :masked, not :%.*s",
                                field->name, (int)word.length, word.text);
             field->is_index |= reads(word, "index");
             field->is_auto |= reads(word, "auto");

@@ -410,6 +410,8 @@ static lk_status export_all(exporter *x, const char *path, unsigned choices) {
 lk_status lk_predictor_save_onnx(lk_predictor *predictor, const char *path, unsigned choices) {
     if (!predictor || !path)
         return lk_null_argument();
+    if (predictor->onnx)
+        return lk_fail(LK_BAD_INPUT, "the model is an ONNX file already");
     json_auto_t *parameters = json_object();
     exporter x = {{.predictor = predictor, .float64 = choices & LK_ONNX_FLOAT64},
                   predictor,

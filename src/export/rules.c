@@ -127,6 +127,13 @@ static json_t *scatter_add(const site *s) {
                    axis, axis + 1);
 }
 
+static json_t *count_from(const site *s) {
+    set_settings(s, "start", 0, 1);
+    set_settings(s, "step", 1, 1);
+    set_settings(s, "count", 2, 1);
+    return FORMULA("Range(#0, Squeeze(count), #1) * step + start");
+}
+
 static json_t *diag(const site *s) {
     FORMULA("places = Range(#0, Squeeze(Shape(x)), #1); column = places; out = x");
     for (int64_t axis = 1; axis < s->integer[0]; axis++)
@@ -385,6 +392,10 @@ static const rule rules[] = {
     {"selu", "x", .formula = "Selu(x)"},
     {"gelu", "x", .formula = "Gelu(x, approximate='tanh')"},
     {"gelu_erf", "x", .formula = "Gelu(x)"},
+    {"softplus", "x", .formula = "Softplus(x)"},
+    {"erf", "x", .formula = "Erf(x)"},
+    {"floor", "x", .formula = "Floor(x)"},
+    {"round", "x", .formula = "Round(x)"},
     {"sigmoid", "x", .formula = "Sigmoid(x)"},
     {"swiglu", "x y", .formula = "x * Sigmoid(x) * y"},
     {"equal", "x y", .formula = "Cast(x == y, to=result)"},
@@ -417,6 +428,7 @@ static const rule rules[] = {
     {"permute", "x", .function = permute},
     {"transpose", "x", .function = permute},
     {"slice", "x", .function = slice, FROM(1)},
+    {"count_from", "x", .function = count_from, FROM(0)},
     {"assign_slice", "x y", .function = assign_slice, FROM(0)},
     {"concat", "", .function = concat},
     {"diag", "x", .function = diag},

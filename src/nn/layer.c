@@ -21,7 +21,7 @@ lk_tensor *lk_forward(const lk_layer *layer, lk_tensor *x) {
 lk_tensor *lk_finish_layer(lk_tensor *y, lk_tensor *residual, lk_activation activation) {
     if (residual != LK_NONE)
         y = lk_add(residual, y);
-    return activation == LK_RELU ? lk_relu(y) : activation == LK_GELU ? lk_gelu(y) : y;
+    return lk_activated(y, activation);
 }
 
 /* An adapter's result goes in as the residual, so the activation stays fused. */

@@ -43,7 +43,8 @@ lk_tensor *lk_onnx_clip(lk_onnx_call *c) {
     lk_tensor *y = c->x[0];
     bool constant = lk_dtype_is_float(y->dtype);
     for (int i = 0; i < 2; i++)
-        constant &= c->x[1 + i] == LK_NONE || lk_onnx_is_number(c, c->node->input[1 + i], &bound[i]);
+        constant &=
+            c->x[1 + i] == LK_NONE || lk_onnx_is_number(c, c->node->input[1 + i], &bound[i]);
     if (constant && bound[0] <= bound[1])
         return lk_clamp(y, bound[0], bound[1]);
     y = c->x[1] == LK_NONE ? y : lk_maximum(y, c->x[1]);

@@ -66,7 +66,8 @@ static bool match(lk_onnx_fusion *f, const char *text, lk_onnx_value *value) {
         strncmp(node->op->name, text, length) == 0 && !node->op->name[length] &&
         (!optional || value->users == 1)) {
         bool commutes = lk_onnx_is(node, "Add") || lk_onnx_is(node, "Mul");
-        if (match_inputs(f, inputs, node, false) || (commutes && match_inputs(f, inputs, node, true)))
+        if (match_inputs(f, inputs, node, false) ||
+            (commutes && match_inputs(f, inputs, node, true)))
             return true;
     }
     return optional && match(f, inputs, value);
@@ -131,7 +132,7 @@ const char *lk_onnx_fusion_name(const lk_onnx_fusion *fusion) {
 
 /* Leaves the last user of every value as its follower. */
 static void find_last_users(lk_onnx *graph) {
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         lk_onnx_node *user = node->within ? node->within : node;
         for (int i = 0; i < node->inputs; i++)
             if (node->input[i] && (!node->input[i]->follower || node->input[i]->follower < user))
@@ -144,8 +145,9 @@ static void find_last_users(lk_onnx *graph) {
 static lk_status mark_blocks(lk_onnx *graph) {
     bool *is_learnt = lk_allocate(graph->values, sizeof *is_learnt);
     int *ending = lk_allocate(graph->nodes, sizeof *ending), alive = 0, length = 0, total = 0;
-    LK_ONNX_EACH_NODE(node, graph) total += node->output[0] && node->output[0]->from_values;
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph)
+        total += node->output[0] && node->output[0]->from_values;
+    LK_ONNX_EACH_NODE (node, graph) {
         if (!is_learnt || !ending)
             break;
         bool learnt = false;
@@ -222,6 +224,7 @@ lk_status lk_onnx_fuse(lk_onnx *graph) {
     find_last_users(graph);
     LK_TRY(mark_blocks(graph));
     keep_only_followers(graph);
-    LK_ONNX_EACH_NODE(node, graph) LK_TRY(graph->trains ? find_layer(graph, node) : LK_OK);
+    LK_ONNX_EACH_NODE (node, graph)
+        LK_TRY(graph->trains ? find_layer(graph, node) : LK_OK);
     return LK_OK;
 }

@@ -35,7 +35,12 @@ int lk_onnx_find_word(const char *list, const char *word);
 
 enum { LK_ONNX_SEQUENCE = -1 }; /* beside ONNX's element types */
 
-typedef enum { LK_ONNX_UNUSED, LK_ONNX_CONSTANT, LK_ONNX_STATISTIC, LK_ONNX_PARAMETER } lk_onnx_role;
+typedef enum {
+    LK_ONNX_UNUSED,
+    LK_ONNX_CONSTANT,
+    LK_ONNX_STATISTIC,
+    LK_ONNX_PARAMETER
+} lk_onnx_role;
 
 typedef struct lk_onnx_node lk_onnx_node;
 
@@ -87,9 +92,9 @@ struct lk_onnx {
     lk_onnx_file *file;
     lk_device *device;
     lk_model *model;
-    lk_pool pool; /* holds the constants */
-    bool trains;  /* the model is the caller's */
-    double dropout; /* replaces the file's rates, unless it is negative */
+    lk_pool pool;            /* holds the constants */
+    bool trains;             /* the model is the caller's */
+    double dropout;          /* replaces the file's rates, unless it is negative */
     bool has_training_norms; /* then the other batch norms were frozen on purpose */
     bool has_fixed_shapes;   /* some node would go wrong on another number of rows */
 

@@ -18,8 +18,9 @@ typedef struct {
 
 lk_status lk_onnx_blame(const lk_onnx *graph, const lk_onnx_node *node) {
     const char *name = node->source->name;
-    return lk_fail(lk_null_argument(), "node %td (%s%s%.100s): %s", node->source - graph->file->node,
-                   node->source->op, *name ? " " : "", name, lk_error());
+    return lk_fail(lk_null_argument(), "node %td (%s%s%.100s): %s",
+                   node->source - graph->file->node, node->source->op, *name ? " " : "", name,
+                   lk_error());
 }
 
 static lk_status check_operators(const lk_onnx_file *file) {
@@ -125,8 +126,10 @@ static lk_status link_inputs(builder *b, lk_onnx_node *node) {
             continue;
         if (!(node->input[i] = find(b, name)))
             return lk_fail(LK_BAD_INPUT, "nothing before it gives its input '%.100s'", name);
-        if ((node->input[i]->type == LK_ONNX_SEQUENCE) != (i == 0 && lk_onnx_is(node, "SequenceAt")))
-            return lk_fail(LK_BAD_INPUT, "a sequence can only go from SplitToSequence to SequenceAt");
+        if ((node->input[i]->type == LK_ONNX_SEQUENCE) !=
+            (i == 0 && lk_onnx_is(node, "SequenceAt")))
+            return lk_fail(LK_BAD_INPUT,
+                           "a sequence can only go from SplitToSequence to SequenceAt");
     }
     return LK_OK;
 }
@@ -247,7 +250,7 @@ static void count_users(lk_onnx *graph) {
 
 /* After the weights have their roles. */
 static void trace_origins(lk_onnx *graph) {
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         uint64_t needs = 0;
         bool from_values = false;
         for (int i = 0; i < node->inputs; i++) {
@@ -336,7 +339,7 @@ lk_status lk_onnx_set_dropout(lk_onnx *graph, double rate) {
     if (!(rate >= 0 && rate < 1))
         return lk_fail(LK_BAD_INPUT, "a rate of dropout is in [0, 1), not %g", rate);
     graph->dropout = rate;
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         if (lk_onnx_is(node, "Dropout"))
             return LK_OK;
     }

@@ -22,7 +22,8 @@ static void give_statistics(lk_onnx_call *c) {
     seen[1] = channel_means(lk_square(lk_sub(x, lk_onnx_trail(seen[0], x->shape.ndim - 2))));
     for (int i = 0; i < 2; i++)
         if (lk_onnx_wants(c, 1 + i))
-            c->y[1 + i] = lk_add(lk_mul_scalar(c->x[3 + i], kept), lk_mul_scalar(seen[i], 1 - kept));
+            c->y[1 + i] =
+                lk_add(lk_mul_scalar(c->x[3 + i], kept), lk_mul_scalar(seen[i], 1 - kept));
 }
 
 /* PyTorch's newer exporter cannot write a batch norm in training mode, so one in a graph that is
@@ -38,7 +39,7 @@ lk_tensor *lk_onnx_batch_norm(lk_onnx_call *c) {
         residual = residual == LK_NONE || !residual || residual->dtype == x->dtype
                        ? residual
                        : lk_cast(residual, x->dtype);
-        bool relu = lk_onnx_take_activation(c, false) == LK_RELU;
+        bool relu = lk_onnx_take_activation(c, LK_RELU) == LK_RELU;
         return lk_batch_norm_fused(x, c->x + 1, epsilon_of(c), residual, relu);
     }
     lk_tensor *scale = lk_div(c->x[1], lk_sqrt(lk_add_scalar(c->x[4], epsilon_of(c))));
@@ -87,7 +88,8 @@ static void give_moments(lk_onnx_call *c, lk_tensor *rows, int merged) {
     lk_tensor *variance = lk_mean_axis(lk_square(lk_sub(rows, mean)), -1);
     c->y[1] = lk_onnx_trail(mean, merged - 1);
     if (lk_onnx_wants(c, 2))
-        c->y[2] = lk_onnx_trail(lk_pow_scalar(lk_add_scalar(variance, epsilon_of(c)), -0.5), merged);
+        c->y[2] =
+            lk_onnx_trail(lk_pow_scalar(lk_add_scalar(variance, epsilon_of(c)), -0.5), merged);
 }
 
 /* The axes from `axis` on become one. Weights of any other shape than theirs broadcast. */
@@ -103,10 +105,10 @@ lk_tensor *lk_onnx_layer_norm(lk_onnx_call *c) {
         give_moments(c, rows, shape.ndim - axis);
     bool fused = !merges && lk_shape_equal(weight->shape, LK_SHAPE(flat.size[axis])) &&
                  (bias == LK_NONE || lk_shape_equal(bias->shape, weight->shape));
-    lk_tensor *y = lk_onnx_is(c->node, "RMSNormalization")
-                       ? lk_rms_norm(rows, fused ? weight : LK_NONE, epsilon_of(c))
-                       : lk_layer_norm(rows, fused ? weight : LK_NONE, fused ? bias : LK_NONE,
-                                       epsilon_of(c));
+    lk_tensor *y =
+        lk_onnx_is(c->node, "RMSNormalization")
+            ? lk_rms_norm(rows, fused ? weight : LK_NONE, epsilon_of(c))
+            : lk_layer_norm(rows, fused ? weight : LK_NONE, fused ? bias : LK_NONE, epsilon_of(c));
     if (fused)
         return y;
     y = lk_mul(lk_reshape(y, shape), weight);

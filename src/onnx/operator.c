@@ -3,6 +3,7 @@
 
 #include "src/core/program.h"
 #include "src/ops/count.h"
+#include "src/ops/linear.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -89,7 +90,7 @@ int lk_onnx_choice(lk_onnx_call *c, const char *name, const char *words) {
 static const void *setting_values(lk_onnx_call *c, lk_onnx_value *value, lk_dtype dtype,
                                   int64_t *count) {
     lk_tensor *known = lk_onnx_known(c, value);
-    if (!known && !(known = lk_to_device(lk_onnx_tensor(c, value), lk_cpu())))
+    if (!known && !(known = lk_to_device(lk_onnx_on_device(c, value), lk_cpu())))
         return lk_onnx_fail(c, "its setting '%.100s' depends on the values of inputs or weights",
                             value->name);
     if (lk_count(known) > MOST_TABLE_VALUES)
@@ -181,7 +182,7 @@ static lk_tensor *take_operand(lk_onnx_call *c, const char *op, lk_shape shape) 
         !lk_shape_equal(lk_onnx_shape_of(c, operand), shape))
         return LK_NONE;
     lk_onnx_absorb(c);
-    return lk_onnx_tensor(c, operand);
+    return lk_onnx_on_device(c, operand);
 }
 
 lk_tensor *lk_onnx_take_vector(lk_onnx_call *c, const char *op, int64_t size) {
@@ -192,15 +193,23 @@ lk_tensor *lk_onnx_take_residual(lk_onnx_call *c, lk_shape shape) {
     return take_operand(c, "Add", shape);
 }
 
-lk_activation lk_onnx_take_activation(lk_onnx_call *c, bool gelu_too) {
-    const lk_onnx_node *gelu = gelu_too ? lk_onnx_next(c, "Gelu") : NULL;
-    const lk_onnx_attribute *form =
-        gelu ? lk_onnx_find_attribute(gelu->source, "approximate") : NULL;
-    bool is_tanh = (form && form->text && strcmp(form->text, "tanh") == 0) ||
-                   (gelu_too && lk_onnx_next(c, "tanh GELU"));
-    lk_activation activation = is_tanh ? LK_GELU : lk_onnx_next(c, "Relu") ? LK_RELU : LK_IDENTITY;
-    if (activation != LK_IDENTITY)
-        lk_onnx_absorb(c);
+static lk_activation next_activation(const lk_onnx_call *c) {
+    lk_onnx_call gelu = *c;
+    if ((gelu.node = lk_onnx_next(c, "Gelu"))) {
+        bool is_tanh = lk_onnx_choice(&gelu, "approximate", "none tanh");
+        return gelu.status != LK_OK ? LK_IDENTITY : is_tanh ? LK_GELU : LK_GELU_ERF;
+    }
+    return lk_onnx_next(c, "Relu")        ? LK_RELU
+           : lk_onnx_next(c, "tanh GELU") ? LK_GELU
+           : lk_onnx_next(c, "GELU")      ? LK_GELU_ERF
+                                          : LK_IDENTITY;
+}
+
+lk_activation lk_onnx_take_activation(lk_onnx_call *c, lk_activation last) {
+    lk_activation activation = next_activation(c);
+    if (activation == LK_IDENTITY || activation > last)
+        return LK_IDENTITY;
+    lk_onnx_absorb(c);
     return activation;
 }
 

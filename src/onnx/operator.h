@@ -67,7 +67,7 @@ int lk_onnx_axis(lk_onnx_call *c, int64_t axis, int ndim);
 unsigned lk_onnx_axes(lk_onnx_call *c, lk_onnx_list list, int ndim);
 
 /* run.c. A value that has been computed, on the call's device. LK_NONE for NULL. */
-lk_tensor *lk_onnx_tensor(lk_onnx_call *c, lk_onnx_value *value);
+lk_tensor *lk_onnx_on_device(lk_onnx_call *c, lk_onnx_value *value);
 /* Its values on the CPU, if they follow from shapes and constants; otherwise NULL. */
 lk_tensor *lk_onnx_known(const lk_onnx_call *c, const lk_onnx_value *value);
 /* The shape of any value that has been computed. */
@@ -84,7 +84,8 @@ bool lk_onnx_is_number(const lk_onnx_call *c, const lk_onnx_value *value, double
 /* These absorb the next node if it fits, and otherwise give LK_NONE or LK_IDENTITY. */
 lk_tensor *lk_onnx_take_vector(lk_onnx_call *c, const char *op, int64_t size);
 lk_tensor *lk_onnx_take_residual(lk_onnx_call *c, lk_shape shape);
-lk_activation lk_onnx_take_activation(lk_onnx_call *c, bool gelu_too);
+/* Takes those up to `last`. */
+lk_activation lk_onnx_take_activation(lk_onnx_call *c, lk_activation last);
 
 /* Constants on the call's device. */
 lk_tensor *lk_onnx_scalar(lk_onnx_call *c, lk_dtype dtype, double value);

@@ -11,7 +11,7 @@ static lk_onnx_value *named(const lk_onnx_call *c, char letter) {
 }
 
 static lk_tensor *tensor(lk_onnx_call *c, char letter) {
-    return lk_onnx_tensor(c, named(c, letter));
+    return lk_onnx_on_device(c, named(c, letter));
 }
 
 static lk_shape shape_of(const lk_onnx_call *c, char letter) {
@@ -129,6 +129,30 @@ static lk_tensor *with_heads(lk_tensor *x, int ndim) {
     return ndim == 3 && x != LK_NONE && lk_ndim(x) == 3 ? lk_unsqueeze(x, 1) : x;
 }
 
+/* The [batch, time, 3 * width] that all three are views of, as lk_attention takes it; or NULL.
+ * Their gradients then need no gathering. */
+static lk_tensor *side_by_side(lk_onnx_call *c, lk_tensor *const qkv[3]) {
+    lk_onnx_value *source = named(c, 'q');
+    while (source->producer && source->producer->live && !source->producer->fusion &&
+           lk_onnx_find_word("Gather Reshape Slice Split Squeeze Transpose",
+                             source->producer->op->name) >= 0)
+        source = source->producer->input[0];
+    lk_tensor *packed = lk_onnx_on_device(c, source);
+    if (!packed || !qkv[0] || !qkv[1] || !qkv[2] || lk_count(packed) == 0)
+        return NULL;
+    const int64_t *size = qkv[0]->shape.size, width = lk_onnx_span(qkv[0]->shape, 2, 4);
+    bool fits = lk_is_contiguous(packed) &&
+                lk_shape_equal(packed->shape, LK_SHAPE(size[0], size[1], 3 * width));
+    for (int i = 0; fits && i < 3; i++) {
+        const int64_t strides[] = {size[1] * 3 * width, 3 * width, size[3], 1};
+        fits = qkv[i]->storage == packed->storage && qkv[i]->offset == packed->offset + i * width &&
+               lk_shape_equal(qkv[i]->shape, qkv[0]->shape);
+        for (int axis = 0; axis < 4; axis++)
+            fits &= size[axis] == 1 || qkv[i]->stride[axis] == strides[axis];
+    }
+    return fits ? packed : NULL;
+}
+
 /* q [batch, heads, queries, size], k [batch, heads, size, keys] and v [batch, heads, keys, size].
  * The mask is `m`, which is added, or `h`, which says where the scores give way to `f`. */
 static lk_tensor *attention(lk_onnx_call *c) {
@@ -158,13 +182,21 @@ static lk_tensor *attention(lk_onnx_call *c) {
         if (dropout.status != LK_OK)
             return LK_NONE;
     }
-    options.mask = with_heads(named(c, 'h') ? lk_where(tensor(c, 'h'), lk_onnx_scalar(c, LK_F32, filler),
-                                                       lk_onnx_scalar(c, LK_F32, 0))
-                                            : tensor(c, 'm'),
-                              ndim);
-    lk_tensor *y = lk_attend(lk_transpose(with_heads(tensor(c, 'q'), ndim), 1, 2),
-                             lk_permute(with_heads(tensor(c, 'k'), ndim), (int[]){0, 3, 1, 2}),
-                             lk_transpose(with_heads(tensor(c, 'v'), ndim), 1, 2), &options);
+    options.mask =
+        with_heads(named(c, 'h') ? lk_where(tensor(c, 'h'), lk_onnx_scalar(c, LK_F32, filler),
+                                            lk_onnx_scalar(c, LK_F32, 0))
+                                 : tensor(c, 'm'),
+                   ndim);
+    lk_tensor *qkv[] = {lk_transpose(with_heads(tensor(c, 'q'), ndim), 1, 2),
+                        lk_permute(with_heads(tensor(c, 'k'), ndim), (int[]){0, 3, 1, 2}),
+                        lk_transpose(with_heads(tensor(c, 'v'), ndim), 1, 2)};
+    bool plain =
+        options.mask == LK_NONE && fabs(options.scale * sqrt((double)q.size[ndim - 1]) - 1) < 1e-6;
+    lk_tensor *packed = plain ? side_by_side(c, qkv) : NULL;
+    lk_tensor *y =
+        packed ? lk_reshape(lk_attention(packed, lk_size(qkv[0], 2), false, options.dropout),
+                            qkv[0]->shape)
+               : lk_attend(qkv[0], qkv[1], qkv[2], &options);
     return ndim == 3 ? lk_squeeze(y, 2) : lk_transpose(y, 1, 2);
 }
 

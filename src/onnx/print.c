@@ -47,7 +47,7 @@ static void print_counts(FILE *stream, const char *title, json_t *counts) {
 
 static void print_operators(const lk_onnx *graph, FILE *stream) {
     json_auto_t *plain = json_object(), *fused = json_object();
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         if (node->fusion)
             count_one(fused, lk_onnx_fusion_name(node->fusion));
         else if (!node->within)
@@ -62,8 +62,8 @@ void lk_onnx_print(const lk_onnx *graph, FILE *stream) {
         return;
     const lk_onnx_file *file = graph->file;
     fprintf(stream, "%s: an ONNX model of opset %" PRId64 " with %zu nodes, from %s %s\n",
-            graph->path, file->opset, file->nodes, *file->producer ? file->producer : "an unnamed tool",
-            file->producer_version);
+            graph->path, file->opset, file->nodes,
+            *file->producer ? file->producer : "an unnamed tool", file->producer_version);
     print_ends(stream, "input", graph->input, graph->info.input_count);
     print_ends(stream, "output", graph->output, graph->info.output_count);
     print_operators(graph, stream);
@@ -77,7 +77,7 @@ void lk_onnx_print(const lk_onnx *graph, FILE *stream) {
                 type_name(v->type), lk_shape_text(v->array->shape).text);
         counts[v->role] += lk_shape_count(v->array->shape);
     }
-    fprintf(stream, "%" PRId64 " values are parameters, %" PRId64 " statistics and %" PRId64
-            " constants\n", counts[LK_ONNX_PARAMETER], counts[LK_ONNX_STATISTIC],
-            counts[LK_ONNX_CONSTANT]);
+    fprintf(stream,
+            "%" PRId64 " values are parameters, %" PRId64 " statistics and %" PRId64 " constants\n",
+            counts[LK_ONNX_PARAMETER], counts[LK_ONNX_STATISTIC], counts[LK_ONNX_CONSTANT]);
 }

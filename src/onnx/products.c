@@ -14,12 +14,14 @@ static lk_tensor *linear(lk_onnx_call *c, lk_tensor *x, lk_tensor *weight, lk_te
     if (bias == LK_NONE)
         bias = lk_onnx_take_vector(c, "Add", weight->shape.size[0]);
     lk_tensor *residual = lk_onnx_take_residual(c, shape);
-    lk_activation activation = lk_onnx_take_activation(c, true);
+    /* A model file is recorded in evaluation, and must run on any device. */
+    bool takes_erf = c->device->backend->host_memory && !lk_is_eval();
+    lk_activation activation = lk_onnx_take_activation(c, takes_erf ? LK_GELU_ERF : LK_GELU);
     const lk_layer *layer = c->node->layer;
     if (layer) { /* which may have an adapter */
         lk_layer whole = *layer;
         whole.tensor[LK_LINEAR_BIAS] = bias;
-        return lk_forward_fused(&whole, x, residual, activation);
+        return whole.forward(&whole, x, residual, activation);
     }
     return lk_linear_residual(x, weight, bias, residual, activation);
 }
@@ -34,7 +36,7 @@ static bool is_linear(const lk_onnx_call *c) {
 static lk_tensor *transposed_weight(lk_onnx_call *c) {
     const lk_onnx_node *maker = c->node->input[1]->producer;
     lk_onnx_value *stored = lk_onnx_transposed_parameter(maker);
-    return stored ? lk_onnx_tensor(c, stored) : lk_transpose(c->x[1], 0, 1);
+    return stored ? lk_onnx_on_device(c, stored) : lk_transpose(c->x[1], 0, 1);
 }
 
 lk_tensor *lk_onnx_matmul(lk_onnx_call *c) {
@@ -45,14 +47,15 @@ lk_tensor *lk_onnx_matmul(lk_onnx_call *c) {
 
 lk_tensor *lk_onnx_gemm(lk_onnx_call *c) {
     if (c->x[0]->shape.ndim != 2 || c->x[1]->shape.ndim != 2)
-        return lk_onnx_fail(c, "%s and %s are not both matrices", lk_shape_text(c->x[0]->shape).text,
-                            lk_shape_text(c->x[1]->shape).text);
+        return lk_onnx_fail(c, "%s and %s are not both matrices",
+                            lk_shape_text(c->x[0]->shape).text, lk_shape_text(c->x[1]->shape).text);
     double alpha = lk_onnx_number(c, "alpha", 1), beta = lk_onnx_number(c, "beta", 1);
     lk_tensor *x = lk_onnx_integer(c, "transA", 0) ? lk_transpose(c->x[0], 0, 1) : c->x[0];
     lk_tensor *weight = lk_onnx_integer(c, "transB", 0) ? c->x[1] : transposed_weight(c);
     lk_tensor *bias = c->x[2];
     if (is_linear(c) && alpha == 1 &&
-        (bias == LK_NONE || (beta == 1 && lk_shape_equal(bias->shape, LK_SHAPE(lk_size(weight, 0))))))
+        (bias == LK_NONE ||
+         (beta == 1 && lk_shape_equal(bias->shape, LK_SHAPE(lk_size(weight, 0))))))
         return linear(c, x, weight, bias);
     lk_tensor *y = lk_mul_scalar(lk_matmul(x, lk_transpose(weight, 0, 1)), alpha);
     return bias == LK_NONE ? y : lk_add(y, lk_mul_scalar(bias, beta));
@@ -86,6 +89,11 @@ static bool read_labels(const char **text, int ndim, char *label) {
     }
     label[count] = 0;
     return count == ndim && letters <= ndim;
+}
+
+/* The list has room, and zeros behind its end. */
+static void append(char *labels, char label) {
+    labels[strlen(labels)] = label;
 }
 
 static int place_of(const term *t, char label) {
@@ -138,10 +146,10 @@ static term contracted(lk_onnx_call *c, term a, term b, const char *needed) {
     enum { BATCH, LEFT, RIGHT, SUMMED, GROUPS };
     char group[GROUPS][LK_MAX_AXES + 1] = {""};
     for (const char *l = a.label; *l; l++)
-        strncat(group[place_of(&b, *l) < 0 ? LEFT : strchr(needed, *l) ? BATCH : SUMMED], l, 1);
+        append(group[place_of(&b, *l) < 0 ? LEFT : strchr(needed, *l) ? BATCH : SUMMED], *l);
     for (const char *l = b.label; *l; l++)
         if (place_of(&a, *l) < 0)
-            strncat(group[RIGHT], l, 1);
+            append(group[RIGHT], *l);
     term result = {0};
     int batch = (int)strlen(group[BATCH]);
     if (batch + 2 > LK_MAX_AXES || snprintf(result.label, sizeof result.label, "%s%s%s",
@@ -166,7 +174,7 @@ static bool read_result(const char *text, const char *all, char *label) {
     char implied[64] = "...";
     for (char l = 'A'; !*text && l <= 'z'; l++)
         if (strchr(all, l) && strchr(all, l) == strrchr(all, l))
-            strncat(implied, &l, 1);
+            append(implied, l);
     if (*text && strncmp(text, "->", 2) != 0)
         return false;
     text = *text ? text + 2 : implied;
@@ -186,16 +194,18 @@ lk_tensor *lk_onnx_einsum(lk_onnx_call *c) {
     term terms[MOST_TERMS];
     /* The labels of the terms, and behind them those of the result. */
     char all[(MOST_TERMS + 1) * LK_MAX_AXES + 1] = "", result[LK_MAX_AXES + 1];
+    char *end = all;
     bool valid = count <= MOST_TERMS;
     const char *rest = text;
     for (int i = 0; valid && i < count; i++) {
         terms[i].tensor = c->x[i];
-        valid = (i == 0 || *rest++ == ',') && read_labels(&rest, c->x[i]->shape.ndim, terms[i].label);
-        strncat(all, valid ? terms[i].label : "", LK_MAX_AXES);
+        valid =
+            (i == 0 || *rest++ == ',') && read_labels(&rest, c->x[i]->shape.ndim, terms[i].label);
+        end = valid ? stpcpy(end, terms[i].label) : end;
     }
     if (!valid || !read_result(rest, all, result))
         return lk_onnx_fail(c, "the equation '%.100s' does not fit its %d inputs", text, count);
-    strncat(all, result, LK_MAX_AXES);
+    stpcpy(end, result);
     const char *later = all + strlen(terms[0].label);
     term sum = simplified(c, terms[0], later);
     for (int i = 1; sum.tensor && i < count; i++) {

@@ -128,7 +128,7 @@ lk_tensor *lk_onnx_class_loss(lk_onnx_call *c) {
         return lk_onnx_fail(c, "%s has no axis of classes", lk_shape_text(c->x[0]->shape).text);
     bool of_logits = lk_onnx_is(c->node, "SoftmaxCrossEntropyLoss");
     lk_tensor *scores = lk_onnx_move_axis(c->x[0], 1, ndim - 1), *labels = c->x[1];
-    lk_tensor *by_class = lk_onnx_tensor(c, lk_onnx_input(c->node, 2));
+    lk_tensor *by_class = lk_onnx_on_device(c, lk_onnx_input(c->node, 2));
     double ignored = (double)lk_onnx_integer(c, "ignore_index", LK_IGNORE);
     lk_tensor *counts = lk_not_equal(labels, lk_onnx_scalar(c, LK_I64, ignored));
     if (lk_onnx_wants(c, 1))
@@ -139,10 +139,11 @@ lk_tensor *lk_onnx_class_loss(lk_onnx_call *c) {
         return lk_weighted_cross_entropy(scores, labels, LK_NONE, by_class, 0);
     }
     labels = lk_mul(labels, counts);
-    lk_tensor *chosen = lk_gather(of_logits ? lk_log_softmax(scores, -1) : scores, -1,
-                                  lk_unsqueeze(labels, -1));
+    lk_tensor *chosen =
+        lk_gather(of_logits ? lk_log_softmax(scores, -1) : scores, -1, lk_unsqueeze(labels, -1));
     lk_tensor *terms = lk_neg(lk_squeeze(chosen, -1));
-    lk_tensor *weights = by_class == LK_NONE ? counts : lk_mul(lk_take(by_class, 0, labels), counts);
+    lk_tensor *weights =
+        by_class == LK_NONE ? counts : lk_mul(lk_take(by_class, 0, labels), counts);
     if (reduction == MEAN_LOSS)
         return lk_mean_loss(terms, weights);
     terms = lk_where(counts, lk_mul(terms, weights), lk_onnx_like(c, terms, 0));

@@ -22,7 +22,8 @@ typedef struct {
 lk_tensor *lk_onnx_resample(lk_onnx_call *c, lk_tensor *x, int axis, lk_tensor *places,
                             lk_tensor *weights) {
     lk_tensor *taps = lk_take(x, axis, lk_onnx_upload(c, places, LK_I32));
-    lk_tensor *factors = lk_onnx_upload(c, weights, lk_compute_dtype(lk_float_dtype(lk_dtype_of(x))));
+    lk_tensor *factors =
+        lk_onnx_upload(c, weights, lk_compute_dtype(lk_float_dtype(lk_dtype_of(x))));
     return lk_sum_axis(lk_mul(taps, lk_onnx_trail(factors, lk_ndim(x) - 1 - axis)), axis + 1);
 }
 
@@ -34,7 +35,8 @@ static bool read_sizes(lk_onnx_call *c, resizing *r) {
     lk_onnx_axes(c, axes, shape.ndim);
     if (c->status != LK_OK || (sizes.count ? sizes.count : scales.count) != count ||
         (r->coordinates == CROP && part.count != 2 * count))
-        return lk_onnx_fail(c, "it needs a scale or a size for each of %lld axes", (long long)count);
+        return lk_onnx_fail(c, "it needs a scale or a size for each of %lld axes",
+                            (long long)count);
     for (int axis = 0; axis < shape.ndim; axis++)
         r->axis[axis] = (stretch){shape.size[axis], shape.size[axis], 1, 0, 1};
     int policy = lk_onnx_choice(c, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
@@ -42,7 +44,9 @@ static bool read_sizes(lk_onnx_call *c, resizing *r) {
     double common = NAN;
     for (int i = 0; i < count; i++) {
         stretch *s = chosen[i] = &r->axis[axes.at ? lk_onnx_axis(c, axes.at[i], shape.ndim) : i];
-        s->scale = !sizes.count ? scales.number[i] : s->from ? (double)sizes.at[i] / (double)s->from : 1;
+        s->scale = !sizes.count ? scales.number[i]
+                   : s->from    ? (double)sizes.at[i] / (double)s->from
+                                : 1;
         s->low = r->coordinates == CROP ? part.number[i] : 0;
         s->high = r->coordinates == CROP ? part.number[count + i] : 1;
         common = policy == 1 ? fmin(common, s->scale) : fmax(common, s->scale);
@@ -83,7 +87,9 @@ static double weight_at(const resizing *r, double distance) {
     double d = fabs(distance), a = r->cubic;
     if (r->mode == LINEAR)
         return fmax(1 - d, 0);
-    return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+    return d <= 1  ? ((a + 2) * d - (a + 3)) * d * d + 1
+           : d < 2 ? a * (((d - 5) * d + 8) * d - 4)
+                   : 0;
 }
 
 static double nearest_to(const resizing *r, double at) {
@@ -97,7 +103,8 @@ static double nearest_to(const resizing *r, double at) {
 static lk_tensor *resize_axis(lk_onnx_call *c, const resizing *r, lk_tensor *x, int axis) {
     const stretch *s = &r->axis[axis];
     double sharpness = r->antialias ? fmin(s->scale, 1) : 1, last = (double)s->from - 1;
-    int64_t side = (int64_t)fmin(ceil(r->mode / sharpness), INT32_MAX), taps = lk_max64(2 * side, 1);
+    int64_t side = (int64_t)fmin(ceil(r->mode / sharpness), INT32_MAX),
+            taps = lk_max64(2 * side, 1);
     double *place, *weight, *is_outside;
     lk_tensor *places = lk_onnx_table(c, LK_SHAPE(s->to, taps), &place);
     lk_tensor *weights = lk_onnx_table(c, LK_SHAPE(s->to, taps), &weight);
@@ -108,7 +115,8 @@ static lk_tensor *resize_axis(lk_onnx_call *c, const resizing *r, lk_tensor *x, 
         double at = source_of(r, s, (double)i), total = 0;
         is_outside[i] = at < 0 || at > last;
         for (int64_t k = 0; k < taps; k++) {
-            double tap = r->mode == NEAREST ? nearest_to(r, at) : floor(at) + (double)(k - side + 1);
+            double tap =
+                r->mode == NEAREST ? nearest_to(r, at) : floor(at) + (double)(k - side + 1);
             place[k] = fmax(0, fmin(tap, last));
             bool counts = place[k] == tap || !r->excludes_outside;
             total += weight[k] = counts ? weight_at(r, (tap - at) * sharpness) : 0;
@@ -141,7 +149,8 @@ static lk_tensor *resize_by_kernel(const resizing *r, lk_tensor *x) {
         return lk_resize(x, size, LK_RESIZE_NEAREST);
     if (!fits || r->mode != LINEAR || r->coordinates > ALIGN_CORNERS)
         return LK_NONE;
-    return lk_resize(x, size, r->coordinates == ALIGN_CORNERS ? LK_RESIZE_CORNERS : LK_RESIZE_LINEAR);
+    return lk_resize(x, size,
+                     r->coordinates == ALIGN_CORNERS ? LK_RESIZE_CORNERS : LK_RESIZE_LINEAR);
 }
 
 lk_tensor *lk_onnx_resize(lk_onnx_call *c) {

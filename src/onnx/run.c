@@ -58,12 +58,13 @@ const lk_shape *lk_onnx_empty_shape(const lk_onnx_call *c) {
 static lk_tensor *with_type(lk_tensor *tensor, int type) {
     int dtype = lk_onnx_dtype(type);
     if (!tensor || dtype < 0 || (int)tensor->dtype == dtype ||
-        (dtype == LK_F32 && tensor->dtype == LK_BF16 && lk_current_precision() == LK_PRECISION_BF16))
+        (dtype == LK_F32 && tensor->dtype == LK_BF16 &&
+         lk_current_precision() == LK_PRECISION_BF16))
         return tensor;
     return lk_cast(tensor, (lk_dtype)dtype);
 }
 
-lk_tensor *lk_onnx_tensor(lk_onnx_call *c, lk_onnx_value *value) {
+lk_tensor *lk_onnx_on_device(lk_onnx_call *c, lk_onnx_value *value) {
     if (!value)
         return LK_NONE;
     if (c->run->on_host)
@@ -106,20 +107,22 @@ static lk_tensor *finish_output(lk_onnx_call *c, const lk_onnx_value *value, lk_
  * declines gives LK_NONE. */
 static lk_status call(run *r, const lk_onnx_node *node, lk_onnx_function *function, lk_tensor **y,
                       lk_onnx_value **result) {
-    lk_onnx_call c = {r->graph, r, node, r->on_host ? lk_cpu() : r->graph->device, .y = y,
-                      .result = node->output[0]};
+    lk_onnx_call c = {r->graph, r,
+                      node,     r->on_host ? lk_cpu() : r->graph->device,
+                      .y = y,   .result = node->output[0]};
     int places = (int)lk_max64(node->inputs, LEAST_INPUTS);
     if (!(c.x = lk_allocate((size_t)places, sizeof(lk_tensor *))))
         return lk_error_status();
     for (int i = 0; i < places; i++) {
         bool is_tensor = function == node->op->function && i < node->inputs &&
                          !strchr("hu", lk_onnx_input_kind(node->op, i));
-        c.x[i] = lk_onnx_tensor(&c, is_tensor ? node->input[i] : NULL);
+        c.x[i] = lk_onnx_on_device(&c, is_tensor ? node->input[i] : NULL);
     }
     y[0] = c.status == LK_OK ? function(&c) : NULL;
     free(c.x);
     for (int i = 0; y[0] != LK_NONE && i < node->outputs; i++)
-        y[i] = lk_onnx_wants(&c, i) ? finish_output(&c, i ? node->output[i] : c.result, y[i]) : NULL;
+        y[i] =
+            lk_onnx_wants(&c, i) ? finish_output(&c, i ? node->output[i] : c.result, y[i]) : NULL;
     *result = c.result;
     if (c.status == LK_OK)
         return LK_OK;
@@ -271,11 +274,11 @@ static lk_status fold_for_good(run *r, lk_onnx_node *node) {
 lk_status lk_onnx_fold_constants(lk_onnx *graph) {
     run r;
     lk_status status = begin(&r, graph);
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         if (status == LK_OK && has_known_inputs(&r, node))
             status = fold_for_good(&r, node);
-        graph->has_fixed_shapes |= node->live && (lk_onnx_is(node, "Reshape") ||
-                                                  lk_onnx_is(node, "Expand"));
+        graph->has_fixed_shapes |=
+            node->live && (lk_onnx_is(node, "Reshape") || lk_onnx_is(node, "Expand"));
     }
     end(&r);
     return status;
@@ -330,7 +333,7 @@ static lk_status run_graph(run *r, lk_tensor *const *inputs) {
         LK_TRY(bind_input(r, &graph->input[i], inputs[i]));
     lk_status status = LK_OK;
     lk_block_begin();
-    LK_ONNX_EACH_NODE(node, graph) {
+    LK_ONNX_EACH_NODE (node, graph) {
         if (status == LK_OK && !node->within && !r->absorbed[node - graph->node])
             status = run_node(r, node);
         lk_tensor *result = status == LK_OK && node->ends_block ? block_result(r, node) : NULL;
@@ -340,7 +343,7 @@ static lk_status run_graph(run *r, lk_tensor *const *inputs) {
         }
     }
     lk_onnx_call c = {graph, r, .device = graph->device};
-    lk_tensor *first = status == LK_OK ? lk_onnx_tensor(&c, graph->output[0].value) : NULL;
+    lk_tensor *first = status == LK_OK ? lk_onnx_on_device(&c, graph->output[0].value) : NULL;
     return lk_block_end(first) ? LK_OK : status != LK_OK ? status : lk_error_status();
 }
 
@@ -405,7 +408,7 @@ lk_status lk_onnx_forward(lk_onnx *graph, lk_tensor *const *inputs, lk_tensor **
         status = run_graph(&r, inputs);
     lk_onnx_call c = {graph, &r, .device = graph->device};
     for (int i = 0; status == LK_OK && i < graph->info.output_count; i++)
-        if (!(outputs[i] = lk_onnx_tensor(&c, graph->output[i].value)))
+        if (!(outputs[i] = lk_onnx_on_device(&c, graph->output[i].value)))
             status = lk_error_status();
     end(&r);
     free(shapes);

@@ -19,7 +19,8 @@ static lk_tensor *in_order(lk_tensor *x, int64_t size, const char *order) {
 
 static bool has_usual_gates(lk_onnx_call *c, bool is_lstm) {
     const lk_onnx_attribute *given = lk_onnx_find_attribute(c->node->source, "activations");
-    const char *usual = is_lstm ? "Sigmoid Tanh Tanh Sigmoid Tanh Tanh" : "Sigmoid Tanh Sigmoid Tanh";
+    const char *usual =
+        is_lstm ? "Sigmoid Tanh Tanh Sigmoid Tanh Tanh" : "Sigmoid Tanh Sigmoid Tanh";
     if (lk_onnx_integer(c, "input_forget", 0) ||
         (given && (!given->text || strncmp(given->text, usual, strlen(given->text)) != 0)))
         lk_onnx_fail(c, "only the default activations are supported, and no input_forget");
@@ -175,7 +176,8 @@ lk_tensor *lk_onnx_rotary(lk_onnx_call *c) {
         return lk_onnx_fail(c, "rotary_embedding_dim cannot be negative");
     for (int i = 0; i < 2; i++)
         wave[i] = lk_unsqueeze(
-            lk_unsqueeze(c->x[3] == LK_NONE ? c->x[1 + i] : lk_take(c->x[1 + i], 0, c->x[3]), 2), 3);
+            lk_unsqueeze(c->x[3] == LK_NONE ? c->x[1 + i] : lk_take(c->x[1 + i], 0, c->x[3]), 2),
+            3);
     /* The two of a pair lie along axis 3 of [batch, time, heads, 2, pairs]. */
     bool interleaved = lk_onnx_integer(c, "interleaved", 0);
     lk_shape split = LK_SHAPE(size[0], size[1], size[2], 2, 2);

@@ -61,7 +61,8 @@ static void share_padding(window *w, int axis, int64_t total) {
 }
 
 static void pad_to_same(window *w, lk_shape input) {
-    for (int axis = 2; axis < w->ndim && w->automatic != EXPLICIT && w->automatic != VALID; axis++) {
+    for (int axis = 2; axis < w->ndim && w->automatic != EXPLICIT && w->automatic != VALID;
+         axis++) {
         int64_t steps = lk_divide_up(input.size[axis], w->stride[axis]) - 1;
         share_padding(w, axis,
                       lk_max64(steps * w->stride[axis] + reach(w, axis) - input.size[axis], 0));
@@ -111,7 +112,8 @@ lk_tensor *lk_onnx_conv_transpose(lk_onnx_call *c) {
             wanted[axis] = size * w.stride[axis];
         if (wanted[axis])
             share_padding(&w, axis,
-                          (size - 1) * w.stride[axis] + reach(&w, axis) + extra[axis] - wanted[axis]);
+                          (size - 1) * w.stride[axis] + reach(&w, axis) + extra[axis] -
+                              wanted[axis]);
     }
     lk_convolution_options options = options_of(c, &w);
     if (pads_evenly(&w)) {
@@ -203,7 +205,8 @@ static lk_tensor *pool_by_axes(lk_onnx_call *c, const window *w, bool averages) 
         y = lk_take(y, axis, places);
         if (lk_onnx_wants(c, 1)) {
             lk_tensor *best = lk_unsqueeze(lk_argmax(y, axis + 1), axis + 1);
-            c->y[1] = lk_squeeze(lk_gather(lk_take(c->y[1], axis, places), axis + 1, best), axis + 1);
+            c->y[1] =
+                lk_squeeze(lk_gather(lk_take(c->y[1], axis, places), axis + 1, best), axis + 1);
         }
         y = lk_max_axis(y, axis + 1);
     }

@@ -19,10 +19,18 @@ static lk_status multiply(lk_tensor *out, lk_tensor *a, lk_tensor *b, lk_tensor 
     return LK_LAUNCH(matmul, &params, 1, as_matrix(out), a, b, bias);
 }
 
+lk_tensor *lk_activated(lk_tensor *y, lk_activation activation) {
+    return activation == LK_RELU       ? lk_relu(y)
+           : activation == LK_GELU     ? lk_gelu(y)
+           : activation == LK_GELU_ERF ? lk_gelu_erf(y)
+                                       : y;
+}
+
 static lk_status check_linear(const lk_node *node) {
     const lk_tensor *x = node->input[X], *weight = node->input[WEIGHT], *bias = node->input[BIAS];
     int64_t activation = node->attributes.integer[0];
-    if (activation < LK_IDENTITY || activation > LK_GELU)
+    if (activation < LK_IDENTITY ||
+        activation > (x->device->backend->host_memory ? LK_GELU_ERF : LK_GELU))
         return lk_fail(LK_BAD_INPUT, "lk_linear: %lld is no activation", (long long)activation);
     if (!lk_dtype_is_float(x->dtype) || !lk_dtype_is_float(weight->dtype))
         return lk_fail(LK_BAD_INPUT, "lk_linear: needs floats, not %s and %s",
@@ -49,7 +57,7 @@ static lk_tensor *forward_fused(lk_node *node, lk_tensor *y, lk_tensor *residual
     lk_tensor *slope = LK_NONE;
     if (params.activation == LK_RELU)
         y = lk_save(node, SAVED_ACTIVATION, y);
-    else if (params.activation == LK_GELU && lk_will_backward())
+    else if (params.activation >= LK_GELU && lk_will_backward())
         slope = lk_save(node, SAVED_ACTIVATION, lk_new(y->device, y->shape, y->dtype));
     lk_status status =
         LK_LAUNCH(linear, &params, 2, as_rows(y), as_rows(slope), as_rows(node->saved[SAVED_X]),
@@ -68,7 +76,7 @@ static lk_tensor *forward_in_steps(lk_node *node, lk_tensor *y, lk_tensor *resid
     if (activation == LK_IDENTITY)
         return y;
     y = lk_save(node, SAVED_ACTIVATION, y);
-    return activation == LK_GELU ? lk_gelu(y) : y;
+    return activation == LK_RELU ? y : lk_activated(y, activation);
 }
 
 /* One token of one text, as in generation. A matrix of one row is not, since a row's bits must not
@@ -91,8 +99,7 @@ static lk_tensor *forward_one_token(const lk_node *node, lk_shape shape, lk_tens
                   lk_packed(weight, weight->dtype), as_vector(node->input[BIAS]),
                   as_vector(residual)) != LK_OK)
         return NULL;
-    lk_activation activation = activation_of(node);
-    return activation == LK_RELU ? lk_relu(y) : activation == LK_GELU ? lk_gelu(y) : y;
+    return lk_activated(y, activation_of(node));
 }
 
 /* integer: the activation. */
@@ -145,7 +152,7 @@ static lk_tensor *delta_fused(lk_node *node, lk_tensor *grad, lk_dtype dtype) {
     lk_linear_params params = {.activation = activation_of(node)};
     lk_tensor *bias = node->input[BIAS], *dbias = LK_NONE, *delta = LK_NONE;
     lk_tensor *saved = params.activation ? node->saved[SAVED_ACTIVATION] : LK_NONE;
-    if (params.activation == LK_GELU && saved->dtype == dtype &&
+    if (params.activation >= LK_GELU && saved->dtype == dtype &&
         lk_backward_flags() == LK_BACKWARD_RELEASE)
         delta = saved; /* nothing will read it again */
     else if (params.activation || grad->dtype != dtype)
@@ -166,7 +173,9 @@ lk_tensor *lk_linear_delta(const lk_node *node, lk_tensor *grad) {
     if (!grad || activation_of(node) == LK_IDENTITY)
         return grad;
     bool relu = activation_of(node) == LK_RELU;
-    lk_map_params params = {.formula = relu ? LK_FORMULA_relu_dx : LK_FORMULA_gelu_dx,
+    lk_map_params params = {.formula = relu                             ? LK_FORMULA_relu_dx
+                                       : activation_of(node) == LK_GELU ? LK_FORMULA_gelu_dx
+                                                                        : LK_FORMULA_gelu_erf_dx,
                             .compute = lk_compute_dtype(grad->dtype)};
     lk_tensor *delta = lk_new(grad->device, grad->shape, grad->dtype);
     lk_tensor *saved = node->saved[SAVED_ACTIVATION];
@@ -206,7 +215,7 @@ static lk_tensor *linear_composed(const lk_node *node) {
     if (activation_of(node) == LK_IDENTITY)
         return LK_NONE;
     lk_tensor *y = lk_linear_residual(in[X], in[WEIGHT], in[BIAS], in[RESIDUAL], LK_IDENTITY);
-    return activation_of(node) == LK_RELU ? lk_relu(y) : lk_gelu(y);
+    return lk_activated(y, activation_of(node));
 }
 
 static lk_tensor *linear_derivative(const lk_node *node, lk_tensor *result, lk_tensor *grad,
@@ -249,5 +258,7 @@ lk_tensor *lk_linear_residual(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, 
 }
 
 lk_tensor *lk_linear(lk_tensor *x, lk_tensor *weight, lk_tensor *bias, lk_activation activation) {
+    if (activation == LK_GELU_ERF) /* a model file must run on any device */
+        return LK_FAIL_NULL(LK_BAD_INPUT, "lk_linear: %d is no activation", (int)activation);
     return lk_linear_residual(x, weight, bias, LK_NONE, activation);
 }

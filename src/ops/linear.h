@@ -1,7 +1,10 @@
 #ifndef LK_OPS_LINEAR_H
 #define LK_OPS_LINEAR_H
 
+#include "kernels/calls/linear.h"
 #include "lockstep/ops.h"
+
+lk_tensor *lk_activated(lk_tensor *y, lk_activation activation);
 
 /* lk_linear, with `residual` added before the activation. It is LK_NONE or broadcasts to the
  * result. */

@@ -113,7 +113,7 @@ lk_predictor *lk_predictor_load(const char *path) {
     lk_scope scope;
     lk_scope_open(&scope);
     lk_status status = lk_ends_with(name, ".onnx") ? lk_load_onnx_predictor(predictor, name)
- : load(predictor, is_link ? target : name);
+                                                   : load(predictor, is_link ? target : name);
     lk_scope_close(&scope, NULL);
     lk_record_into(paused);
     free(target);

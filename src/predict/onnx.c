@@ -47,7 +47,8 @@ static lk_status add_output(lk_predictor *p, int index) {
     const char *name = graph->output[index].name;
     lk_model_output *output = &p->output[p->info.output_count];
     bool plain = graph->info.input_count == 1 && graph->info.output_count == 1;
-    *output = (lk_model_output){.info = {output->name, .dtype = LK_F32}, .node = index, .target = -1};
+    *output =
+        (lk_model_output){.info = {output->name, .dtype = LK_F32}, .node = index, .target = -1};
     snprintf(output->name, sizeof output->name, "%s", plain ? "y" : name);
     p->outputs[p->info.output_count++] = &output->info;
     if (!is_listed(graph->file->classes, name))
@@ -124,13 +125,38 @@ static lk_status run_planned(lk_onnx *graph, lk_tensor *const *inputs, lk_tensor
     return status;
 }
 
+static lk_status run(lk_onnx *graph, lk_tensor *const *inputs, lk_tensor **outputs) {
+    return (lk_recording() ? lk_onnx_forward : run_planned)(graph, inputs, outputs);
+}
+
+/* For a graph that was exported for exactly one row. */
+static lk_status run_by_rows(lk_onnx *graph, const lk_model_inputs *inputs, lk_tensor **outputs) {
+    for (int64_t row = 0; row < inputs->rows; row++) {
+        lk_tensor *x[LK_MAX_NAMES], *y[LK_MAX_NAMES];
+        for (int i = 0; i < graph->info.input_count; i++)
+            x[i] = lk_slice(inputs->values[i], 0, row, row + 1);
+        LK_TRY(run(graph, x, y));
+        for (int i = 0; i < graph->info.output_count; i++) {
+            lk_shape all = y[i]->shape;
+            int64_t length = all.ndim > 0 ? all.size[0] : 0;
+            all.size[0] = length * inputs->rows;
+            outputs[i] = row == 0 ? lk_new(graph->device, all, y[i]->dtype) : outputs[i];
+            if (length > 0)
+                LK_TRY(lk_copy(lk_slice(outputs[i], 0, row * length, (row + 1) * length), y[i]));
+        }
+    }
+    return LK_OK;
+}
+
 lk_tensor **lk_run_onnx(const lk_predictor *p, const lk_model_inputs *inputs) {
     lk_tensor **outputs = lk_allocate(LK_MAX_NAMES, sizeof(lk_tensor *));
     if (!outputs)
         return NULL;
     lk_eval_begin();
-    lk_status status =
-        (lk_recording() ? lk_onnx_forward : run_planned)(p->onnx, inputs->values, outputs);
+    lk_shape declared = p->onnx->inputs[0]->shape;
+    lk_status status = declared.ndim > 0 && declared.size[0] == 1 && p->onnx->has_fixed_shapes
+                           ? run_by_rows(p->onnx, inputs, outputs)
+                           : run(p->onnx, inputs->values, outputs);
     lk_eval_end();
     if (status == LK_OK)
         return outputs;

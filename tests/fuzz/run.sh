@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Fuzzes the file parsers under AddressSanitizer and UBSan. Needs clang with libFuzzer, and a
 # finished build without sanitizers in LOCKSTEP_BUILD (build), whose fuzz/ keeps corpora and finds.
-# Usage: tests/fuzz/run.sh [SECONDS_EACH [csv|hex|npy|safetensors]...]
+# The seeds for onnx come from the onnx package in LOCKSTEP_TORCH_PYTHON.
+# Usage: tests/fuzz/run.sh [SECONDS_EACH [csv|hex|npy|onnx|safetensors]...]
 set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(realpath "${LOCKSTEP_BUILD:-$source/build}")
 seconds=${1:-60}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(csv hex npy safetensors)
-mkdir -p "$build"/fuzz/corpus/{csv,hex,npy,safetensors}
+((${#targets[@]})) || targets=(csv hex npy onnx safetensors)
+mkdir -p "$build"/fuzz/corpus/{csv,hex,npy,onnx,safetensors}
 export LOCKSTEP_MODULE_PATH=$build/lib/lockstep
 cd "$build/fuzz"
 
@@ -27,13 +28,25 @@ flags=(-g -O1 -D_GNU_SOURCE -I"$source" -I"$source/include" "-fsanitize=address,
 rm -f ./*.o rest.a
 clang "${flags[@]}" -fsanitize=fuzzer-no-link -c \
     "$source"/src/io/{tensor_file,tensor_csv,tensor_binary,number_text,npy_header,safetensors}.c
+if [[ " ${targets[*]} " == *" onnx "* ]]; then
+    "$LOCKSTEP_TORCH_PYTHON" "$source/tests/fuzz/onnx_seeds.py" corpus/onnx
+    clang "${flags[@]}" -fsanitize=fuzzer-no-link -c "$source"/src/onnx/*.c
+    mkdir -p modules
+    ln -sf "$LOCKSTEP_MODULE_PATH"/*cpu* modules
+    export LOCKSTEP_MODULE_PATH=$PWD/modules LOCKSTEP_NO_CACHE=1
+    clang "${flags[@]}" -fsanitize=fuzzer-no-link -fPIC -shared -I"$build/onnx_schema" \
+        "$source"/{formats/onnx.c,kernels/fault.c} "$build"/{module_version.c,onnx_schema/*.c} \
+        -lprotobuf-c -o modules/liblockstep_onnx.so
+fi
 find "$build/src/CMakeFiles/lockstep_objects.dir" -name '*.o' -exec ar qcs rest.a {} +
 mapfile -t libraries < <(ldd "$build/lib/liblockstep.so" | awk '$2 == "=>" { print $3 }')
 
 for target in "${targets[@]}"; do
     clang "${flags[@]}" -fsanitize=fuzzer "$source/tests/fuzz/fuzz_$target.c" ./*.o rest.a \
         -Wl,--as-needed "${libraries[@]}" -o "$target"
-    if ! "./$target" "corpus/$target" -max_total_time="$seconds" -timeout=20 -malloc_limit_mb=64 \
+    # A small graph may ask for large tables, up to the stated limits.
+    [[ $target == onnx ]] && most=1024 || most=64
+    if ! "./$target" "corpus/$target" -max_total_time="$seconds" -timeout=20 -malloc_limit_mb=$most \
         -artifact_prefix="$target-" >"$target.log" 2>&1; then
         tail -n 40 "$target.log"
         echo "$target failed; its input and log are in $PWD" >&2

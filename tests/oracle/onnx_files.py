@@ -1,7 +1,7 @@
 """Writes small ONNX files with no ONNX library, and trains one of them with NumPy.
 
 onnx_files.py make              net.onnx, its data, and files that must be refused
-onnx_files.py check RUN...      the runs' weights, and the predictions in run.h5 and file.h5
+onnx_files.py check RUN...      the runs' weights, and the predictions of one and of the files
 """
 
 import struct
@@ -87,6 +87,7 @@ def make():
         deep = message(_1=message(_4="If", _5=message(_6=deep)))
     files = {
         "net": model(),
+        "single": model(rows=1),
         "bad/operators": model(extra=[node(op, "x", op) for op in ("Loop", "TopK", "Loop")]),
         "bad/attribute": model(extra=[node("Add", "x x", "sum", broadcast=1)]),
         "bad/order": model(extra=[node("Neg", "later", "later")]),
@@ -128,8 +129,9 @@ def check(*runs):
             assert set(file["model"]) == set(w)
             for name, values in w.items():
                 np.testing.assert_allclose(file["model"][name], values, atol=1e-5)
-    with h5py.File("file.h5") as file:
-        np.testing.assert_allclose(file["prediction"], forward(WEIGHTS, X)[1], atol=1e-5)
+    for name in "net", "single":
+        with h5py.File(f"{name}.h5") as file:
+            np.testing.assert_allclose(file["prediction"], forward(WEIGHTS, X)[1], atol=1e-5)
     with h5py.File("run.h5") as file:
         np.testing.assert_allclose(file["prediction"], forward(w, X)[1], atol=1e-4)
         np.testing.assert_array_equal(file["label"], forward(w, X)[1].argmax(1))

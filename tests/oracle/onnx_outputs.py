@@ -33,7 +33,9 @@ def sentences(folder):
     with h5py.File("sentences.h5", "w") as file:
         file.update(inputs)
     with h5py.File("runtime.h5", "w") as file:
-        file["states"] = onnxruntime.InferenceSession(f"{folder}/onnx/model.onnx").run(None, inputs)[0]
+        file["states"] = onnxruntime.InferenceSession(f"{folder}/onnx/model.onnx").run(
+            None, inputs
+        )[0]
 
 
 def runtime(path):

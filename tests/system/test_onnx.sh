@@ -11,7 +11,9 @@ train=(train_onnx --data data.h5 --batch 8 --steps 4 --optimizer sgd --lr 0.3 --
 expect_status 0 ranks 2 "${train[@]}" --model net.onnx --out two
 expect_status 0 "${train[@]}" --model net.onnx --out eager --eager --recompute --micro-batch 3
 expect_status 0 lockstep predict two --data data.h5 -o run.h5 --device cpu
-expect_status 0 lockstep predict net.onnx --data data.h5 -o file.h5 --device cpu
+for name in net single; do
+    expect_status 0 lockstep predict $name.onnx --data data.h5 -o $name.h5 --device cpu
+done
 oracle onnx_files check two eager
 
 expect_status 0 "${train[@]}" --model net.onnx --out none --dry-run --freeze fc.bias

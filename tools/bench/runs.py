@@ -65,6 +65,8 @@ class Runner:
         trainer = [str(self.build / "bin" / f"train_{workload.kind}")]
         if contender.is_pytorch:
             trainer = [sys.executable, str(HERE / "torch_trainer.py"), workload.kind]
+        elif workload.kind == "onnx":
+            trainer += ["--model", str(self.exported())]
         if contender.is_pytorch and workload.peer:
             trainer = [sys.executable, str(HERE / workload.peer)]
         if workload.data:
@@ -93,6 +95,14 @@ class Runner:
                     f"{' '.join(command)}: {result.returncode}\n{result.stdout[-2000:]}"
                 )
             return seconds, int(usage.read()) / 1024, result.stdout
+
+    def exported(self) -> Path:
+        path = self.folder / "vit.onnx"
+        if not path.exists():
+            from torch_models import export_tiny_vit
+
+            export_tiny_vit(path)
+        return path
 
     def published(self) -> Path:
         if self.smollm2:

@@ -1,5 +1,7 @@
 """The example trainers' models in PyTorch, with the same weight names."""
 
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -153,3 +155,16 @@ class Vit(nn.Module):
         x = self.patches(x).flatten(2).transpose(1, 2)
         x = torch.cat([self.cls_token.expand(x.shape[0], -1, -1), x], 1) + self.positions
         return self.head(self.norm(self.blocks(x))[:, 0])
+
+
+def tiny_vit() -> Vit:
+    """Six of ViT-Tiny's blocks, for 28 x 28 images of ten classes."""
+    return Vit(1, 28, 10, layers=6, width=192, heads=3)
+
+
+def export_tiny_vit(path: Path) -> None:
+    torch.manual_seed(0)
+    torch.onnx.export(
+        tiny_vit(), (torch.zeros(2, 1, 28, 28),), path, optimize=False, verbose=False,
+        dynamic_shapes=[{0: "batch"}],
+    )  # fmt: skip

@@ -20,14 +20,14 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_fields import field_model, relative_l2_sum
-from torch_models import Gpt, GptBlock, Mlp, Published, ResNet20, resnet18
+from torch_models import Gpt, GptBlock, Mlp, Published, ResNet20, resnet18, tiny_vit
 
 
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("kind", choices=["mlp", "resnet", "gpt", "field"])
+    parser.add_argument("kind", choices=["mlp", "resnet", "gpt", "field", "onnx"])
     parser.add_argument("--data", required=True)
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--init")
@@ -73,6 +73,8 @@ def load_task(flags: argparse.Namespace) -> tuple[nn.Module, Tensor, Tensor]:
     if flags.kind == "mlp":
         return Mlp([x[0].numel(), *map(int, flags.hidden.split(",")), classes]), x, y
     x = x if x.ndim == 4 else x[:, None]
+    if flags.kind == "onnx":
+        return tiny_vit(), x, y
     network = resnet18 if flags.model == "resnet18" else ResNet20
     return network(x.shape[1], classes).to(memory_format=torch.channels_last), x, y
 

@@ -42,6 +42,10 @@ def gpt_flops(vocab: int, context: int, layers: int, width: int, batch: int) -> 
     return 6.0 * batch * context * per_token
 
 
+def vit_flops(tokens: int, layers: int, width: int, batch: int) -> float:
+    return 6.0 * batch * tokens * layers * width * (12 * width + 2 * tokens)
+
+
 def llama_flops(
     vocab: int, context: int, layers: int, width: int, keys: int, hidden: int, batch: int
 ) -> float:
@@ -71,6 +75,8 @@ CPU_WORKLOADS = {
     "unet": Workload("U-Net, 64x64, batch 16", "field", "flows", f"--model unet {FIELD}", 10, 0),
     "gpt": Workload("GPT, batch 16", "gpt", "bytes", f"--batch 16 {ADAMW}",
                     20, gpt_flops(256, 128, 4, 256, 16)),
+    "vit": Workload("Vision transformer from ONNX, batch 64", "onnx", "images",
+                    f"--batch 64 {ADAMW}", 10, vit_flops(50, 6, 192, 64)),
     "gpt-bf16": Workload("GPT, batch 16, bf16", "gpt", "bytes",
                          f"--batch 16 --precision bf16 {ADAMW}", 20, 0),
     "llama": Workload("Llama, batch 16", "gpt", "bytes",

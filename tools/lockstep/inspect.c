@@ -239,7 +239,8 @@ lk_status inspect_command(int argc, char **argv) {
     const command_syntax syntax = {
         "FILE [--quick]",
         "Lists a dataset, a checkpoint, an ONNX model or any HDF5, NetCDF, MATLAB or .npz file,\n"
-        "and reads all of it. The exit status is 2 if it is damaged, or if a trainer would refuse it.",
+        "and reads all of it. The exit status is 2 if it is damaged, or if a trainer would refuse "
+        "it.",
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
