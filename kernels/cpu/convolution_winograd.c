@@ -6,25 +6,26 @@
  * pair of matrices per point, and transforms back, all within its cache. */
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/order.h"
+#include "kernels/cpu/vector.h"
 
 #include <stdatomic.h>
 #include <string.h>
 
-#ifdef __AVX512F__
-enum { LANES = 16 };
-#else
-enum { LANES = 8 };
-#endif
-enum { POINTS = 16, TAPS = 9, BATCH = 32, FLOATS_PER_LINE = 16 };
+enum { LANES = LK_LANES, SUMS = LK_REGISTERS * 3 / 4 };
+enum { STEPS = LANES == 8 ? 8 : 2 }; /* of a product, unrolled: AVX2 has no time for counting */
+enum { POINTS = 16, TAPS = 9, BATCH = 24, LINE_BYTES = 64 };
 enum { MOST_FILTER_BYTES = 128 << 20 }; /* for all threads' transformed filters */
 
-/* LANES neighbouring channels. */
-typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
-typedef vector unaligned __attribute__((aligned(sizeof(float))));
+typedef lk_vector vector; /* a "block" of LANES neighbouring channels */
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16") for
-#define ROLLED _Pragma("GCC unroll 1") for
+/* One block of a batch of transformed tiles. With every distance a
+ * constant, the loops spend no instructions on addresses. The spare point lets a product overwrite
+ * the input of the one before it, which is still in the first-level cache. */
+typedef vector transformed[1 + POINTS][BATCH];
+
+#define INLINE LK_INLINE
+#define UNROLLED                                                                                   \
+    LK_UNROLLED for
 
 typedef struct {
     float *data;
@@ -46,11 +47,7 @@ typedef struct {
     int64_t image, row, column; /* of its first element */
 } tile;
 
-/* Transformed tiles are [POINTS, blocks, BATCH]. The odd pitch spreads points over cache sets. */
-static int64_t tile_pitch(const images *side) {
-    return side->blocks * BATCH + 1;
-}
-
+/* The odd pitch spreads points over cache sets. */
 static int64_t filter_pitch(const job *j) {
     return j->to.blocks * j->from.blocks * LANES + 1;
 }
@@ -60,22 +57,25 @@ static tile tile_at(const job *j, int64_t index) {
                   index % j->across * 2};
 }
 
-INLINE void advance(const job *j, tile *t) {
-    if ((t->column += 2) < j->to.width)
-        return;
-    t->column = 0;
-    if ((t->row += 2) < j->to.height)
-        return;
-    t->row = 0;
-    t->image++;
+/* How many of `most` tiles from `t` on lie side by side. */
+INLINE int64_t run_length(const job *j, tile t, int64_t most) {
+    return lk_least(most, j->across - t.column / 2);
+}
+
+INLINE tile next_row(const job *j, tile t) {
+    return t.row + 2 < j->to.height ? (tile){t.image, t.row + 2, 0} : (tile){t.image + 1, 0, 0};
 }
 
 /* NULL outside the image. */
-INLINE unaligned *pixel(images side, int64_t image, int64_t row, int64_t column) {
-    if ((uint64_t)row >= (uint64_t)side.height || (uint64_t)column >= (uint64_t)side.width)
+INLINE vector *row_of(images side, int64_t image, int64_t row) {
+    if ((uint64_t)row >= (uint64_t)side.height)
         return NULL;
-    return (unaligned *)side.data +
-           ((image * side.height + row) * side.width + column) * side.blocks;
+    return (vector *)side.data + (image * side.height + row) * side.width * side.blocks;
+}
+
+INLINE vector read_pixel(images side, const vector *row, int64_t column, int64_t block) {
+    bool inside = (uint64_t)column < (uint64_t)side.width && row;
+    return inside ? row[column * side.blocks + block] : (vector){0};
 }
 
 /* The transforms along one axis, in place on v[0], v[step], ... */
@@ -115,141 +115,205 @@ INLINE void output_to_points(vector *v, int step) {
             transform(v + line, 4);                                                                \
     } while (0)
 
-/* Transforms the 4x4 inputs under `count` tiles, or their 2x2 outputs, and zeroes the rest. */
-INLINE void gather(const job *j, bool inputs, tile t, int64_t count, vector *restrict points) {
-    images side = inputs ? j->from : j->to;
-    int size = inputs ? 4 : 2;
-    int64_t top = inputs ? j->top : 0, left = inputs ? j->left : 0, pitch = tile_pitch(&side);
-    for (int64_t index = 0; index < BATCH; index++, advance(j, &t)) {
-        if (index >= count)
-            side.height = 0;
-        for (int64_t block = 0; block < side.blocks; block++) {
-            vector v[POINTS];
-            UNROLLED (int p = 0; p < POINTS; p++) {
-                const unaligned *source =
-                    pixel(side, t.image, t.row - top + p / 4, t.column - left + p % 4);
-                v[p] = p / 4 < size && p % 4 < size && source ? source[block] : (vector){0};
+INLINE void read_column(vector v[4], images side, const vector *const rows[4], int64_t column,
+                        int64_t block) {
+    UNROLLED (int r = 0; r < 4; r++)
+        v[r] = read_pixel(side, rows[r], column, block);
+    input_to_points(v, 1);
+}
+
+/* Transforms the 4x4 inputs under a run of tiles, into points 1 to POINTS from `first` on. A tile
+ * shares two columns with the one before it, so these stay in registers, already transformed. */
+INLINE void gather_inputs(const job *j, tile t, int64_t first, int64_t count, transformed *points) {
+    images side = j->from;
+    const vector *rows[4];
+    UNROLLED (int r = 0; r < 4; r++)
+        rows[r] = row_of(side, t.image, t.row - j->top + r);
+    for (int64_t block = 0; block < side.blocks; block++) {
+        int64_t column = t.column - j->left;
+        vector a[4], b[4], next[4];
+        read_column(a, side, rows, column++, block);
+        read_column(b, side, rows, column++, block);
+        for (int64_t index = first; index < first + count; index++) {
+            vector(*to)[BATCH] = points[block] + 1;
+            read_column(next, side, rows, column++, block);
+            UNROLLED (int r = 0; r < 4; r++) { /* input_to_points, a column at a time */
+                to[4 * r][index] = a[r] - next[r];
+                to[4 * r + 1][index] = b[r] + next[r];
+                to[4 * r + 2][index] = next[r] - b[r];
+                a[r] = next[r];
             }
-            if (inputs)
-                BOTH_AXES(input_to_points, v);
-            else
-                BOTH_AXES(output_to_points, v);
-            UNROLLED (int p = 0; p < POINTS; p++)
-                points[p * pitch + block * BATCH + index] = v[p];
+            read_column(next, side, rows, column++, block);
+            UNROLLED (int r = 0; r < 4; r++) {
+                to[4 * r + 3][index] = b[r] - next[r];
+                b[r] = next[r];
+            }
         }
     }
 }
 
-static void gather_inputs(const job *j, tile first, int64_t count, vector *points) {
-    gather(j, true, first, count, points);
-}
-
-static void scatter_outputs(const job *j, tile t, int64_t count, const vector *restrict points) {
-    const unaligned *bias = j->task->bias ? lk_address(j->task->bias) : NULL;
+/* Likewise their 2x2 outputs, into points 0 to POINTS - 1. */
+INLINE void gather_outputs(const job *j, tile t, int64_t first, int64_t count,
+                           transformed *points) {
     images side = j->to;
-    int64_t pitch = tile_pitch(&side);
-    for (int64_t index = 0; index < count; index++, advance(j, &t)) {
-        for (int64_t block = 0; block < side.blocks; block++) {
+    const vector *rows[] = {row_of(side, t.image, t.row), row_of(side, t.image, t.row + 1)};
+    for (int64_t block = 0; block < side.blocks; block++) {
+        for (int64_t i = 0; i < count; i++) {
             vector v[POINTS];
-            UNROLLED (int p = 0; p < POINTS; p++)
-                v[p] = points[p * pitch + block * BATCH + index];
-            if (bias)
-                v[5] += bias[block]; /* the one point that reaches all four outputs unchanged */
-            BOTH_AXES(points_to_output, v);
-            UNROLLED (int p = 0; p < 4; p++) {
-                unaligned *target = pixel(side, t.image, t.row + p / 2, t.column + p % 2);
-                if (target)
-                    target[block] = v[p / 2 * 4 + p % 2];
+            UNROLLED (int c = 0; c < 2; c++) {
+                v[c] = read_pixel(side, rows[0], t.column + 2 * i + c, block);
+                v[4 + c] = read_pixel(side, rows[1], t.column + 2 * i + c, block);
+                output_to_points(v + c, 4);
+            }
+            UNROLLED (int r = 0; r < 4; r++) {
+                output_to_points(v + 4 * r, 1);
+                UNROLLED (int p = 4 * r; p < 4 * r + 4; p++)
+                    points[block][p][first + i] = v[p];
             }
         }
     }
 }
 
-/* The products work on LANES / wide rows of `wide` vectors, held in registers. */
-INLINE void add_outer_product(vector sums[LANES], int wide, const float *column, int column_step,
-                              const vector *row, int64_t row_step) {
-    UNROLLED (int s = 0; s < LANES; s++) {
-        int rows = LANES / wide;
-        sums[s] += column[s % rows * column_step] * row[s / rows * row_step];
-    }
-}
-
-/* At one point: out [tiles, outputs] = in [tiles, inputs] times filters [inputs, outputs]. */
-INLINE void multiply(const job *j, int wide, const vector *in, const vector *filters, vector *out) {
-    int rows = LANES / wide;
-    int64_t blocks = j->from.blocks, inputs = blocks * LANES;
-    for (int64_t o = 0; o < j->to.blocks; o += wide) {
-        for (int first = 0; first < BATCH; first += rows) {
-            vector sums[LANES];
-            UNROLLED (int s = 0; s < LANES; s++)
-                sums[s] = (vector){0};
-            for (int64_t block = 0; block < blocks; block++)
-                ROLLED (int lane = 0; lane < LANES; lane++)
-                    add_outer_product(sums, wide, (const float *)&in[block * BATCH + first] + lane,
-                                      LANES, &filters[o * inputs + block * LANES + lane], inputs);
-            UNROLLED (int s = 0; s < LANES; s++)
-                out[(o + s / rows) * BATCH + first + s % rows] = sums[s];
+INLINE void scatter_outputs(const job *j, tile t, int64_t first, int64_t count, transformed *points,
+                            const vector *bias) {
+    images side = j->to;
+    vector *rows[] = {row_of(side, t.image, t.row), row_of(side, t.image, t.row + 1)};
+    for (int64_t i = 0; i < count; i++) {
+        int64_t column = t.column + 2 * i;
+        for (int64_t block = 0; block < side.blocks; block++) {
+            vector v[POINTS];
+            UNROLLED (int r = 0; r < 4; r++) {
+                UNROLLED (int p = 4 * r; p < 4 * r + 4; p++)
+                    v[p] = points[block][p][first + i];
+                if (r == 1 && bias)
+                    v[5] += bias[block]; /* the one point that reaches all outputs unchanged */
+                points_to_output(v + 4 * r, 1);
+            }
+            points_to_output(v, 4);
+            points_to_output(v + 1, 4);
+            UNROLLED (int p = 0; p < 4; p++)
+                if (rows[p / 2] && column + p % 2 < side.width)
+                    rows[p / 2][(column + p % 2) * side.blocks + block] = v[p / 2 * 4 + p % 2];
         }
     }
 }
 
-/* At one point: filters [inputs, outputs] += the transpose of in, times out. */
-INLINE void correlate(const job *j, int wide, const vector *in, vector *filters,
-                      const vector *out) {
-    int rows = LANES / wide;
-    int64_t inputs = j->from.blocks * LANES;
-    for (int64_t o = 0; o < j->to.blocks; o += wide) {
-        for (int64_t first = 0; first < inputs; first += rows) {
-            const float *column = (const float *)&in[first / LANES * BATCH] + first % LANES;
-            vector sums[LANES];
-            UNROLLED (int s = 0; s < LANES; s++)
-                sums[s] = (vector){0};
-            ROLLED (int index = 0; index < BATCH; index++)
-                add_outer_product(sums, wide, column + index * LANES, 1, &out[o * BATCH + index],
-                                  BATCH);
-            UNROLLED (int s = 0; s < LANES; s++)
-                filters[(o + s / rows) * inputs + first + s % rows] += sums[s];
-        }
-    }
-}
+typedef enum { GATHER_INPUTS, GATHER_OUTPUTS, SCATTER_OUTPUTS } transform;
 
-/* Asks for one point's share of the pixels that a batch of tiles will be the first to touch, so
- * that they arrive during the products. Tiles pass through memory at a nearly even pace. */
-INLINE void prefetch(const job *j, const images *side, int64_t first, int point) {
-    double pixels_per_tile = (double)(side->height * side->width) / (double)(j->down * j->across);
-    int64_t index = first + point * BATCH / POINTS;
-    int64_t start = (int64_t)((double)index * pixels_per_tile) + 3 * side->width;
-    int64_t end = lk_least(start + 4 * BATCH / POINTS, j->task->rows * side->height * side->width);
-    for (int64_t at = start * side->blocks * LANES; at < end * side->blocks * LANES;
-         at += FLOATS_PER_LINE)
-        __builtin_prefetch(side->data + at);
-}
-
-static void run_batch(const job *j, int64_t first, int64_t count, vector *in, vector *filters) {
-    bool weight_grad = j->task->pass == LK_CONVOLVE_WEIGHT_GRAD, pairs = j->to.blocks % 2 == 0;
-    vector *out = in + POINTS * tile_pitch(&j->from);
-    tile start = tile_at(j, first);
-    gather_inputs(j, start, count, in);
-    if (weight_grad)
-        gather(j, false, start, count, out);
-    for (int p = 0; p < POINTS; p++) {
-        vector *a = in + p * tile_pitch(&j->from), *b = filters + p * filter_pitch(j);
-        vector *c = out + p * tile_pitch(&j->to);
-        prefetch(j, &j->from, first + BATCH, p);
-        prefetch(j, &j->to, weight_grad ? first + BATCH : first, p);
-        if (weight_grad)
-            pairs ? correlate(j, 2, a, b, c) : correlate(j, 1, a, b, c);
+static __attribute__((noinline)) void transform_batch(const job *j, transform kind, tile t,
+                                                      int64_t count, transformed *points) {
+    const vector *bias = j->task->bias ? lk_address(j->task->bias) : NULL;
+    for (int64_t done = 0, run; done < count; done += run, t = next_row(j, t)) {
+        run = run_length(j, t, count - done);
+        if (kind == GATHER_INPUTS)
+            gather_inputs(j, t, done, run, points);
+        else if (kind == GATHER_OUTPUTS)
+            gather_outputs(j, t, done, run, points);
         else
-            pairs ? multiply(j, 2, a, b, c) : multiply(j, 1, a, b, c);
+            scatter_outputs(j, t, done, run, points, bias);
+    }
+}
+
+/* The products work on `rows` rows of one or two vectors, held in registers. */
+INLINE void add_outer_product(vector sums[SUMS], int rows, int wide, const float *column,
+                              int column_step, const vector *row, int64_t row_step) {
+    vector terms[] = {row[0], row[(wide - 1) * row_step]};
+    UNROLLED (int s = 0; s < rows * wide; s++)
+        lk_add_product(&sums[s], column[s / wide * column_step], terms[s % wide]);
+}
+
+/* Point p [tiles, outputs] = point p + 1 [tiles, inputs] times filters [inputs, outputs]. */
+INLINE void multiply(const job *j, int wide, transformed *points, int p, const vector *filters) {
+    const int rows = SUMS / wide;
+    int64_t blocks = j->from.blocks, inputs = blocks * LANES, outputs = j->to.blocks;
+    for (int64_t o = 0; o < outputs; o += wide) {
+        for (int first = 0; first < BATCH; first += rows) {
+            vector sums[SUMS];
+            UNROLLED (int s = 0; s < SUMS; s++)
+                sums[s] = (vector){0};
+            for (int64_t block = 0; block < blocks; block++) {
+                const float *column = (const float *)&points[block][p + 1][first];
+                const vector *row = &filters[o * inputs + block * LANES];
+                for (int lane = 0; lane < LANES; lane += STEPS)
+                    UNROLLED (int i = 0; i < STEPS; i++)
+                        add_outer_product(sums, rows, wide, column + lane + i, LANES,
+                                          row + lane + i, inputs);
+            }
+            UNROLLED (int s = 0; s < SUMS; s++)
+                points[o + s % wide][p][first + s / wide] = sums[s];
+        }
+    }
+}
+
+/* filters [inputs, outputs] += the transpose of in's point p + 1, times out's point p. */
+INLINE void correlate(const job *j, int wide, transformed *in, transformed *out, int p,
+                      vector *filters) {
+    const int rows = LANES / wide;
+    int64_t inputs = j->from.blocks * LANES, outputs = j->to.blocks;
+    for (int64_t o = 0; o < outputs; o += wide) {
+        for (int64_t first = 0; first < inputs; first += rows) {
+            const float *column = (const float *)in[first / LANES][p + 1] + first % LANES;
+            vector sums[SUMS];
+            UNROLLED (int s = 0; s < LANES; s++)
+                sums[s] = (vector){0};
+            for (const vector *row = out[o][p]; row < out[o][p] + BATCH; row += STEPS)
+                UNROLLED (int i = 0; i < STEPS; i++, column += LANES)
+                    add_outer_product(sums, rows, wide, column, 1, row + i,
+                                      sizeof *out / sizeof *row);
+            UNROLLED (int s = 0; s < LANES; s++)
+                filters[(o + s % wide) * inputs + first + s / wide] += sums[s];
+        }
+    }
+}
+
+/* About where the pixels start that the tiles from `first` on will be the first to touch. Tiles
+ * pass through memory at a nearly even pace. */
+static uintptr_t new_pixels(const job *j, const images *side, int64_t first) {
+    double pixels_per_tile = (double)(side->height * side->width) / (double)(j->down * j->across);
+    int64_t pixel = (int64_t)((double)first * pixels_per_tile) + 2 * side->width;
+    return (uintptr_t)side->data + (size_t)(pixel * side->blocks) * sizeof(vector);
+}
+
+/* Asks for one point's share of them, so that they arrive during the products. */
+INLINE uintptr_t prefetch(const images *side, uintptr_t at) {
+    uintptr_t end = at + 4 * BATCH / POINTS * (size_t)side->blocks * sizeof(vector);
+    for (; at < end; at += LINE_BYTES)
+        __builtin_prefetch((const void *)at, 0, 2);
+    return end;
+}
+
+static void run_batch(const job *j, int64_t first, int64_t count, transformed *points,
+                      vector *filters) {
+    bool weight_grad = j->task->pass == LK_CONVOLVE_WEIGHT_GRAD, pairs = j->to.blocks % 2 == 0;
+    transformed *out = points + j->from.blocks;
+    tile start = tile_at(j, first);
+    if (count < BATCH)
+        memset(points, 0, (size_t)(j->from.blocks + j->to.blocks) * sizeof *points);
+    transform_batch(j, GATHER_INPUTS, start, count, points);
+    if (weight_grad)
+        transform_batch(j, GATHER_OUTPUTS, start, count, out);
+    uintptr_t from = new_pixels(j, &j->from, first + BATCH);
+    uintptr_t to = new_pixels(j, &j->to, first + BATCH);
+    for (int p = 0; p < POINTS; p++, filters += filter_pitch(j)) {
+        from = prefetch(&j->from, from);
+        to = prefetch(&j->to, to);
+        if (weight_grad && pairs)
+            correlate(j, 2, points, out, p, filters);
+        else if (weight_grad)
+            correlate(j, 1, points, out, p, filters);
+        else if (pairs)
+            multiply(j, 2, points, p, filters);
+        else
+            multiply(j, 1, points, p, filters);
     }
     if (!weight_grad)
-        scatter_outputs(j, start, count, out);
+        transform_batch(j, SCATTER_OUTPUTS, start, count, points);
 }
 
 static void run_parts(void *context, int64_t begin, int64_t end) {
     job *j = context;
-    size_t vectors = POINTS * (size_t)(tile_pitch(&j->from) + tile_pitch(&j->to));
-    vector *points = lk_cpu_scratch(LK_SCRATCH_THREAD, vectors * sizeof(vector));
+    transformed *points =
+        lk_cpu_scratch(LK_SCRATCH_THREAD, (size_t)(j->from.blocks + j->to.blocks) * sizeof *points);
     if (!points)
         j->failed = true;
     for (int64_t part = begin; points && part < end; part++) {

@@ -14,12 +14,7 @@ LK_INLINE void add_product(lk_vector *sum, float a, lk_vector b, bool pairs) {
     }
 #endif
     (void)pairs;
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    /* With one register to spare, GCC would move a sum about in every turn. */
-    __asm__("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a - (lk_vector){0}), "x"(b));
-#else
-    *sum += a * b;
-#endif
+    lk_add_product(sum, a, b);
 }
 
 static void narrow_row(void *to, const float *from, lk_dtype dtype, int64_t count) {

@@ -40,6 +40,16 @@ typedef uint32_t lk_words __attribute__((vector_size(LK_LANES * 4)));
 #define LK_SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (lk_words){lanes})
 #endif
 
+/* *sum += a * b, for loops that fill nearly every register with sums. */
+LK_INLINE void lk_add_product(lk_vector *sum, float a, lk_vector b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    /* With one register to spare, GCC would move a sum about in every turn. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a - (lk_vector){0}), "x"(b));
+#else
+    *sum += a * b;
+#endif
+}
+
 /* Transposes a square of LK_LANES rows. */
 LK_INLINE void lk_transpose_square(float *to, int64_t to_row, const float *from, int64_t from_row) {
     enum { HALF = LK_LANES / 2 };
