@@ -31,6 +31,13 @@ static int64_t integer_at(const json_t *json, const char *key) {
     return json_integer_value(json_object_get(json, key));
 }
 
+static int64_t grid_points(const lk_field_info *field) {
+    int64_t points = 1;
+    for (int back = 1; back <= field->grid_axes; back++)
+        points *= field->shape.size[field->shape.ndim - back];
+    return points;
+}
+
 static lk_status read_channel(lk_channel *c, const json_t *json, const lk_field_info *field) {
     const char *variable = json_string_value(json_object_get(json, "variable"));
     const char *units = json_string_value(json_object_get(json, "units"));
@@ -47,7 +54,7 @@ static lk_status read_channel(lk_channel *c, const json_t *json, const lk_field_
                 c->component < c->components && c->components <= field->channel_count &&
                 c->place >= 0 && c->values > 0 &&
                 c->values <= lk_shape_count(field->shape) - c->place &&
-                (field->grid_axes == 0 || c->values == lk_grid_points(field));
+                (field->grid_axes == 0 || c->values == grid_points(field));
     return fits ? LK_OK : lk_json_malformed("channels");
 }
 
@@ -74,13 +81,6 @@ void lk_free_channels(lk_field_info *field) {
         free((void *)field->channels[i].units);
     }
     free((void *)field->channels);
-}
-
-int64_t lk_grid_points(const lk_field_info *field) {
-    int64_t points = 1;
-    for (int back = 1; back <= field->grid_axes; back++)
-        points *= field->shape.size[field->shape.ndim - back];
-    return points;
 }
 
 void lk_resize_channels(lk_field_info *field, int64_t old_count) {

@@ -13,6 +13,5 @@ lk_status lk_read_channels(lk_field_info *field, const json_t *json);
 void lk_free_channels(lk_field_info *field);
 /* After the field's shape has changed from one of `old_count` values. */
 void lk_resize_channels(lk_field_info *field, int64_t old_count);
-int64_t lk_grid_points(const lk_field_info *field);
 
 #endif
