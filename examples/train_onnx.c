@@ -179,10 +179,12 @@ static lk_tensor *loss_of(lk_batch *batch, use kind, const char *field, lk_tenso
     if (kind == DEFAULT || kind == CROSS_ENTROPY)
         return lk_batch_default_loss(batch, field, output);
     output = lk_reshape(output, lk_shape_of(target));
-    return kind == MSE     ? lk_mse(output, target, mask)
-           : kind == MAE   ? lk_mae(output, target, mask)
-           : kind == HUBER ? lk_huber(output, target, 1, mask)
-                           : lk_binary_cross_entropy_logits(output, lk_cast(target, LK_F32), mask);
+    return kind == MSE   ? lk_mse(output, target, mask)
+           : kind == MAE ? lk_mae(output, target, mask)
+           : kind == HUBER
+               ? lk_huber(output, target, 1, mask)
+               : lk_binary_cross_entropy_logits(
+                     output, lk_cast(target, lk_promote(lk_dtype_of(output), LK_F32)), mask);
 }
 
 static void use_output(const task_state *s, lk_batch *batch, int index, lk_tensor *output) {

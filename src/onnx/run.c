@@ -54,9 +54,10 @@ const lk_shape *lk_onnx_empty_shape(const lk_onnx_call *c) {
     return shapes ? &shapes[c->node->output[0] - c->graph->value] : NULL;
 }
 
-/* A float32 value may be narrower, under mixed precision. */
-static lk_tensor *with_type(lk_tensor *tensor, int type) {
-    int dtype = lk_onnx_dtype(type);
+/* The file's float32 stands for the model's own dtype, and may be narrower under mixed precision.
+ */
+static lk_tensor *with_type(const lk_onnx *graph, lk_tensor *tensor, int type) {
+    int dtype = type == LK_ONNX_FLOAT ? (int)graph->model->dtype : lk_onnx_dtype(type);
     if (!tensor || dtype < 0 || (int)tensor->dtype == dtype ||
         (dtype == LK_F32 && tensor->dtype == LK_BF16 &&
          lk_current_precision() == LK_PRECISION_BF16))
@@ -75,7 +76,7 @@ lk_tensor *lk_onnx_on_device(lk_onnx_call *c, lk_onnx_value *value) {
             lk_pool_adopt(&c->graph->pool, lk_onnx_upload(c, value->known, value->known->dtype));
     if (!s->tensor)
         s->tensor = s->known ? lk_onnx_upload(c, s->known, s->known->dtype)
-                             : with_type(value->tensor, value->type);
+                             : with_type(c->graph, value->tensor, value->type);
     return lk_onnx_check(c, s->tensor);
 }
 
@@ -100,7 +101,7 @@ static lk_tensor *finish_output(lk_onnx_call *c, const lk_onnx_value *value, lk_
     if (lk_onnx_check(c, y) && !lk_onnx_shape_fits(y->shape))
         return lk_onnx_fail(c, "it gives %s, past the limits of 2^31 along an axis and 2^40 in all",
                             lk_shape_text(y->shape).text);
-    return lk_onnx_check(c, with_type(y, value->type));
+    return lk_onnx_check(c, with_type(c->graph, y, value->type));
 }
 
 /* Leaves the outputs in `y`, and the value that the first stands for in `*result`. A fusion that
@@ -319,7 +320,8 @@ static lk_status bind_input(run *r, const struct lk_onnx_end *input, lk_tensor *
     x = lk_shape_equal(shape, x->shape) ? x : lk_reshape(x, shape);
     if (input->value->type == LK_ONNX_BOOL)
         x = lk_not_equal(x, lk_full_on(r->graph->device, LK_SCALAR, LK_U8, 0));
-    return lk_check_values(slot_of(r, input->value)->tensor = with_type(x, input->value->type));
+    return lk_check_values(slot_of(r, input->value)->tensor =
+                               with_type(r->graph, x, input->value->type));
 }
 
 /* What a block leaves for later ones: the value that its last node, and any absorbed, gave. */

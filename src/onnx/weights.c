@@ -125,8 +125,8 @@ static survey look_at(lk_tensor *host) {
 static lk_status add_to_model(lk_onnx *graph, lk_onnx_value *value, lk_tensor *host) {
     lk_shape shape = value->array->shape;
     lk_tensor *tensor = host;
-    if (!host || host->dtype != LK_F32 || host->device != graph->device) {
-        tensor = (host ? lk_new : lk_new_planned)(graph->device, shape, LK_F32);
+    if (!host || host->dtype != graph->model->dtype || host->device != graph->device) {
+        tensor = (host ? lk_new : lk_new_planned)(graph->device, shape, graph->model->dtype);
         array_in_file source = {graph, value->array};
         LK_TRY(!tensor ? lk_error_status()
                : host  ? lk_assign(tensor, host)

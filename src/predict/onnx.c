@@ -20,7 +20,7 @@ static lk_status add_input(lk_predictor *p, const struct lk_onnx_end *input, boo
     bool is_index = !lk_dtype_is_float(input->port.dtype) && (!lone || p->onnx->file->classes);
     if (input->port.shape.ndim == 0)
         return lk_fail(LK_BAD_INPUT, "its input %s has no axis for the rows", input->name);
-    lk_field_info *field = add_field(p, lone ? "x" : input->name, is_index ? LK_I32 : LK_F32);
+    lk_field_info *field = add_field(p, lone ? "x" : input->name, is_index ? LK_I32 : p->dtype);
     if (!field)
         return lk_error_status();
     *is_open |= input->port.shape.ndim < 0;
@@ -48,7 +48,7 @@ static lk_status add_output(lk_predictor *p, int index) {
     lk_model_output *output = &p->output[p->info.output_count];
     bool plain = graph->info.input_count == 1 && graph->info.output_count == 1;
     *output =
-        (lk_model_output){.info = {output->name, .dtype = LK_F32}, .node = index, .target = -1};
+        (lk_model_output){.info = {output->name, .dtype = p->dtype}, .node = index, .target = -1};
     snprintf(output->name, sizeof output->name, "%s", plain ? "y" : name);
     p->outputs[p->info.output_count++] = &output->info;
     if (!is_listed(graph->file->classes, name))
@@ -67,6 +67,7 @@ static lk_status describe(lk_predictor *p) {
     p->info.inputs = p->inputs;
     p->info.target_fields = p->targets;
     p->info.outputs = p->outputs;
+    p->dtype = graph->outputs[0]->dtype == LK_F64 ? LK_F64 : LK_F32;
     for (int i = 0; i < graph->info.input_count; i++)
         LK_TRY(add_input(p, &graph->input[i], &p->awaits_shapes));
     for (int i = 0; i < graph->info.output_count; i++)

@@ -128,7 +128,8 @@ def check(*runs):
         with h5py.File(f"{run}/latest.h5") as file:
             assert set(file["model"]) == set(w)
             for name, values in w.items():
-                np.testing.assert_allclose(file["model"][name], values, atol=1e-5)
+                tolerance = 1e-7 if run == "double" else 1e-5
+                np.testing.assert_allclose(file["model"][name], values, atol=tolerance)
     for name in "net", "single":
         with h5py.File(f"{name}.h5") as file:
             np.testing.assert_allclose(file["prediction"], forward(WEIGHTS, X)[1], atol=1e-5)

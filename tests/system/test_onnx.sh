@@ -9,12 +9,18 @@ oracle onnx_files make
 train=(train_onnx --data data.h5 --batch 8 --steps 4 --optimizer sgd --lr 0.3 --momentum 0
     --no-shuffle --device cpu)
 expect_status 0 ranks 2 "${train[@]}" --model net.onnx --out two
-expect_status 0 "${train[@]}" --model net.onnx --out eager --eager --recompute --micro-batch 3
+expect_status 0 "${train[@]}" --model net.onnx --out double --precision fp64 --eager --recompute
 expect_status 0 lockstep predict two --data data.h5 -o run.h5 --device cpu
 for name in net single; do
     expect_status 0 lockstep predict $name.onnx --data data.h5 -o $name.h5 --device cpu
 done
-oracle onnx_files check two eager
+oracle onnx_files check two double
+
+# Exported again, it notes its classes, and has the run's loss.
+expect_status 0 lockstep export two -o again.onnx
+for model in two again.onnx; do
+    lockstep evaluate $model --data data.h5 --json --device cpu
+done | jq -es '(.[0].loss - .[1].loss | fabs) < 1e-5 and .[0].accuracy == .[1].accuracy'
 
 expect_status 0 "${train[@]}" --model net.onnx --out none --dry-run --freeze fc.bias
 expect_once '^parameter +onnx::MatMul_7 +float32 \[5, 3\]'

@@ -27,7 +27,7 @@ dependencies:
   - freexl
   - libexif
   - protobuf-c
-  - libonnx
+  - onnx  # for its schema; libonnx needs a newer protobuf than protobuf-c allows
   # For the tests.
   - check
   - h5py
