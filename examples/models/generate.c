@@ -173,6 +173,7 @@ static lk_status write_tokens(writer *w, generation_report *report) {
             return lk_fail(LK_FAILED, "cannot write to standard output");
     }
     putchar('\n');
+    fflush(stdout);
     return LK_OK;
 }
 

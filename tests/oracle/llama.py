@@ -54,7 +54,11 @@ def write_safetensors(path, weights, narrow):
         words = values.astype("<f4")
         raw = (words.view("<u2")[..., 1::2] if narrow else words).tobytes()
         span = [len(data), len(data) + len(raw)]
-        header[name] = {"dtype": ["F32", "BF16"][narrow], "shape": words.shape, "data_offsets": span}
+        header[name] = {
+            "dtype": ["F32", "BF16"][narrow],
+            "shape": words.shape,
+            "data_offsets": span,
+        }
         data += raw
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)

@@ -1,7 +1,7 @@
 """The Llama family in the transformers library, as an oracle.
 
-llama_transformers.py tiny                       writes mixed.txt, and a random model of each kind
-llama_transformers.py check RUN:FOLDER...        compares what tests/support/llama_round_trip.sh left
+llama_transformers.py tiny                  writes mixed.txt, and a random model of each kind
+llama_transformers.py check RUN:FOLDER...   compares what tests/support/llama_round_trip.sh left
 """
 
 import json

@@ -101,6 +101,13 @@ def check_losses(results: Results) -> None:
         raise RunFailed(f"from {first_loss}, the losses did not fall alike: {losses}")
 
 
+def check_same_losses(results: Results) -> None:
+    """For runs too short for the loss to fall."""
+    losses = [late_loss(results, contender) for contender in results]
+    if max(losses) - min(losses) > 0.01 * min(losses):
+        raise RunFailed(f"the losses differ: {losses}")
+
+
 def compare_steps(
     flags: argparse.Namespace, runner: Runner, workload: Workload, peak: float
 ) -> None:
@@ -109,7 +116,7 @@ def compare_steps(
     )
     print_table(workload.title, results, workload.flops, peak)
     print_ratios(results)
-    check_losses(results)
+    (check_same_losses if workload.published else check_losses)(results)
 
 
 def compare_exact(
@@ -138,9 +145,7 @@ def compare_sharding(
     share = peak_mb(results[sharded]) / peak_mb(results[plain])
     print(f"- Peak memory of a rank: {share:.2f} of the plain run's")
     print(f"- Against FSDP2: {step_ms(results[fsdp]) / step_ms(results[sharded]):.2f}x")
-    losses = [late_loss(results, contender) for contender in field]
-    if max(losses) - min(losses) > 0.01 * min(losses):
-        raise RunFailed(f"the losses differ: {losses}")
+    check_same_losses(results)
 
 
 def compare_launch(flags: argparse.Namespace, runner: Runner, workload: Workload, _: float) -> None:

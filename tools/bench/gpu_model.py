@@ -33,8 +33,8 @@ STEPS = {
     ),
     "llama": (
         "SmolLM2-135M's Llama, 64 x 1024 tokens, bf16",
-        f"train_gpt --data text.h5 --classes 49152 --model llama --layers 30 --heads 9 --key-heads 3 "
-        f"--width 576 --context {CONTEXT} --batch {ROWS} --precision bf16 --optimizer adamw "
+        "train_gpt --data text.h5 --classes 49152 --model llama --layers 30 --heads 9 --width 576 "
+        f"--key-heads 3 --context {CONTEXT} --batch {ROWS} --precision bf16 --optimizer adamw "
         "--clip-norm 1",
     ),
     "resnet20": (
