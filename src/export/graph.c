@@ -141,3 +141,20 @@ json_t *lk_onnx_node(lk_onnx_graph *g, const char *op, json_t *inputs, json_t *a
     check(g, json_object_set(g->made, key, output));
     return output;
 }
+
+void lk_onnx_drop_unused(lk_onnx_graph *g) {
+    json_t *taken = lk_onnx_keep(g, json_object()), *used = lk_onnx_keep(g, json_array());
+    for (size_t i = 0; i < json_array_size(g->nodes); i++) {
+        const json_t *inputs = json_object_get(json_array_get(g->nodes, i), "input");
+        for (size_t k = 0; k < json_array_size(inputs); k++)
+            check(g, json_object_set(taken, json_string_value(json_array_get(inputs, k)),
+                                     json_true()));
+    }
+    for (size_t i = 0; i < json_array_size(g->initializers); i++) {
+        json_t *tensor = json_array_get(g->initializers, i);
+        if (json_object_get(taken, json_string_value(json_object_get(tensor, "name"))))
+            check(g, json_array_append(used, tensor));
+    }
+    json_array_clear(g->initializers);
+    check(g, json_array_extend(g->initializers, used));
+}

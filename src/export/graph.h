@@ -43,6 +43,9 @@ json_t *lk_onnx_initializer(lk_onnx_graph *graph, const char *name, lk_tensor *t
 /* The name of a tensor with that value. */
 json_t *lk_onnx_tensor(lk_onnx_graph *graph, json_t *value);
 
+/* Last of all. Runtimes warn of initializers that no node takes. */
+void lk_onnx_drop_unused(lk_onnx_graph *graph);
+
 /* formula.c. Statements between semicolons; returns the last one's value. */
 json_t *lk_onnx_formula(lk_onnx_graph *graph, const char *format, ...) LK_PRINTF(2);
 

@@ -249,6 +249,7 @@ static lk_status build(exporter *x) {
     }
     for (int i = 0; i < p->info.output_count; i++)
         finish_output(e, &p->output[i]);
+    lk_onnx_drop_unused(&e->graph);
     return e->graph.status;
 }
 

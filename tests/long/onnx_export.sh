@@ -41,6 +41,7 @@ gpt=(train_gpt --context 12 --layers 2 --width 24 --heads 4 --lr 0.03)
 how=--external-data try gpt tokens "${gpt[@]}"
 try lora tokens "${gpt[@]}" --init gpt --lora-rank 2 --lora-alpha 5 --frozen-precision bf16
 try llama tokens "${gpt[@]}" --model llama --key-heads 2
+try again tokens train_onnx --model llama.onnx --context 12
 for model in fno unet; do
     field=(train_field --model "$model" --width 6 --layers 2 --lr 0.03)
     try "$model-1" line "${field[@]}"

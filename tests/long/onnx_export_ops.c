@@ -26,6 +26,7 @@ static void element_wise(lk_batch *batch, lk_tensor *x) {
     UNARY(equal, z, w), UNARY(not_equal, z, w), UNARY(less, z, w), UNARY(less_equal, z, w);
     UNARY(greater, z, w), UNARY(greater_equal, z, w), UNARY(where, lk_relu(w), z, x);
     UNARY(dropout, z, 0.5), UNARY(clone, z), UNARY(detach, z), UNARY(cast, z, LK_F16);
+    UNARY(erf, z), UNARY(gelu_erf, z), UNARY(softplus, z), UNARY(floor, z), UNARY(round, z);
     lk_tensor *whole = lk_cast(lk_mul_scalar(lk_sub_scalar(x, 0.5), 512), LK_I32);
     OUT(integers, lk_div_scalar(lk_add(lk_relu(whole), lk_clamp(whole, -9, INFINITY)), 2));
     OUT(wrapped, lk_cast(whole, LK_U8));

@@ -104,4 +104,9 @@ def libraries():
     np.testing.assert_allclose(logits, reference_logits(), atol=1e-4)
 
 
-{"write": write, "plain": plain, "libraries": libraries}[sys.argv[1]]()
+def same(first, second):
+    with h5py.File(first) as a, h5py.File(second) as b:
+        np.testing.assert_allclose(b["prediction"], a["prediction"], atol=1e-5)
+
+
+{"write": write, "plain": plain, "libraries": libraries, "same": same}[sys.argv[1]](*sys.argv[2:])

@@ -54,6 +54,8 @@ def inputs_in(data, session):
 def check(model, data):
     onnx.checker.check_model(f"{model}.onnx", full_check=True)
     session = onnxruntime.InferenceSession(f"{model}.onnx")
+    graph = onnx.load(f"{model}.onnx", load_external_data=False).graph
+    assert {t.name for t in graph.initializer} <= {i for node in graph.node for i in node.input}
     inputs, worst = inputs_in(data, session), {}
     ports = session.get_outputs()
     assert all(port.shape[0] == "batch" for port in session.get_inputs() + ports)
@@ -64,7 +66,7 @@ def check(model, data):
             assert found.shape == expected.shape, (port.name, found.shape, expected.shape)
             assert all(isinstance(a, str) or a == b for a, b in zip(port.shape, found.shape))
             worst[port.name] = np.abs(found - expected).max()
-    if data == "tokens":  # the length is free, and no token sees a later one
+    if model in ("gpt", "lora", "llama"):  # the length is free, and no token sees a later one
         (start,) = session.run(None, {"x": inputs["x"][:1, :5]})
         worst["start"] = np.abs(start - expected[:1, :5]).max()
     single = session.run(None, {name: values[:1] for name, values in inputs.items()})

@@ -61,3 +61,12 @@ mv model.onnx.data theirs.onnx
 refused 'theirs.onnx.*--force' lockstep export run -o theirs.onnx
 refused 'is no checkpoint' lockstep export gpt.h5 -o out.onnx
 refused '--no-ema does not apply' lockstep export run -o out.onnx --no-ema
+
+# Read back, it predicts the same, with its scaling. tests/long/onnx_export.sh asks ONNX Runtime.
+oracle mlp make
+expect_status 0 train_mlp --data values.h5 --hidden 40 --standardize --out net --device cpu
+expect_status 0 lockstep export net -o net.onnx --external-data
+for form in net net.onnx; do
+    expect_status 0 lockstep predict $form --data values.h5 -o $form.h5 --device cpu
+done
+oracle export_files same net.h5 net.onnx.h5
