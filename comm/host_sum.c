@@ -45,11 +45,12 @@ static void start(host_sum *sum, lk_sum_level *level, lk_sum_verb verb) {
 }
 
 static void start_alone(host_sum *sum, lk_sum_level *level) {
-    if (sum->terms.verb == LK_SUM_ALL)
+    lk_sum_verb verb = sum->terms.verb;
+    if (verb == LK_SUM_ALL)
         cut_evenly(level, (lk_part){sum->terms.data, sum->terms.bytes}, level->size);
-    for (int rank = 0; sum->terms.verb != LK_SUM_ALL && rank < level->size; rank++)
+    for (int rank = 0; verb != LK_SUM_ALL && rank < level->size; rank++)
         level->parts[rank] = part_of(sum, rank);
-    start(sum, level, sum->terms.verb);
+    start(sum, level, verb == LK_SUM_GATHER_IN_NODE ? LK_SUM_GATHER : verb);
 }
 
 static bool start_all_reduce_stage(host_sum *sum, int stage) {
@@ -83,8 +84,8 @@ static bool start_stage_of_parts(host_sum *sum, int stage) {
 
 /* False past the last stage. One in which this rank has nothing to do starts nothing. */
 static bool start_stage(host_sum *sum, int stage) {
-    bool all = sum->terms.verb == LK_SUM_ALL;
-    if (sum->node && sum->nodes > 1 && (all || !sum->flat))
+    bool all = sum->terms.verb == LK_SUM_ALL, in_node = sum->terms.verb == LK_SUM_GATHER_IN_NODE;
+    if (sum->node && sum->nodes > 1 && !in_node && (all || !sum->flat))
         return all ? start_all_reduce_stage(sum, stage) : start_stage_of_parts(sum, stage);
     if (stage == 0)
         start_alone(sum, sum->flat ? sum->flat : sum->node);
@@ -192,6 +193,7 @@ static lk_status make_levels(host_sum *sum, lk_lane lane) {
     if (!sum->node || sum->fewest < sum->most)
         LK_TRY(
             connect_level(comm, lane, 0, comm->rank, prefers_ring(wishes, comm->size), &sum->flat));
+    sum->base.node_ranks = sum->flat ? 1 : sum->most;
     sum->base.over_network = !sum->node || sum->nodes > 1;
     sum->base.name = !sum->node        ? "MPI"
                      : sum->nodes == 1 ? "MPI and shared memory"

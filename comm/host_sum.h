@@ -12,7 +12,8 @@
 typedef enum {
     LK_SUM_ALL,     /* both of the others */
     LK_SUM_SCATTER, /* each rank ends with the sum of its own part, and the others are spoilt */
-    LK_SUM_GATHER   /* each rank's part is copied to all; any dtype */
+    LK_SUM_GATHER,  /* each rank's part is copied to all; any dtype */
+    LK_SUM_GATHER_IN_NODE /* likewise on each node by itself, with bounds by local rank */
 } lk_sum_verb;
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct lk_host_sum {
     /* Does all that it can without waiting, and adds the number of steps it took to `*steps`. */
     lk_status (*advance)(struct lk_host_sum *, uint64_t *steps, bool *done);
     void (*free)(struct lk_host_sum *);
+    int node_ranks;    /* on each node, if all have as many and share memory; otherwise 1 */
     bool over_network; /* data moves while the processor does other work */
 } lk_host_sum;
 

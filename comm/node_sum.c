@@ -90,13 +90,19 @@ static lk_status check_alike(const node_sum *sum, uint64_t chunk) {
     return LK_OK;
 }
 
+/* A sum that no other rank collects is made in place, as soon as this rank's terms are in it. */
 static void add_slices(const node_sum *sum, uint64_t chunk, slice part, char *result) {
     int me = sum->base.me;
+    bool in_place = sum->terms.verb == LK_SUM_SCATTER;
     const char *so_far = me == 0 ? part.data : place_of(sum, 0, chunk, part);
-    for (int rank = 1; rank < sum->base.size; rank++, so_far = result)
-        lk_add_floats(result, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part),
+    for (int rank = 1; rank < sum->base.size; rank++) {
+        char *out = in_place && rank >= me ? part.data : result;
+        lk_add_floats(out, so_far, rank == me ? part.data : place_of(sum, rank, chunk, part),
                       part.bytes, sum->terms.dtype);
-    memcpy(part.data, result, part.bytes);
+        so_far = out;
+    }
+    if (!in_place)
+        memcpy(part.data, result, part.bytes);
 }
 
 static lk_status reduce(node_sum *sum) {

@@ -38,6 +38,8 @@ static lk_status exchange(const lk_team *team, const char *what, lk_span span, c
 
 lk_status lk_team_gather(const lk_team *team, const char *what, lk_span span,
                          const size_t *bounds) {
+    if (team->is_node)
+        return lk_transport_gather_in_node(team->transport, what, span, bounds);
     return team->is_everyone ? lk_transport_gather_all(team->transport, what, span, bounds)
                              : exchange(team, what, span, bounds, NULL);
 }

@@ -9,6 +9,7 @@ typedef struct {
     int size, index;   /* this rank is member `index` */
     int first, stride; /* member i is rank first + i * stride */
     bool is_everyone;
+    bool is_node; /* one of several. Its ranks may be spaced in any way, and can only gather */
 } lk_team;
 
 static inline int lk_team_rank(const lk_team *team, int member) {

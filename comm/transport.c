@@ -63,6 +63,7 @@ lk_transport *lk_comm_transport(lk_comm *comm, lk_device *device) {
                          .backend = device->backend,
                          .state = device->state,
                          .map = lk_device_kernel(device, "map"),
+                         .node_ranks = 1,
                          .next = comm->transports};
     lk_transport *transport = new_transport(base, device->kind);
     if (transport)
@@ -76,6 +77,10 @@ const char *lk_transport_name(const lk_transport *transport) {
 
 bool lk_transport_narrows(const lk_transport *transport) {
     return transport->narrows;
+}
+
+int lk_transport_node_ranks(const lk_transport *transport) {
+    return transport ? transport->node_ranks : 1;
 }
 
 lk_status lk_transport_check(const lk_transport *transport, lk_fault fault) {
@@ -139,6 +144,14 @@ lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_
         return LK_OK;
     transport->comm->started[LK_LANE_QUEUED]++;
     return break_if_failed(transport, transport->kind->gather_all(transport, what, span, bounds));
+}
+
+lk_status lk_transport_gather_in_node(lk_transport *transport, const char *what, lk_span span,
+                                      const size_t *bounds) {
+    LK_TRY(usable(transport));
+    transport->comm->started[LK_LANE_QUEUED]++;
+    return break_if_failed(transport,
+                           transport->kind->gather_in_node(transport, what, span, bounds));
 }
 
 lk_status lk_transport_sum_now(lk_transport *transport, const char *what, lk_span span,

@@ -31,6 +31,9 @@ lk_transport *lk_comm_transport(lk_comm *comm, lk_device *device);
 const char *lk_transport_name(const lk_transport *transport);
 /* Whether LK_BF16 makes a difference to its sums. */
 bool lk_transport_narrows(const lk_transport *transport);
+/* The ranks on each node, if all nodes have as many and the device's data goes straight through
+ * their shared memory; otherwise 1. */
+int lk_transport_node_ranks(const lk_transport *transport);
 
 /* Float32 or float64, in place. All ranks get the same bits. LK_BF16 stands for float32 values that
  * may be rounded to bfloat16 where they cross a network or go between GPUs. */
@@ -45,6 +48,10 @@ lk_status lk_transport_reduce_scatter(lk_transport *transport, const char *what,
 /* Rank r owns bytes bounds[r] to bounds[r + 1] of `span`; afterwards every rank has all parts. */
 lk_status lk_transport_gather_all(lk_transport *transport, const char *what, lk_span span,
                                   const size_t *bounds);
+/* The same on each node by itself, with bounds by local rank. It needs lk_transport_node_ranks to
+ * be above 1. */
+lk_status lk_transport_gather_in_node(lk_transport *transport, const char *what, lk_span span,
+                                      const size_t *bounds);
 
 /* These two need no join: later compute work follows them. They may come before or after a
  * queued sum on different ranks, provided that one of them came first since the last join. */

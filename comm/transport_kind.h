@@ -11,6 +11,8 @@ typedef struct {
     lk_status (*reduce_scatter)(lk_transport *, const char *what, lk_span, const size_t *bounds,
                                 lk_dtype);
     lk_status (*gather_all)(lk_transport *, const char *what, lk_span, const size_t *bounds);
+    /* Only where `node_ranks` is above 1. */
+    lk_status (*gather_in_node)(lk_transport *, const char *what, lk_span, const size_t *bounds);
     lk_status (*sum_now)(lk_transport *, const char *what, lk_span, lk_dtype);
     lk_status (*broadcast_now)(lk_transport *, const char *what, lk_span, int root);
     lk_status (*poll)(lk_transport *);
@@ -31,6 +33,7 @@ struct lk_transport {
     void *state;
     lk_kernel *map; /* the device's */
     bool narrows;
+    int node_ranks;
     lk_wait_guard *guard; /* the device's, if this transport has ever filled it */
     lk_courier *courier;  /* or NULL */
     /* The queued lane's count at the latest stretch, which no rank can be short of while it waits

@@ -261,6 +261,11 @@ static lk_status gather_all(lk_transport *transport, const char *what, lk_span s
     return queue_sum(transport, what, span, LK_U8, LK_SUM_GATHER, bounds);
 }
 
+static lk_status gather_in_node(lk_transport *transport, const char *what, lk_span span,
+                                const size_t *bounds) {
+    return queue_sum(transport, what, span, LK_U8, LK_SUM_GATHER_IN_NODE, bounds);
+}
+
 static lk_status exchange(lk_transport *transport, const char *what, const lk_parcel *messages,
                           int count) {
     mpi_transport *self = (mpi_transport *)transport;
@@ -353,6 +358,7 @@ static const lk_transport_kind kind = {
     .exchange = exchange,
     .reduce_scatter = reduce_scatter,
     .gather_all = gather_all,
+    .gather_in_node = gather_in_node,
     .sum_now = sum_now,
     .broadcast_now = broadcast_now,
     .poll = poll,
@@ -368,6 +374,9 @@ static lk_status open_transport(mpi_transport *self) {
         if (!(self->sums[lane] = lk_host_sum_new(base->comm, lane)))
             return lk_error_status();
     base->name = self->sums[LK_LANE_QUEUED]->name;
+    double gpus = staged(self);
+    LK_TRY(lk_comm_sum(base->comm, "choosing the transport", &gpus, 1));
+    base->node_ranks = gpus > 0 ? 1 : self->sums[LK_LANE_QUEUED]->node_ranks;
     base->narrows = self->sums[LK_LANE_QUEUED]->over_network;
     if (!staged(self) && self->sums[LK_LANE_QUEUED]->over_network) /* a GPU leaves the host free */
         base->courier = lk_courier_new(base);

@@ -16,7 +16,8 @@ typedef struct {
     lk_tensor *buffer;    /* contiguous; borrowed */
     int64_t offset;       /* of element `first` in it */
     int64_t first, count; /* of the flattened tensor; there may be none */
-    int copy, copies;     /* so many ranks hold this very range, and this is one of them */
+    /* So many ranks hold this very range and may save it. This is one of them, or else -1. */
+    int copy, copies;
 } lk_held;
 
 /* For a kind of state that the optimizer has. `segment` is -1 for a frozen tensor, which has only

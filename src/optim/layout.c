@@ -26,6 +26,18 @@ static bool is_trained(const lk_model_entry *entry) {
     return entry->is_statistic || entry->tensor->requires_grad;
 }
 
+/* They meet for each divided tensor, so it is the mean size of those that counts. */
+bool lk_update_is_worth_dividing(const lk_model *model) {
+    enum { LEAST_MEAN = 1 << 15 };
+    int64_t elements = 0, tensors = 0;
+    for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++)
+        if (is_trained(e) && lk_is_worth_dividing(e)) {
+            elements += lk_count(e->tensor);
+            tensors++;
+        }
+    return tensors > 0 && elements / tensors >= LEAST_MEAN;
+}
+
 static bool is_matrix(const lk_optimizer *optimizer, const lk_model_entry *e) {
     return optimizer->options.kind == LK_MUON && e->tensor->requires_grad && !e->skips_muon &&
            e->tensor->shape.ndim > 1 && lk_count(e->tensor) > 0;
@@ -102,10 +114,17 @@ static void add_segment(lk_optimizer *optimizer, const lk_model_entry *e, lk_sha
     optimizer->state_length += lk_round_up(share->count + e->is_statistic, LK_SEGMENT_ALIGNMENT);
 }
 
-/* Where the ranks add up their squares, just one of those that hold a piece may measure it. */
-static bool measures(const lk_optimizer *optimizer, const lk_share *share) {
+/* What this rank measures of a tensor's gradient. Where the ranks add up their squares, just one of
+ * those that hold a piece may measure it. */
+static lk_norm_piece measured_part(const lk_optimizer *optimizer, const lk_model_entry *e,
+                                   const lk_share *share) {
     const lk_team *sharers = &optimizer->sharers;
-    return sharers->size == 1 || (sharers->first == 0 && (share->bounds || sharers->index == 0));
+    int64_t offset = optimizer->segment[share->segment].offset;
+    if (!optimizer->scatters)
+        return (lk_norm_piece){offset - share->first, lk_count(e->tensor) + e->is_statistic, 0};
+    bool measures = sharers->first == 0 && (share->bounds || sharers->index == 0);
+    return (lk_norm_piece){offset, measures ? share->count + e->is_statistic : 0,
+                           share->first / piece_length(e)};
 }
 
 /* Numbers all ranks' pieces, the parameters' before the statistics', and lists this rank's. */
@@ -121,14 +140,13 @@ static lk_status list_pieces(lk_optimizer *optimizer) {
             const lk_share *share = &optimizer->share[i];
             if (share->segment < 0 || e->is_statistic != statistics)
                 continue;
-            int64_t length = piece_length(e), own = share->count + e->is_statistic;
-            own = measures(optimizer, share) ? lk_round_up(own, LK_SEGMENT_ALIGNMENT) : 0;
+            lk_norm_piece part = measured_part(optimizer, e, share);
+            int64_t length = piece_length(e), own = lk_round_up(part.count, LK_SEGMENT_ALIGNMENT);
             status =
                 lk_reserve(&pieces, &capacity, count + (size_t)(own / length) + 1, sizeof *pieces);
             for (int64_t at = 0; status == LK_OK && at < own; at += length)
-                pieces[count++] = (lk_norm_piece){optimizer->segment[share->segment].offset + at,
-                                                  lk_min64(length, own - at),
-                                                  slots + (share->first + at) / length};
+                pieces[count++] = (lk_norm_piece){part.offset + at, lk_min64(length, own - at),
+                                                  slots + part.slot + at / length};
             slots += lk_divide_up(lk_count(e->tensor) + e->is_statistic, length);
         }
     }
@@ -161,7 +179,7 @@ lk_status lk_lay_out(lk_optimizer *optimizer) {
         optimizer->front = optimizer->length;
         for (size_t i = 0; i < model->count; i++)
             if (is_trained(&model->entry[i]) && optimizer->share[i].segment < 0 &&
-                (optimizer->share[i].bounds != NULL) == divided)
+                (optimizer->scatters && optimizer->share[i].bounds) == divided)
                 add_segment(optimizer, &model->entry[i], &optimizer->share[i]);
     }
     if (optimizer->segment_count == 0)

@@ -227,7 +227,7 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
         free(cuts);
         return LK_OUT_OF_MEMORY;
     }
-    size_t count = 0, divided = 0;
+    size_t count = 0;
     for (size_t i = 0; i < optimizer->share_count; i++) {
         const lk_share *share = &optimizer->share[i];
         if (share->segment < 0 || share->values)
@@ -236,7 +236,7 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
             (size_t)offset_of(optimizer, share) * optimizer->element;
         count++;
         if (share->bounds)
-            optimizer->division[divided++] =
+            optimizer->division[optimizer->division_count++] =
                 (lk_division){offset, share->bounds[optimizer->sharers.size], share->bounds};
     }
     lk_span span = lk_span_of(optimizer->gradients);
@@ -247,7 +247,7 @@ static lk_status make_reducer(lk_optimizer *optimizer) {
                                        optimizer->transport, span, optimizer->dtype, cuts, count,
                                        asked ? asked : automatic_bucket_bytes(span.bytes));
     optimizer->reducer.division = optimizer->division;
-    optimizer->reducer.division_count = divided;
+    optimizer->reducer.division_count = optimizer->scatters ? optimizer->division_count : 0;
     optimizer->reducer.narrow_from = (size_t)optimizer->narrow_from * optimizer->element;
     free(cuts);
     return status;
@@ -269,26 +269,37 @@ lk_status lk_optimizer_make_exact(lk_optimizer *optimizer) {
     return LK_OK;
 }
 
+/* Unless sharding is asked for, they are the ranks of a node. */
 static int count_sharers(const lk_model *model, const lk_optimizer_options *o) {
-    return model->sharers > 0 ? model->sharers : o->shard ? lk_comm_size(o->comm) : 1;
+    if (model->sharers > 0 || o->shard)
+        return model->sharers > 0 ? model->sharers : lk_comm_size(o->comm);
+    if (o->kind == LK_LBFGS || !lk_update_is_worth_dividing(model))
+        return 1;
+    return lk_transport_node_ranks(lk_transport_for(o->comm, model->entry[0].tensor->device));
 }
 
 static void form_teams(lk_optimizer *optimizer) {
-    int rank = lk_comm_rank(optimizer->options.comm), ranks = optimizer->ranks;
+    const lk_comm *comm = optimizer->options.comm;
+    int rank = lk_comm_rank(comm), ranks = optimizer->ranks;
     int sharers = count_sharers(optimizer->model, &optimizer->options);
     optimizer->divides_model = optimizer->model->sharers > 1;
     optimizer->sharers = (lk_team){optimizer->transport,  sharers,     rank % sharers,
                                    rank - rank % sharers, .stride = 1, sharers == ranks};
+    if (!optimizer->divides_model && sharers > 1 && sharers < ranks)
+        optimizer->sharers = (lk_team){optimizer->transport, sharers, lk_comm_local_rank(comm),
+                                       lk_comm_node(comm, rank), .is_node = true};
+    optimizer->scatters = sharers > 1 && !optimizer->sharers.is_node;
     int apart = optimizer->divides_model ? sharers : 1;
     optimizer->replicas = (lk_team){optimizer->transport, ranks / apart, rank / apart,
-                                    rank % apart,         apart,         apart == 1};
+                                    rank % apart,         apart,         .is_everyone = apart == 1};
 }
 
 lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_optimizer_options *o) {
-    lk_optimizer_memory memory = {0};
+    int sharers = count_sharers(model, o);
+    lk_optimizer_memory memory = {.is_divided = sharers > 1};
     for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++) {
         double whole = (double)lk_count(e->tensor) * (double)lk_element_size(e->tensor->dtype);
-        double part = lk_is_worth_dividing(e) ? whole / count_sharers(model, o) : whole;
+        double part = lk_is_worth_dividing(e) ? whole / sharers : whole;
         bool trained = e->is_statistic || e->tensor->requires_grad;
         memory.weights += model->sharers > 1 ? part : whole;
         memory.gradients += !trained ? 0 : model->sharers > 1 ? part : whole;
@@ -363,7 +374,6 @@ static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     lk_comm *comm = optimizer->options.comm;
     lk_status status = check_model(model);
     status = status != LK_OK ? status : check_combination(model, &optimizer->options);
-    status = status != LK_OK ? status : check_fits(model, &optimizer->options);
     if (lk_reducers_under_way(comm))
         status = lk_fail(LK_BAD_INPUT, "lk_optimizer_new: another optimizer's gradients are on "
                                        "their way; call lk_optimizer_step on it first");
@@ -376,6 +386,7 @@ static lk_status set_up(lk_optimizer *optimizer, lk_model *model) {
     LK_TRY(check_same_on_all_ranks(optimizer));
     if (!(optimizer->transport = lk_transport_for(comm, optimizer->device)))
         return lk_error_status();
+    LK_TRY(lk_comm_agree(comm, check_fits(model, &optimizer->options)));
     LK_TRY(lk_pool_enter(&optimizer->pool));
     status = build(optimizer);
     lk_pool_leave();

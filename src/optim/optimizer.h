@@ -26,7 +26,8 @@ struct lk_optimizer {
     lk_pool pool;
 
     /* See layout.h. Lengths are in elements. */
-    lk_team sharers;    /* who divides the state; this rank alone, unless it is sharded */
+    lk_team sharers;    /* who divides the state and the update; perhaps this rank alone */
+    bool scatters;      /* each of them gets only its parts of the summed gradients */
     bool divides_model; /* they divide the weights and the gradients too */
     lk_team replicas;   /* the ranks whose gradient buffers hold the same elements */
     lk_share *share;    /* for each tensor of the model */
@@ -55,12 +56,13 @@ struct lk_optimizer {
     lk_tensor *control_tensor, *header_control, *header_targets;
 
     lk_reducer reducer;
-    lk_division *division; /* the reducer's */
-    int *unfinished;       /* per bucket: parameters that backward has yet to finish */
-    int ready;             /* buckets with none */
-    bool overlapping;      /* the running backward pass is the step's last */
-    bool weighted;         /* the step's passes have counted their targets */
-    bool cut_short;        /* an exchange has failed */
+    lk_division *division; /* the divided tensors that lie whole in the buffers */
+    size_t division_count;
+    int *unfinished;  /* per bucket: parameters that backward has yet to finish */
+    int ready;        /* buckets with none */
+    bool overlapping; /* the running backward pass is the step's last */
+    bool weighted;    /* the step's passes have counted their targets */
+    bool cut_short;   /* an exchange has failed */
     bool warned_of_loss;
 
     /* Adds up the replicas' gradients from `sum_begin` on, where the reducer does not. */
@@ -76,9 +78,10 @@ lk_status lk_optimizer_reset_average(lk_optimizer *optimizer);
 /* Lets the transport make progress during this thread's kernels, until the hook is cleared. */
 void lk_overlap_kernels(const lk_optimizer *optimizer);
 
-/* The bytes on each rank's device. */
+/* The bytes on each rank's device. Collective, unless the model has an optimizer. */
 typedef struct {
     double weights, gradients, state;
+    bool is_divided;
 } lk_optimizer_memory;
 lk_optimizer_memory lk_optimizer_memory_for(const lk_model *model, const lk_optimizer_options *o);
 

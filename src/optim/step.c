@@ -216,7 +216,7 @@ lk_status lk_optimizer_reduce(lk_optimizer *optimizer) {
 
 /* Starts to share the divided tensors that lie in bytes [begin, end) of whole weights. */
 static lk_status share_weights(lk_optimizer *optimizer, size_t begin, size_t end) {
-    for (size_t i = 0; i < optimizer->reducer.division_count; i++) {
+    for (size_t i = 0; i < optimizer->division_count; i++) {
         lk_division part = optimizer->division[i];
         if (part.offset >= begin && part.offset < end)
             LK_TRY(lk_team_gather(&optimizer->sharers, "the exchange of updated weights",
@@ -227,7 +227,7 @@ static lk_status share_weights(lk_optimizer *optimizer, size_t begin, size_t end
 }
 
 static lk_status await_weights(lk_optimizer *optimizer, lk_status status) {
-    if (optimizer->reducer.division_count == 0)
+    if (optimizer->division_count == 0)
         return status;
     lk_hooks()->overlap = NULL;
     return exchanged(optimizer, status != LK_OK ? status : lk_transport_join(optimizer->transport));
@@ -273,13 +273,12 @@ static lk_status move_average(const lk_optimizer *optimizer, lk_tensor *average,
         average, average, weights, LK_NONE);
 }
 
-/* One rank measures each piece, so the sum over the ranks only moves the squares. */
+/* Scattered gradients have one rank measure each piece, so the sum only moves the squares. */
 static lk_status measure_gradients(lk_optimizer *optimizer) {
-    bool shared = optimizer->sharers.size > 1;
-    LK_TRY(shared ? lk_fill(optimizer->squares, 0) : LK_OK);
+    LK_TRY(optimizer->scatters ? lk_fill(optimizer->squares, 0) : LK_OK);
     LK_TRY(LK_LAUNCH(sum_squares, LK_NO_PARAMS, 1, optimizer->squares, optimizer->gradients,
                      optimizer->pieces));
-    if (!shared)
+    if (!optimizer->scatters)
         return LK_OK;
     lk_status status = lk_transport_sum(optimizer->transport, "the gradient's norm",
                                         lk_span_of(optimizer->squares), optimizer->dtype);
@@ -299,7 +298,7 @@ static lk_status update_range(lk_optimizer *optimizer, lk_update_params params, 
 /* Where ranks share their new weights, a bucket's travel while the next is updated. */
 static lk_status update_all(lk_optimizer *optimizer, lk_update_params params) {
     const lk_reducer *reducer = &optimizer->reducer;
-    if (reducer->division_count == 0 || optimizer->muon)
+    if (optimizer->division_count == 0 || optimizer->muon)
         return update_range(optimizer, params, 0, (size_t)optimizer->length * optimizer->element);
     lk_overlap_kernels(optimizer);
     for (int bucket = reducer->count; bucket-- > 0;)

@@ -39,7 +39,7 @@ void lk_dry_run_begin(lk_trainer *t, bool resumes) {
                     trained);
     lk_console_line(&out, "weights: %s; gradients: %s; optimizer state: %s%s",
                     BYTES(memory.weights), BYTES(memory.gradients), BYTES(memory.state),
-                    t->settings.shard_optimizer || t->settings.shard_model ? " for each rank" : "");
+                    memory.is_divided ? " for each rank" : "");
     t->settings.out = NULL;
     t->settings.profile = false;
     t->loop.entered = true;

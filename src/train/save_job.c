@@ -41,6 +41,7 @@ static lk_status equip(lk_save_job *job, const lk_optimizer *optimizer, lk_state
     LK_TRY(lk_list_state_arrays(optimizer, part, &job->arrays));
     bool sharded = lk_ranks_share_saving(optimizer);
     job->writes = sharded ? lk_allocate((size_t)job->ranks, sizeof *job->writes) : NULL;
+    job->first_node_only = optimizer->sharers.is_node;
     job->reserved = lk_allocate(job->arrays.count, sizeof *job->reserved);
     job->block = lk_allocate(LK_H5_BLOCK, sizeof *job->block);
     return job->reserved && job->block && sharded == !!job->writes ? LK_OK : LK_OUT_OF_MEMORY;
@@ -53,11 +54,15 @@ static lk_status add_extent(lk_save_job *job, size_t array, lk_elements elements
     return LK_OK;
 }
 
+static bool has_part(const lk_save_job *job, int rank) {
+    return !job->first_node_only || lk_comm_node(job->comm, rank) == 0;
+}
+
 static lk_status find_writers(lk_save_job *job) {
     LK_TRY(lk_comm_broadcast(job->comm, saving, &job->place, sizeof job->place, 0));
     LK_TRY(lk_comm_broadcast(job->comm, saving, job->reserved,
                              job->arrays.count * sizeof *job->reserved, 0));
-    bool writes = job->rank == 0 || lk_save_find_place(job);
+    bool writes = job->rank == 0 || (has_part(job, job->rank) && lk_save_find_place(job));
     return lk_comm_gather_all(job->comm, saving, &writes, sizeof writes, job->writes);
 }
 
@@ -126,7 +131,7 @@ static lk_status secure_values(lk_save_job *job, lk_snapshot *snapshot) {
     lk_status own = LK_OK;
     LK_TRY(job->writes ? find_writers(job) : LK_OK);
     for (int rank = 1; job->writes && rank < job->ranks; rank++)
-        LK_TRY(job->writes[rank] ? LK_OK : relay(job, rank, &own));
+        LK_TRY(job->writes[rank] || !has_part(job, rank) ? LK_OK : relay(job, rank, &own));
     return own == LK_OK && job->file >= 0 ? secure_own(job, snapshot) : own;
 }
 

@@ -34,6 +34,7 @@ struct lk_save_job {
     lk_state_arrays arrays;
     lk_reserved *reserved; /* for each array */
     bool *writes;          /* for each rank: it has the file open */
+    bool first_node_only;  /* the other nodes have nothing to save */
     lk_meeting_place place;
     int file; /* or -1 */
     lk_extent *extent;

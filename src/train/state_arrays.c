@@ -72,14 +72,14 @@ lk_stored_name lk_steps_name(const lk_tensor *tensor) {
 }
 
 bool lk_ranks_share_saving(const lk_optimizer *optimizer) {
-    return optimizer->options.shard && optimizer->ranks > 1;
+    return optimizer->sharers.size > 1 || (optimizer->options.shard && optimizer->ranks > 1);
 }
 
 /* In whole units, so that no write is needlessly small; the ranks take turns at small arrays. */
 lk_elements lk_saved_elements(const lk_state_arrays *arrays, size_t index, bool spread) {
     enum { UNIT = 1 << 18 };
     lk_held held = arrays->array[index].held;
-    if (!spread)
+    if (!spread || held.copy < 0)
         return (lk_elements){held.first, held.copy == 0 ? held.count : 0};
     int64_t units = lk_divide_up(held.count, UNIT);
     int64_t turn = (held.copy + (int64_t)index) % held.copies;

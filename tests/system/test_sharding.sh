@@ -24,6 +24,15 @@ run 1 plain "${rounded[@]}"
 run 2 divided "${rounded[@]}" --shard-model
 oracle same_runs 2e-5 plain divided
 
+# With no flag, ranks that share memory divide the update. The state is 12 bytes for each of 0.18
+# million parameters. Two terms have the same sum by any route.
+adam=(--steps 4 --optimizer adamw --weight-decay 0.1 --ema 0.5 --freeze 'input.*')
+LOCKSTEP_SHARED_MEMORY=0 run 2 repeated "${adam[@]}"
+expect_once ' 2\.1[0-9] MB of optimizer state on rank 0'
+run 2 halved "${adam[@]}"
+expect_once ' 1\.1 MB of optimizer state on rank 0'
+oracle same_runs 0 repeated halved
+
 # A kernel fails on one rank, in the midst of the exchanges.
 expect_status 1 ranks 2 "${task[@]}" --out no --shard-model --cue bad-index
 expect_once 'the index 77 is out of range'
