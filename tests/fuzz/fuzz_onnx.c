@@ -10,8 +10,8 @@ static lk_tensor *input_for(const lk_onnx_port *port) {
     return count >= 0 && count <= MOST_VALUES ? lk_ones(shape, port->dtype) : NULL;
 }
 
-/* Forward and backward are recorded, which checks every op without the time that a valid but huge
- * model would take. */
+/* The pass is only recorded, which checks every op without the time and memory that a valid but
+ * huge model would take. */
 static bool record(lk_onnx *graph) {
     const lk_onnx_info *info = lk_onnx_describe(graph);
     lk_tensor *inputs[MOST_PORTS], *outputs[MOST_PORTS];
@@ -20,7 +20,7 @@ static bool record(lk_onnx *graph) {
             return true;
     lk_graph_begin();
     bool ran = lk_onnx_forward(graph, inputs, outputs) == LK_OK;
-    lk_graph_free(lk_graph_end(ran ? lk_sum(outputs[0]) : NULL, 0));
+    lk_graph_end(NULL, 0);
     return ran;
 }
 

@@ -46,7 +46,7 @@ for target in "${targets[@]}"; do
         -Wl,--as-needed "${libraries[@]}" -o "$target"
     # A small graph may ask for large tables, up to the stated limits.
     [[ $target == onnx ]] && most=1024 || most=64
-    if ! "./$target" "corpus/$target" -max_total_time="$seconds" -timeout=20 -malloc_limit_mb=$most \
+    if ! "./$target" "corpus/$target" -max_total_time="$seconds" -timeout=20 -malloc_limit_mb="$most" \
         -artifact_prefix="$target-" >"$target.log" 2>&1; then
         tail -n 40 "$target.log"
         echo "$target failed; its input and log are in $PWD" >&2
