@@ -33,7 +33,10 @@ void lk_saver_describe(lk_saver *saver, const lk_runner *runner, const lk_datase
 }
 
 static lk_state_part part_to_save(const lk_saver *saver, const lk_optimizer *optimizer) {
-    return !saver->settings->whole_checkpoints && lk_frozen_deserve_a_file(optimizer->model)
+    /* A program that freezes weights itself may count on a checkpoint that stands alone. */
+    const lk_settings *s = saver->settings;
+    return (s->lora.rank || s->freeze) && !s->whole_checkpoints &&
+                   lk_frozen_deserve_a_file(optimizer->model)
                ? LK_ALL_BUT_FROZEN
                : LK_ALL_STATE;
 }

@@ -9,7 +9,7 @@ typedef struct {
     lk_trainer *trainer;
     lk_comm *comm;
     lk_tensor *weight; /* the model is y = weight * x, from a weight of 0 */
-    bool reads_values, has_layer;
+    bool reads_values, has_layer, has_frozen_table;
     lk_layer *layer; /* takes the place of `weight`, and has the weight `matrix` */
     lk_tensor *matrix;
     int forward_calls;
@@ -39,6 +39,11 @@ static lk_status begin(guest *g, char **argv) {
             g->matrix = lk_model_parameter(lk_trainer_model(g->trainer), "layer.weight",
                                            lk_zeros(LK_SHAPE(1, 1), LK_F32)),
             LK_NONE);
+    if (g->has_frozen_table) {
+        lk_model_parameter(lk_trainer_model(g->trainer), "table",
+                           lk_zeros(LK_SHAPE(512, 512), LK_F32));
+        lk_model_freeze(lk_trainer_model(g->trainer), "table");
+    }
     lk_task task = LK_TASK;
     task.forward = forward;
     task.context = g;
@@ -118,6 +123,26 @@ START_TEST(checkpoints_follow_frozen_weights_that_the_program_changes) {
 }
 END_TEST
 
+START_TEST(only_a_flag_moves_frozen_weights_out_of_a_checkpoint) {
+    for (size_t flagged = 0; flagged < 2; flagged++) {
+        guest g = {.has_frozen_table = true};
+        ASSERT_OK(
+            BEGIN(&g, flagged ? "--out=linked" : "--out=alone", flagged ? "--freeze=table" : NULL));
+        ASSERT_OK(feed(&g, 1, 1));
+        ck_assert_int_eq(end(&g), 0);
+        const char *saved = flagged ? "linked/checkpoint-1.h5" : "alone/checkpoint-1.h5";
+        ck_assert_int_eq(rename(saved, "moved.h5"), 0);
+        if (flagged) {
+            ASSERT_ERROR(!lk_model_from_file("moved.h5"), "frozen-");
+            continue;
+        }
+        lk_model *model = lk_model_from_file("moved.h5");
+        ck_assert_int_eq(lk_count(lk_model_find(model, "table")), 512 * 512);
+        lk_model_free(model);
+    }
+}
+END_TEST
+
 START_TEST(steady_steps_neither_record_nor_allocate) {
     guest g = {0};
     ASSERT_OK(BEGIN(&g, "--lr=0.25"));
@@ -193,6 +218,7 @@ END_TEST
 
 TEST_MAIN(replays_for_any_number_of_rows,
           checkpoints_follow_frozen_weights_that_the_program_changes,
+          only_a_flag_moves_frozen_weights_out_of_a_checkpoint,
           steady_steps_neither_record_nor_allocate, a_model_that_reads_values_stays_eager,
           bad_rows_leave_it_usable, continues_from_its_checkpoint_to_its_length,
           a_bad_flag_flows_through, schedules_follow_their_formulas)
