@@ -1,5 +1,5 @@
 /* A linear layer on one vector. Memory bounds it, so nothing is packed: each thread reads its rows
- * of the weight as one stream. */
+ * of the weight as a few streams. */
 #include "kernels/calls/linear.h"
 #include "kernels/cpu/vector.h"
 
@@ -7,6 +7,7 @@ enum { Y, X, WEIGHT, BIAS, RESIDUAL };
 enum {
     SUMS = 4,               /* enough to hide an addition's latency */
     STEP = SUMS * LK_LANES, /* weights in one turn of the loop */
+    STREAMS = 4,            /* a core gets more from memory when it has several going */
     LOOKAHEAD_BYTES = 2048, /* the processor's own prefetcher stops at each page */
 };
 
@@ -52,7 +53,11 @@ static void multiply_rows(void *context, int64_t begin, int64_t end) {
     const lk_view *weight = &job->arg[WEIGHT];
     const float *bias = lk_address(&job->arg[BIAS]), *residual = lk_address(&job->arg[RESIDUAL]);
     float *y = lk_address(&job->arg[Y]);
-    for (int64_t row = begin, count = weight->shape[1]; row < end; row++) {
+    int64_t count = weight->shape[1], length = (end - begin + STREAMS - 1) / STREAMS;
+    for (int64_t turn = 0; turn < length * STREAMS; turn++) {
+        int64_t row = begin + turn % STREAMS * length + turn / STREAMS;
+        if (row >= end)
+            continue;
         const char *weights = lk_address_at(weight, row * count);
         float sum = weight->dtype == LK_BF16 ? dot(weights, job->x, count, true)
                                              : dot(weights, job->x, count, false);
