@@ -238,7 +238,7 @@ static void train(lk_trainer *trainer, task_state *s) {
     bool is_first = lk_comm_rank(lk_trainer_comm(trainer)) == 0;
     if (s->info->warning && is_first)
         fprintf(stderr, "train_onnx: warning: %s\n", s->info->warning);
-    const char *dry_run = lk_trainer_flag(trainer, "dry-run");
+    bool dry_run = strcmp(lk_trainer_flag(trainer, "dry-run"), "on") == 0;
     if (lk_trainer_start(trainer, &task) == LK_OK && dry_run && is_first)
         lk_onnx_print(s->graph, stdout);
     while (lk_trainer_step(trainer)) {

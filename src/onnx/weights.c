@@ -88,7 +88,8 @@ static bool is_trained(lk_onnx *graph, const json_t *kinds, const lk_onnx_value 
         return !json_is_false(kind);
     const char *sources = value->array->folded_from;
     bool trained = sources ? names_a_parameter(kinds, sources) : value->is_weight;
-    if (trained || (!sources && lk_shape_count(value->array->shape) > 1))
+    bool may_be_weight = !sources && lk_shape_count(value->array->shape) > 1;
+    if ((trained || may_be_weight) && strcmp(graph->file->producer, "lockstep") != 0)
         graph->info.warning = FOLDED;
     return trained;
 }

@@ -9,6 +9,7 @@ oracle onnx_files make
 train=(train_onnx --data data.h5 --batch 8 --steps 4 --optimizer sgd --lr 0.3 --momentum 0
     --no-shuffle --device cpu)
 expect_status 0 ranks 2 "${train[@]}" --model net.onnx --out two
+! grep ^parameter last.log || fail "only --dry-run lists the weights"
 expect_status 0 "${train[@]}" --model net.onnx --out double --precision fp64 --eager --recompute
 expect_status 0 lockstep predict two --data data.h5 -o run.h5 --device cpu
 for name in net single; do
