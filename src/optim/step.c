@@ -83,7 +83,7 @@ static lk_status loss_total(lk_tensor *loss, int64_t rows, lk_dtype dtype, lk_te
 }
 
 static lk_status differentiate(lk_optimizer *optimizer, lk_tensor *loss, int64_t rows) {
-    lk_tensor *total, *targets;
+    lk_tensor *total = NULL, *targets = NULL;
     LK_TRY(loss_total(loss, rows, optimizer->dtype, &total, &targets));
     LK_TRY(
         lk_accumulate(lk_strided(optimizer->gradients, LK_SCALAR, NULL, LK_HEADER_LOSS), total, 1));
