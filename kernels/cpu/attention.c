@@ -11,8 +11,9 @@
 
 enum {
     TILE_ROWS = 4, /* a product's result is built in registers, TILE_ROWS by PANEL at a time */
-    PANEL = 2 * LK_LANES, /* also the queries taken together */
-    KEY_BLOCK = 64,       /* keys whose rows stay in the first-level cache */
+    PANEL = 2 * LK_LANES,            /* also the queries taken together */
+    MOST_VECTORS = LK_REGISTERS / 8, /* across a tile, where the result is that wide */
+    KEY_BLOCK = 64,                  /* keys whose rows stay in the first-level cache */
 };
 
 /* Keys from `begin` up to `end`. Neither falls from one query to the next. */
@@ -225,31 +226,25 @@ static void draw_dropout(const attention_job *job, const query_panel *panel, int
     }
 }
 
-/* See `product` in attention.inc, whose innermost loops this is for float32. */
-static inline __attribute__((always_inline)) void vector_tile(float *c, int64_t c_row,
-                                                              const float *a, int64_t a_row,
-                                                              int64_t a_step, const float *b,
-                                                              int64_t b_row, int64_t depth,
-                                                              bool accumulate) {
-    lk_vector sum[TILE_ROWS][2];
+/* See `product` in attention.inc, whose innermost loops this is for float32. The tile is TILE_ROWS
+ * by `vectors`, a constant. */
+LK_INLINE void vector_tile(int vectors, float *c, int64_t c_row, const float *a, int64_t a_row,
+                           int64_t a_step, const float *b, int64_t b_row, int64_t depth,
+                           bool accumulate) {
+    lk_vector sum[TILE_ROWS * MOST_VECTORS];
     LK_UNROLLED
-    for (int i = 0; i < TILE_ROWS; i++) {
-        sum[i][0] = accumulate ? ((lk_vector *)(c + i * c_row))[0] : (lk_vector){0};
-        sum[i][1] = accumulate ? ((lk_vector *)(c + i * c_row))[1] : (lk_vector){0};
-    }
-    for (int64_t k = 0; k < depth; k++) {
-        const lk_vector *terms = (const lk_vector *)(b + k * b_row);
+    for (int i = 0; i < TILE_ROWS * vectors; i++)
+        sum[i] =
+            accumulate ? ((lk_vector *)(c + i / vectors * c_row))[i % vectors] : (lk_vector){0};
+#pragma GCC unroll 4 /* or counting takes a fifth of the instructions */
+    for (int64_t k = 0; k < depth; k++, a += a_step, b += b_row) {
         LK_UNROLLED
-        for (int i = 0; i < TILE_ROWS; i++) {
-            sum[i][0] += a[i * a_row + k * a_step] * terms[0];
-            sum[i][1] += a[i * a_row + k * a_step] * terms[1];
-        }
+        for (int i = 0; i < TILE_ROWS * vectors; i++)
+            sum[i] += a[i / vectors * a_row] * ((const lk_vector *)b)[i % vectors];
     }
     LK_UNROLLED
-    for (int i = 0; i < TILE_ROWS; i++) {
-        ((lk_vector *)(c + i * c_row))[0] = sum[i][0];
-        ((lk_vector *)(c + i * c_row))[1] = sum[i][1];
-    }
+    for (int i = 0; i < TILE_ROWS * vectors; i++)
+        ((lk_vector *)(c + i / vectors * c_row))[i % vectors] = sum[i];
 }
 
 #define LK_TEMPLATE "kernels/cpu/attention.inc"

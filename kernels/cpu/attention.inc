@@ -50,9 +50,15 @@ static inline __attribute__((always_inline)) void TYPED(product)(
     if (sizeof(real) == 4 && !careful) {
         for (int64_t i = 0; i < rows; i += TILE_ROWS) {
             prefetch_rows(ahead);
-            for (int64_t j = 0; j < columns; j += PANEL)
-                vector_tile((float *)(c + i * columns + j), columns, (const float *)(a + i * a_row),
-                            a_row, a_step, (const float *)(b + j), columns, depth, accumulate);
+            float *to = (float *)(c + i * columns);
+            const float *from = (const float *)(a + i * a_row);
+            int64_t j = 0;
+            for (; j + MOST_VECTORS * LK_LANES <= columns; j += MOST_VECTORS * LK_LANES)
+                vector_tile(MOST_VECTORS, to + j, columns, from, a_row, a_step,
+                            (const float *)(b + j), columns, depth, accumulate);
+            if (MOST_VECTORS * LK_LANES > PANEL && j < columns)
+                vector_tile(PANEL / LK_LANES, to + j, columns, from, a_row, a_step,
+                            (const float *)(b + j), columns, depth, accumulate);
         }
         return;
     }
@@ -110,6 +116,27 @@ static bool TYPED(is_tame)(const real *values, int64_t count) {
     return total < 1e30;
 }
 
+/* A row is so short that a call to convert it would cost as much as the copy. */
+LK_INLINE bool TYPED(copied)(void *to, const void *from, lk_dtype dtype, int64_t size) {
+    if (dtype != LK_F32 || REAL_DTYPE != LK_F32 || size % PANEL != 0)
+        return false;
+    for (int64_t i = 0; i < size / LK_LANES; i += 2) {
+        lk_vector first = ((const lk_vector *)from)[i], second = ((const lk_vector *)from)[i + 1];
+        ((lk_vector *)to)[i] = first, ((lk_vector *)to)[i + 1] = second;
+    }
+    return true;
+}
+
+LK_INLINE void TYPED(load_row)(real *to, const void *from, lk_dtype dtype, int64_t size) {
+    if (!TYPED(copied)(to, from, dtype, size))
+        TYPED(lk_load)(to, from, dtype, 1, size);
+}
+
+LK_INLINE void TYPED(store_row)(void *to, const real *from, lk_dtype dtype, int64_t size) {
+    if (!TYPED(copied)(to, from, dtype, size))
+        TYPED(lk_store)(to, from, dtype, 1, size);
+}
+
 /* Copies what the unit sees of k or v to the same positions in rows [keys, size], with zeros up to
  * whole tiles. Returns whether it is tame. */
 static bool TYPED(gather_keys)(real *rows, const lk_view *view, const attention_unit *unit) {
@@ -123,7 +150,7 @@ static bool TYPED(gather_keys)(real *rows, const lk_view *view, const attention_
     const char *from = row_at(view, unit->sample, 0, unit->key_head);
     int64_t stride = view->stride[1] * (int64_t)lk_element_size(view->dtype);
     for (int64_t key = seen.begin; key < seen.end; key++)
-        TYPED(lk_load)(rows + key * padded, from + key * stride, view->dtype, 1, size);
+        TYPED(load_row)(rows + key * padded, from + key * stride, view->dtype, size);
     return TYPED(is_tame)(rows + tiles.begin * padded, count);
 }
 
@@ -132,7 +159,7 @@ static void TYPED(scatter_keys)(const real *rows, const lk_view *view, const att
     char *to = row_at(view, unit->sample, 0, unit->key_head);
     int64_t stride = view->stride[1] * (int64_t)lk_element_size(view->dtype);
     for (int64_t key = 0; key < view->shape[1]; key++)
-        TYPED(lk_store)(to + key * stride, rows + key * padded, view->dtype, 1, size);
+        TYPED(store_row)(to + key * stride, rows + key * padded, view->dtype, size);
 }
 
 /* Copies the panel's part of an array shaped as q or out into rows [PANEL, size]. */
@@ -142,7 +169,7 @@ static void TYPED(gather_panel)(real *rows, const lk_view *view, const query_pan
         memset(rows, 0, PANEL * padded * sizeof(real));
     for (int lane = 0; lane < panel->lanes; lane++) {
         const char *from = row_at(view, panel->sample, panel->query[lane], panel->head[lane]);
-        TYPED(lk_load)(rows + lane * padded, from, view->dtype, 1, size);
+        TYPED(load_row)(rows + lane * padded, from, view->dtype, size);
     }
 }
 
@@ -150,7 +177,7 @@ static void TYPED(scatter_panel)(const real *rows, const lk_view *view, const qu
     int64_t size = view->shape[3], padded = round_up(size, PANEL);
     for (int lane = 0; lane < panel->lanes; lane++) {
         char *to = row_at(view, panel->sample, panel->query[lane], panel->head[lane]);
-        TYPED(lk_store)(to, rows + lane * padded, view->dtype, 1, size);
+        TYPED(store_row)(to, rows + lane * padded, view->dtype, size);
     }
 }
 
