@@ -214,10 +214,12 @@ static __attribute__((noinline)) void transform_batch(const job *j, transform ki
     }
 }
 
-/* The products work on `rows` rows of one or two vectors, held in registers. */
+/* The products work on `rows` rows of up to three vectors, held in registers. */
 INLINE void add_outer_product(vector sums[SUMS], int rows, int wide, const float *column,
                               int column_step, const vector *row, int64_t row_step) {
-    vector terms[] = {row[0], row[(wide - 1) * row_step]};
+    vector terms[3];
+    UNROLLED (int v = 0; v < wide; v++)
+        terms[v] = row[v * row_step];
     UNROLLED (int s = 0; s < rows * wide; s++)
         lk_add_product(&sums[s], column[s / wide * column_step], terms[s % wide]);
 }
@@ -245,24 +247,36 @@ INLINE void multiply(const job *j, int wide, transformed *points, int p, const v
     }
 }
 
-/* filters [inputs, outputs] += the transpose of in's point p + 1, times out's point p. */
-INLINE void correlate(const job *j, int wide, transformed *in, transformed *out, int p,
-                      vector *filters) {
-    const int rows = LANES / wide;
-    int64_t inputs = j->from.blocks * LANES, outputs = j->to.blocks;
-    for (int64_t o = 0; o < outputs; o += wide) {
-        for (int64_t first = 0; first < inputs; first += rows) {
-            const float *column = (const float *)in[first / LANES][p + 1] + first % LANES;
-            vector sums[SUMS];
-            UNROLLED (int s = 0; s < LANES; s++)
-                sums[s] = (vector){0};
-            for (const vector *row = out[o][p]; row < out[o][p] + BATCH; row += STEPS)
-                UNROLLED (int i = 0; i < STEPS; i++, column += LANES)
-                    add_outer_product(sums, rows, wide, column, 1, row + i,
-                                      sizeof *out / sizeof *row);
-            UNROLLED (int s = 0; s < LANES; s++)
-                filters[(o + s % wide) * inputs + first + s / wide] += sums[s];
-        }
+/* For `wide` blocks of outputs: filters [inputs, outputs] += the transpose of in's point p + 1,
+ * times out's point p. */
+INLINE void correlate_blocks(int wide, int64_t inputs, transformed *in, transformed *out, int p,
+                             vector *filters) {
+    const int rows = wide == 1 ? LANES : LANES / 2;
+    for (int64_t first = 0; first < inputs; first += rows) {
+        const float *column = (const float *)in[first / LANES][p + 1] + first % LANES;
+        vector sums[SUMS];
+        UNROLLED (int s = 0; s < rows * wide; s++)
+            sums[s] = (vector){0};
+        for (const vector *row = (*out)[p]; row < (*out)[p] + BATCH; row += STEPS)
+            UNROLLED (int i = 0; i < STEPS; i++, column += LANES)
+                add_outer_product(sums, rows, wide, column, 1, row + i, sizeof *out / sizeof *row);
+        UNROLLED (int s = 0; s < rows * wide; s++)
+            filters[s % wide * inputs + first + s / wide] += sums[s];
+    }
+}
+
+/* AVX2 needs three blocks for enough sums, but two and two are faster than three and one. */
+INLINE void correlate(const job *j, transformed *in, transformed *out, int p, vector *filters) {
+    int64_t inputs = j->from.blocks * LANES;
+    for (int64_t left = j->to.blocks, wide; left > 0; left -= wide) {
+        wide = left == 4 ? 2 : lk_least(left, LANES == 8 ? 3 : 2);
+        if (wide == 3)
+            correlate_blocks(3, inputs, in, out, p, filters);
+        else if (wide == 2)
+            correlate_blocks(2, inputs, in, out, p, filters);
+        else
+            correlate_blocks(1, inputs, in, out, p, filters);
+        out += wide, filters += wide * inputs;
     }
 }
 
@@ -297,10 +311,8 @@ static void run_batch(const job *j, int64_t first, int64_t count, transformed *p
     for (int p = 0; p < POINTS; p++, filters += filter_pitch(j)) {
         from = prefetch(&j->from, from);
         to = prefetch(&j->to, to);
-        if (weight_grad && pairs)
-            correlate(j, 2, points, out, p, filters);
-        else if (weight_grad)
-            correlate(j, 1, points, out, p, filters);
+        if (weight_grad)
+            correlate(j, points, out, p, filters);
         else if (pairs)
             multiply(j, 2, points, p, filters);
         else

@@ -188,6 +188,7 @@ START_TEST(resnet_layers_follow_the_definition) {
         check(images(LK_SHAPE(4, 16, 9, 10), 32, 1, 2, 0), mixed);
         check(images(LK_SHAPE(5, 32, 5, 8), 48, 3, 1, 1), LK_F32);
         check(images(LK_SHAPE(3, 32, 7, 7), 64, 3, 1, 1), mixed);
+        check(images(LK_SHAPE(9, 24, 5, 9), 8, 3, 1, 1), LK_F32); /* odd numbers of vectors */
         for (int padding = 0; padding <= 3; padding++) {
             scenario s = images(LK_SHAPE(padding ? 3 : 7, 16, 9, 10), 32, 3, 1, padding);
             s.biased = true;
