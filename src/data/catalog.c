@@ -161,6 +161,7 @@ lk_status lk_catalog_build(lk_catalog *catalog, lk_dataset_options *options,
     LK_TRY(lk_splits_choose(catalog, options, info));
     LK_TRY(only_held ? lk_held_out_keep(catalog, options->path, reach, stride, info) : LK_OK);
     LK_TRY(lk_fields_describe(catalog, options, info));
+    LK_TRY(lk_series_note_time(catalog));
     LK_TRY(lk_held_out_record(catalog, options, info));
     return record_options(catalog, options);
 }

@@ -5,6 +5,7 @@
 #include "src/data/decode.h"
 #include "src/data/moments.h"
 #include "src/data/series.h"
+#include "src/data/unseen.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -48,7 +49,9 @@ typedef struct {
     int64_t row;
     lk_split split;
     bool only_hash;
-    int labelled; /* the named field whose labels are tracked, or -1 */
+    int labelled;               /* the named field whose labels are tracked, or -1 */
+    bool tracks[LK_MAX_FIELDS]; /* as unseen.h says, like the next */
+    double *seen;
 } scanner;
 
 /* Puts the file, the dataset and the index as h5py would take it before the present error. */
@@ -143,6 +146,16 @@ static bool measures_elements(const scanner *s) {
     return s->moments.size > 0 && !s->dataset->catalog.by_channel;
 }
 
+static void note_seen(scanner *s, const lk_field *field, int64_t first, int64_t count,
+                      const bool *present) {
+    if (!s->tracks[field - s->dataset->catalog.field])
+        return;
+    int64_t step = field->values / field->length;
+    for (int64_t i = 0, at = first % step; i < count; i++, at = at + 1 < step ? at + 1 : 0)
+        if (!present || present[i])
+            s->seen[field->place + at] = 1;
+}
+
 /* The field's values from `first` to `end`. Those past its own are the steps ahead of it. */
 static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding *encoding,
                             const char *stored, int64_t first, int64_t end) {
@@ -158,6 +171,7 @@ static lk_status scan_field(scanner *s, const lk_field *field, const lk_encoding
         int64_t count = lk_min64(LK_TILE, end - first);
         bool masked = lk_decode(encoding, stored + (size_t)first * size, count, values, present);
         LK_TRY(check_tile(s, field, first, count, values, masked ? present : NULL));
+        note_seen(s, field, first, count, masked ? present : NULL);
         if (measured && first < field->values)
             lk_moments_add(&s->moments, place + first, lk_min64(count, field->values - first),
                            values, masked ? present : NULL);
@@ -283,8 +297,11 @@ static lk_status scan_rows(scanner *s, const lk_block *block, const char *memory
     if (block->first + block->rows == part->rows && !part->is_continued)
         note_final_zeros(s, block, steps);
     bool checks_rows[LK_MAX_FIELDS];
-    for (int i = 0; i < catalog->fields; i++)
-        checks_rows[i] = needs_each_row(s, block, steps, &catalog->field[i]);
+    for (int i = 0; i < catalog->fields; i++) {
+        const lk_field *field = &catalog->field[i];
+        if (!(checks_rows[i] = needs_each_row(s, block, steps, field)))
+            note_seen(s, field, 0, field->values / field->length, NULL);
+    }
     uint64_t encodings = 0;
     for (int column = 0; column < catalog->columns; column++)
         encodings = XXH3_64bits_withSeed(&part->array[column].encoding, LK_ENCODING_HASHED_BYTES,
@@ -430,6 +447,15 @@ static lk_status merge_findings(lk_dataset *dataset, const findings *all, int co
                : record_absent_classes(catalog, &total, catalog->named[labelled].info.classes);
 }
 
+static lk_status track_targets(scanner *s) {
+    const lk_catalog *catalog = &s->dataset->catalog;
+    bool any = false;
+    for (int i = 0; i < catalog->fields; i++)
+        any |= s->tracks[i] = lk_unseen_tracks(catalog, &catalog->field[i]);
+    size_t count = (size_t)catalog->named[catalog->names - 1].values;
+    return !any || (s->seen = lk_allocate(count, sizeof *s->seen)) ? LK_OK : lk_error_status();
+}
+
 lk_status lk_dataset_scan(lk_dataset *dataset) {
     bool measures = dataset->options.standardize || dataset->options.standardize_channels;
     for (int i = 0; i < dataset->catalog.names; i++)
@@ -441,7 +467,7 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
     lk_moments received = {0}, total = {0};
     findings *all = lk_allocate((size_t)ranks, sizeof *all);
     bool failed = !all || lk_moments_new(&s.moments, size) || lk_moments_new(&received, size) ||
-                  lk_moments_new(&total, size);
+                  lk_moments_new(&total, size) || track_targets(&s);
     lk_status status = lk_comm_agree(dataset->comm, failed ? LK_OUT_OF_MEMORY : LK_OK);
     if (status == LK_OK)
         status = scan_all(&s, &received, &total);
@@ -452,6 +478,9 @@ lk_status lk_dataset_scan(lk_dataset *dataset) {
     lk_fields_publish(&dataset->catalog, &dataset->info);
     if (status == LK_OK)
         status = lk_comm_agree(dataset->comm, lk_statistics_publish(dataset, &total));
+    if (status == LK_OK && s.seen)
+        status = lk_comm_agree(dataset->comm, lk_unseen_record(dataset, s.seen));
+    free(s.seen);
     lk_moments_free(&s.moments);
     lk_moments_free(&received);
     lk_moments_free(&total);

@@ -40,6 +40,26 @@ void lk_series_read_times(lk_catalog *catalog, lk_part *part, const lk_axes *axe
         part->times[i] = (part->times[i] * from.unit + (from.origin - to.origin)) / to.unit;
 }
 
+lk_status lk_series_check_axis(const lk_catalog *catalog, const lk_part *part,
+                               const lk_axes *axes) {
+    const json_t *trained = json_object_get(catalog->model_schema, "time");
+    bool is_first = part == catalog->part;
+    const char *name = NULL;
+    if (is_first ? catalog->inherits_roles : catalog->part->measures_time)
+        name = is_first ? json_string_value(json_object_get(trained, "name"))
+                        : catalog->time.name.text;
+    int along = part->array[catalog->leader].axis;
+    for (int axis = 0; name && axis < axes->shape.ndim; axis++)
+        if (axis != along && strcmp(basename(axes->axis[axis].name.text), name) == 0)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s: %s has %s as its axis %d, but in %s it is axis %d; %s", axes->path,
+                           axes->dataset.text, name, axis,
+                           is_first ? "training" : catalog->part->file->path, along,
+                           is_first ? "give --time-axis and --sample-axis, or transpose it"
+                                    : "transpose one of them");
+    return LK_OK;
+}
+
 static double mean_square_distance(const double *a, const double *b, int64_t count) {
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
@@ -225,6 +245,37 @@ void lk_series_link(lk_catalog *catalog, bool join) {
         trajectories[part->split] += part->entries;
         first = part + 1;
     }
+}
+
+/* From one kept step to the next, in the first part's units; NAN if that is not known. */
+static double kept_spacing(const lk_catalog *catalog, const lk_part *part) {
+    int64_t stride = lk_array_stride(&part->array[catalog->leader]);
+    return part->measures_time ? part->spacing * (double)stride : NAN;
+}
+
+lk_status lk_series_note_time(lk_catalog *catalog) {
+    if (!catalog->part->measures_time || !catalog->has_windows)
+        return LK_OK;
+    double unit = lk_time_scale_of(catalog->time.units.text, catalog->time.calendar.text).unit;
+    const char *key = unit ? "seconds" : "step";
+    unit = unit ? unit : 1;
+    const json_t *trained = json_object_get(json_object_get(catalog->model_schema, "time"), key);
+    double first = kept_spacing(catalog, catalog->part);
+    double usual = trained ? json_number_value(trained) / unit : first;
+    for (const lk_part *part = catalog->part; part < catalog->part + catalog->parts; part++) {
+        double own = kept_spacing(catalog, part);
+        if (!isgreater(fabs(own - usual), 0.15 * fabs(usual))) /* months differ by a tenth */
+            continue;
+        lk_warnings_add(&catalog->warnings,
+                        "%s: a step of %s is %g, but %g in %s; windows count steps, not time",
+                        part->file->path, catalog->time.name.text, own, usual,
+                        trained ? "training" : catalog->part->file->path);
+        break;
+    }
+    json_t *record = json_object();
+    json_object_set_new(record, "name", json_string(catalog->time.name.text));
+    json_object_set_new(record, key, json_real(first * unit)); /* unless it is NAN */
+    return lk_catalog_record(catalog, "time", record);
 }
 
 void lk_series_recount(lk_catalog *catalog) {

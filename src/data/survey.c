@@ -72,11 +72,12 @@ static lk_status compare_axes(surveyor *s, const lk_part *part) {
     bool apart = false;
     for (int column = 0; column < catalog->columns; column++)
         apart |= s->file[column] != s->file[0];
-    /* The rows' own coordinates matter within a part alone. */
+    /* The rows' own coordinates matter within a part alone. In the first part each column has all
+     * of its own, since a model may be given that one without the others. */
     for (int column = 0; column < catalog->columns; column++)
         lk_axes_read_values(&s->axes[column], source_of(s, column),
                             apart ? LK_NO_AXIS : part->array[column].axis,
-                            &s->axes[catalog->leader]);
+                            &s->axes[part == catalog->part ? column : catalog->leader]);
     for (int column = 0; column < catalog->columns && s->files > 1; column++)
         if (column == catalog->leader || s->file[column] != part->file)
             lk_axes_read_maps(&s->axes[column], source_of(s, column));
@@ -108,8 +109,10 @@ static lk_status survey_time(surveyor *s, lk_part *part) {
     if (options->join_files && (part->match || part->entries > 1))
         return lk_fail(LK_BAD_INPUT, "%s has several trajectories, which --join-files cannot join",
                        part->file->path);
-    if (catalog->has_windows || catalog->has_roles || options->join_files)
+    if (catalog->has_windows || catalog->has_roles || options->join_files) {
         lk_series_read_times(catalog, part, &s->axes[catalog->leader]);
+        LK_TRY(lk_series_check_axis(catalog, part, &s->axes[catalog->leader]));
+    }
     if (part == catalog->part && catalog->has_windows && catalog->reach > 1 &&
         !options->has_time_axis && !catalog->wildcard && !catalog->model_schema)
         lk_series_doubt(catalog, part, &s->axes[catalog->leader]);

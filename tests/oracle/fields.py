@@ -20,10 +20,10 @@ FLAGS = (
 )
 
 
-def run(command, status=0):
+def run(command, status=0, same_domain=True):
     done = subprocess.run(command.split(), capture_output=True, text=True, timeout=120)
     assert done.returncode == status, (command, done.stdout, done.stderr)
-    assert "in training" not in done.stderr, done.stderr  # a finer grid is the same domain
+    assert ("in training" not in done.stderr) == same_domain, done.stderr  # as a finer grid is
     return done.stdout if status == 0 else done.stderr
 
 
@@ -164,6 +164,27 @@ def check_picture():
     assert sizes == [[6, 5]] * 6, sizes
 
 
+def check_land_of_targets(sea):
+    """The wind has no gaps. One place lacks a temperature only at times, and is no land."""
+    write_sea("cloudy.h5", 5, 6)
+    with h5py.File("cloudy.h5", "r+") as file:
+        file["t"][:-1, 0, 4, 4] = LAND
+    flags = "--x wind@0 --y t@0:2 --width 2 --layers 1 --steps 1 --batch 2"
+    run(f"train_field --data cloudy.h5 {flags} --out wind")
+
+    def gaps(arguments, same_domain=True):
+        run(f"lockstep predict wind --data {arguments} -o wind.h5 --force", 0, same_domain)
+        with h5py.File("wind.h5") as file:
+            return np.isnan(file["prediction"])
+
+    land = np.isnan(sea["t"][:2]).reshape(4, 5, 6)
+    np.testing.assert_array_equal(gaps("sea.h5"), [land] * STEPS)
+    assert not gaps("sea.h5 --keep-unseen").any()
+    with h5py.File("cloudy.h5", "r+") as file:
+        file["lon"][:] += 30
+    assert not gaps("cloudy.h5", same_domain=False).any()
+
+
 def check_xarray(model, sea):
     import xarray
 
@@ -194,6 +215,7 @@ trained = check_training(coarse)
 check_evaluation(trained, fine, "fine.h5")
 check_prediction(trained, fine, "fine.h5")
 check_picture()
+check_land_of_targets(coarse)
 if sys.argv[1:] == ["xarray"]:
     check_evaluation(trained, coarse, "sea.h5")
     check_xarray(trained, coarse)

@@ -149,6 +149,14 @@ def test_holdouts_do_not_leak():
     expect_rows(again.x, again.y, data, [(b, t) for b in range(20) for t in (7, 8)], later=1)
     schema = json.dumps(result.schema | {"split": "test"})
     refused(files.burgers().path, "had 200 windows", schema=schema, **data.options)
+    u = np.random.default_rng(0).normal(size=(6, 4, 70))
+    names = {"x": "u@0", "y": "u@1"}
+    for name, values in ("runs.h5", u), ("copy.h5", u), ("reordered.h5", u[::-1]):
+        write(name, u=values)
+    result = read("runs.h5", time_axis=1, space_stride=2, holdout=0.3, **names)
+    schema = json.dumps(result.schema | {"split": "test"})
+    same(read("copy.h5", schema=schema, space_stride=1, **names).y[..., ::2], result.test_y)
+    refused("reordered.h5", "u in reordered.h5 has other values", schema=schema, **names)
     data = files.reanalysis()
     again = held_out(data, on_grid(data, holdout=0.4), ahead=2)
     expect_rows(again.x, again.y, data, [(0, t) for t in range(8, 12)], later=2)
@@ -265,6 +273,33 @@ def test_axes_that_sizes_leave_open():
     with h5py.File("t.h5", "r+") as file:
         file["u"][3, 4, 2] = np.inf
     refused("t.h5", "/u, at [3, 4, 2]", x="u@0", space_stride=2, time_stride=2, **options)
+
+
+def write_named(path, axes, step=6, units="hours", lat=(9, 3, -3)):
+    at = {"member": [1, 2], "time": step * np.arange(4), "lat": lat}
+    shape = [len(at[name]) for name in axes]
+    with h5py.File(write(path, u=np.ones(shape), v=np.ones(shape), **at), "r+") as file:
+        file["time"].attrs["units"] = f"{units} since 2020-01-01"
+        for axis, name in enumerate(axes):
+            file[name].make_scale(name)
+            for variable in "uv":
+                file[variable].dims[axis].attach_scale(file[name])
+    return path
+
+
+def test_time_and_grid_are_as_in_training():
+    usual, swapped = ("member", "time", "lat"), ("time", "member", "lat")
+    windows = {"x": "u@0", "y": "v@1", "time_axis": 1}
+    trained = facts(write_named("a.h5", usual), **windows)
+    model = {"x": "u@0", "targets": NONE, "schema": json.dumps(trained.schema)}
+    assert not facts(write_named("b.h5", usual, 0.25, "days"), **model).warning
+    assert "time is 3, but 6 in training" in facts(write_named("b.h5", usual, 3), **model).warning
+    assert not facts("b.h5", time_stride=2, **model).warning
+    assert "time is 3, but 6 in a.h5" in facts("a.h5,b.h5", **windows).warning
+    refused(write_named("b.h5", swapped), "time as its axis 0", "in training", **model)
+    assert facts("b.h5", time_axis=0, sample_axis=1, **model).rows[0] == 8
+    refused("a.h5,b.h5", "time as its axis 0", "in a.h5", **windows)
+    refused(write_named("b.h5", usual, lat=(-3, 3, 9)), "reverse it", **model)
 
 
 run_tests(globals())

@@ -315,6 +315,8 @@ lk_status predict_command(int argc, char **argv) {
          .text = &job->keep},
         {"skip-incomplete", NULL, "a row with a missing input gets a blank, or NaN",
          .on = &job->skip_incomplete},
+        {"keep-unseen", NULL, "gives values also where a target had none in all of training",
+         .on = &job->keep_unseen},
         PREDICT_OPTIONS(job),
         {0}};
     const command_syntax syntax = {

@@ -17,7 +17,7 @@ typedef struct {
     int64_t rollout; /* 0 unless given */
     bool keeps_gaps; /* the dataset gives NAN for what the model will fill itself */
     double scale;    /* 0 unless given */
-    bool force, with_targets, skip_incomplete;
+    bool force, with_targets, skip_incomplete, keep_unseen;
     bool is_warned; /* of the data, which is being opened again */
     table_format format;
     lk_comm *comm;

@@ -16,7 +16,8 @@ bool rollout_is_needed(const predict_job *job) {
     if (job->rollout > 0 || !predicts_variables(job) || !reads_datasets(job))
         return job->rollout > 0;
     return predict_is_netcdf(job->output) ||
-           (job->info->outputs[0]->grid_axes > 0 && json_object_get(job->schema, "fill"));
+           (job->info->outputs[0]->grid_axes > 0 &&
+            (json_object_get(job->schema, "fill") || json_object_get(job->schema, "unseen")));
 }
 
 /* The latest channel like `like` among the model's inputs, and its field. */
@@ -76,6 +77,41 @@ static lk_status check_job(const predict_job *job) {
     return LK_OK;
 }
 
+static bool is_same_axis(const lk_axis_info *axis, const json_t *trained) {
+    const json_t *ends = json_object_get(trained, "ends");
+    if (axis->size != json_integer_value(json_object_get(trained, "size")))
+        return false;
+    if (!ends || !axis->values)
+        return true;
+    double first = json_number_value(json_array_get(ends, 0));
+    double last = json_number_value(json_array_get(ends, 1));
+    return fmax(fabs(axis->values[0] - first), fabs(axis->values[axis->size - 1] - last)) <=
+           fmax(0.01 * fabs(last - first) / (double)axis->size, 1e-7 * fabs(first));
+}
+
+/* The places belong to the grid of training: another region has other coasts. */
+static void find_unseen(rollout *r) {
+    const json_t *record = json_object_get(r->job->schema, "unseen");
+    const json_t *grid = json_object_get(record, "grid"), *runs = json_object_get(record, "runs");
+    const lk_dataset_info *data = lk_dataset_describe(r->input->dataset);
+    if (!record || r->job->keep_unseen)
+        return;
+    bool same = data->grid_axes > 0 && (size_t)data->grid_axes == json_array_size(grid);
+    for (int i = 0; same && i < data->grid_axes; i++)
+        same = is_same_axis(&data->grid[i], json_array_get(grid, (size_t)i));
+    if (!r->job->with_targets && command_is_first_rank())
+        fprintf(stderr, "lockstep: warning: a target never had a value at some places; %s\n",
+                same ? "they are NaN, unless --keep-unseen is given"
+                     : "they are not masked, since this is not the grid of training");
+    int64_t size = lk_shape_count(r->y->shape);
+    r->unseen = same ? command_allocate((size_t)size, sizeof(bool)) : NULL;
+    for (size_t i = 0; same && i + 1 < json_array_size(runs); i += 2) {
+        int64_t end = lk_min64(json_integer_value(json_array_get(runs, i + 1)), size);
+        for (int64_t k = lk_max64(json_integer_value(json_array_get(runs, i)), 0); k < end; k++)
+            r->unseen[k] = true;
+    }
+}
+
 lk_status rollout_open(rollout *r, predict_job *job, predict_input *input) {
     *r = (rollout){job, input, job->info->outputs[0], .calls = lk_max64(job->rollout, 1)};
     LK_TRY(check_job(job));
@@ -95,6 +131,7 @@ lk_status rollout_open(rollout *r, predict_job *job, predict_input *input) {
     r->prediction = command_allocate(values, sizeof(double));
     r->persistence = command_allocate(values, sizeof(double));
     r->hidden = command_allocate(values, sizeof(bool));
+    find_unseen(r);
     if (!job->with_targets)
         return LK_OK;
     r->truth = command_allocate(values, sizeof(double));
@@ -258,8 +295,11 @@ static lk_status run_model(rollout *r, int64_t rows) {
     lk_tensor *y;
     LK_TRY(lk_predict_fields(r->job->predictor, x, &y));
     LK_TRY(lk_read(y, LK_F64, r->prediction));
-    for (int64_t i = 0, count = lk_count(y); i < count; i++)
-        r->prediction[i] = r->hidden[i] ? NAN : r->prediction[i];
+    int64_t size = lk_shape_count(r->y->shape);
+    for (int64_t i = 0; i < rows * size; i++) {
+        bool unseen = r->unseen && r->unseen[i % size] && (!r->truth || isnan(r->truth[i]));
+        r->prediction[i] = r->hidden[i] || unseen ? NAN : r->prediction[i];
+    }
     return LK_OK;
 }
 
@@ -285,6 +325,7 @@ void rollout_close(rollout *r) {
     free(r->truth);
     free(r->persistence);
     free(r->hidden);
+    free(r->unseen);
 }
 
 int64_t rollout_series(const rollout *r, int64_t first, int64_t *channels) {

@@ -18,6 +18,7 @@ typedef struct {
     double *prediction, *truth; /* the second only for a job with targets */
     double *persistence;        /* each variable's last input; NAN if it is none */
     bool *hidden;               /* the inputs have no value there, as on land in a map of the sea */
+    bool *unseen; /* of one row: the target never had a value there in training; or NULL */
 } rollout;
 
 /* For predict: also without --rollout, to write NetCDF or to show the inputs' gaps. */
