@@ -9,8 +9,10 @@ bool lk_unseen_tracks(const lk_catalog *catalog, const lk_field *field) {
     if (catalog->model_schema || !field->is_target || field->is_index || info->grid_axes == 0 ||
         field->named != catalog->names - 1)
         return false;
+    /* Inputs that are declared :masked show the gaps of each row, such as a mesh's padding. */
     for (const lk_field *input = catalog->field; !input->is_target; input++)
-        if (catalog->column[input->column].variable == catalog->column[field->column].variable)
+        if (catalog->named[input->named].may_have_gaps ||
+            catalog->column[input->column].variable == catalog->column[field->column].variable)
             return false;
     return !catalog->named[field->named - 1].info.is_target;
 }
