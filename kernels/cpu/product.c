@@ -130,7 +130,9 @@ static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
                 .depth = p->a.dtype == LK_BF16 ? p->k / 2 : p->k};
     bool plain = p->a.dtype == LK_F32 && p->b.dtype == LK_F32;
     w.packs_a = p->a.column != 1 && !(plain && columns.count <= FEW);
-    w.packs_b = !(plain && p->b.column == 1 && rows.count <= FEW && p->b.row > 0 &&
+    /* Every strip reads an unpacked b again, which costs more if it does not stay in cache. */
+    int64_t few_rows = w.depth * columns.count > BLOCK_WORDS ? FEW / 2 : FEW;
+    w.packs_b = !(plain && p->b.column == 1 && rows.count <= few_rows && p->b.row > 0 &&
                   columns.count % (TILE_COLUMNS / 2) == 0); /* or tiles would read past its rows */
     /* A result of 16 bits cannot hold partial sums. */
     int64_t depth = p->c.dtype == LK_F32 ? even_size(w.depth, LK_PRODUCT_DEPTH, LINE) : w.depth;
