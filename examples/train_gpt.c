@@ -114,6 +114,32 @@ static void check_vocabulary(int64_t tokens, const char *source, int64_t entries
     lk_tokenizer_free(own);
 }
 
+static bool spell_alike(lk_tokenizer *a, lk_tokenizer *b, int32_t token) {
+    const char *first = "", *second = ""; /* a number may be no token at all */
+    size_t length = 0, other_length = 0;
+    lk_tokenizer_decode(a, &token, 1, &first, &length);
+    lk_tokenizer_decode(b, &token, 1, &second, &other_length);
+    lk_error_clear();
+    return length == other_length && memcmp(first, second, length) == 0;
+}
+
+/* Two tokenizers of one size may still give their numbers to different words. */
+static void warn_of_other_tokens(const lk_dataset_info *data, const char *init) {
+    lk_tokenizer *ours = lk_tokenizer_load(data->schema, NULL);
+    lk_tokenizer *theirs = ours && !is_bytes(ours) ? lk_language_tokenizer(init) : NULL;
+    long long others = 0;
+    for (int32_t token = 0; theirs && !is_bytes(theirs) && token < lk_tokenizer_size(ours); token++)
+        others += !spell_alike(ours, theirs, token);
+    if (others > 0)
+        fprintf(stderr,
+                "train_gpt: warning: %lld of the data's %lld tokens mean something else to %s; "
+                "import the text with its tokenizer\n",
+                others, (long long)lk_tokenizer_size(ours), init);
+    lk_tokenizer_free(ours);
+    lk_tokenizer_free(theirs);
+    lk_error_clear(); /* weights need no tokenizer that can be read */
+}
+
 /* The one that was named, or else the data's. Only a prompt needs that of `source` after those. */
 static lk_tokenizer *find_tokenizer(const char *folder, const lk_dataset_info *data,
                                     const char *source) {
@@ -166,7 +192,15 @@ int main(int argc, char **argv) {
         config.vocab_size = data->classes;
     if (lk_error_status() != LK_OK)
         return lk_trainer_finish(trainer);
-    p.tokenizer = find_tokenizer(tokenizer_folder, data, p.text ? source : NULL);
+    bool speaks = lk_comm_rank(lk_trainer_comm(trainer)) == 0;
+    if (speaks && data && init)
+        warn_of_other_tokens(data, init);
+    if (speaks && tokenizer_folder && !p.text)
+        fputs("train_gpt: warning: --tokenizer is only for --prompt; the data keeps the tokens "
+              "that lockstep import gave it\n",
+              stderr);
+    p.tokenizer =
+        p.text ? find_tokenizer(tokenizer_folder, data, source) : find_tokenizer(NULL, data, NULL);
     if (p.tokenizer)
         add_end_tokens(&config, p.tokenizer);
     if (p.text && strcmp(lk_trainer_flag(trainer, "shard-model"), "on") == 0)
@@ -180,7 +214,7 @@ int main(int argc, char **argv) {
     bool ready =
         net && (only_writes ? !lk_error_status() && lk_model_load_frozen(model, init) == LK_OK
                             : train(trainer, net));
-    if (ready && p.text && lk_comm_rank(lk_trainer_comm(trainer)) == 0)
+    if (ready && p.text && speaks)
         generate(net, &p, &(generation_report){0});
     lk_tokenizer_free(p.tokenizer);
     int status = lk_trainer_finish(trainer);

@@ -25,7 +25,9 @@ typedef struct {
     int64_t vocabulary; /* the tokenizer's: some models score more tokens than there are */
     float *scores;
     candidate *candidates;
-    lk_pool *pass; /* frees the tensors of each pass */
+    lk_pool *pass;              /* frees the tensors of each pass */
+    unsigned char character[4]; /* the bytes so far of one that is not printed yet */
+    size_t held;
 } writer;
 
 lk_status read_prompt(prompt *p, const lk_language_config *config) {
@@ -144,6 +146,56 @@ static bool is_end(const writer *w, int32_t token) {
     return is_end_token(&w->net->config, token) || lk_tokenizer_is_end(w->prompt->tokenizer, token);
 }
 
+static size_t character_length(unsigned char first) {
+    return first < 0x80   ? 1
+           : first < 0xc2 ? 0
+           : first < 0xe0 ? 2
+           : first < 0xf0 ? 3
+           : first < 0xf5 ? 4
+                          : 0;
+}
+
+/* UTF-8 has no overlong forms, no surrogates and nothing past U+10FFFF. */
+static bool continues_character(const writer *w, unsigned char byte) {
+    unsigned char first = w->held == 1 ? *w->character : 0;
+    return byte >= (first == 0xe0   ? 0xa0
+                    : first == 0xf0 ? 0x90
+                                    : 0x80) &&
+           byte <= (first == 0xed   ? 0x9f
+                    : first == 0xf4 ? 0x8f
+                                    : 0xbf);
+}
+
+/* Prints the character, or as transformers does U+FFFD if it is broken. */
+static void end_character(writer *w) {
+    if (w->held > 0 && w->held == character_length(*w->character))
+        fwrite(w->character, 1, w->held, stdout);
+    else if (w->held > 0)
+        fputs("\xef\xbf\xbd", stdout);
+    w->held = 0;
+}
+
+/* A token may end inside a character. Only a model of bytes may write other things than UTF-8. */
+static lk_status print_token(writer *w, int32_t token) {
+    const char *text;
+    size_t bytes;
+    if (lk_tokenizer_decode(w->prompt->tokenizer, &token, 1, &text, &bytes) != LK_OK)
+        return lk_error_status();
+    bool is_raw = is_bytes(w->prompt->tokenizer);
+    if (is_raw)
+        fwrite(text, 1, bytes, stdout);
+    for (size_t i = 0; i < bytes && !is_raw; i++) {
+        if (!continues_character(w, (unsigned char)text[i]))
+            end_character(w);
+        w->character[w->held++] = (unsigned char)text[i];
+        if (w->held >= character_length(*w->character))
+            end_character(w);
+    }
+    return fflush(stdout) != 0 || ferror(stdout)
+               ? lk_fail(LK_FAILED, "cannot write to standard output")
+               : LK_OK;
+}
+
 static double now(void) {
     struct timespec time;
     timespec_get(&time, TIME_UTC);
@@ -165,13 +217,10 @@ static lk_status write_tokens(writer *w, generation_report *report) {
         *report = (generation_report){first, added, now() - began - first};
         if (is_end(w, *token))
             break;
-        const char *text;
-        size_t bytes;
-        if (lk_tokenizer_decode(p->tokenizer, token, 1, &text, &bytes) != LK_OK)
+        if (print_token(w, *token) != LK_OK)
             return lk_error_status();
-        if (fwrite(text, 1, bytes, stdout) < bytes || fflush(stdout) != 0)
-            return lk_fail(LK_FAILED, "cannot write to standard output");
     }
+    end_character(w);
     putchar('\n');
     fflush(stdout);
     return LK_OK;

@@ -40,3 +40,7 @@ lk_path lk_weights_path(const char *path) {
     snprintf(same.text, sizeof same.text, "%s", path);
     return same;
 }
+
+lk_path lk_results_path(const char *path) {
+    return holds(path, "latest.h5") ? lk_run_model(path) : lk_weights_path(path);
+}

@@ -9,5 +9,7 @@
 lk_path lk_run_model(const char *path);
 /* The same where a folder may also be Hugging Face's, which is then returned as it is. */
 lk_path lk_weights_path(const char *path);
+/* Likewise, but a folder that is both stands for its run, which may have learnt since. */
+lk_path lk_results_path(const char *path);
 
 #endif

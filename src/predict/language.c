@@ -80,8 +80,9 @@ lk_status lk_language_read(const char *path, lk_language_config *config) {
     if (holds(file.text, "config.json"))
         LK_TRY(read_folder(file.text, &found));
     else if (holds(file.text, "."))
-        return lk_fail(LK_UNSUPPORTED, "the folder %s has no config.json, nor a run's latest.h5",
-                       path);
+        return lk_fail(LK_UNSUPPORTED, "the folder %s has no config.json, nor a run's latest.h5%s",
+                       path,
+                       holds(path, "adapter_config.json") ? "; a PEFT adapter is not read" : "");
     else
         LK_TRY(read_checkpoint(file.text, &found));
     found.size = config->size;

@@ -1,4 +1,5 @@
 /* --init. Weights that fit in shape may still come from another model, which is worth a warning. */
+#include "src/io/run_folder.h"
 #include "src/io/weight_file.h"
 #include "src/train/trainer.h"
 
@@ -89,6 +90,10 @@ lk_status lk_load_initial_weights(lk_trainer *t) {
     if (lk_weight_file_open(&file, t->settings.init) == LK_OK) {
         if (strcmp(file.path, t->settings.init) != 0)
             lk_console_line(&t->reporter.console, "Starting from the weights in %s", file.path);
+        else if (strcmp(lk_results_path(file.path).text, file.path) != 0)
+            lk_warn("%s holds both safetensors and a run; starting from the safetensors, not "
+                    "from %s",
+                    file.path, lk_run_model(file.path).text);
         if (file.lora_alpha > 0)
             lk_console_line(&t->reporter.console, "Its adapters %s",
                             lk_weight_file_fits_adapters(&file, t->model)

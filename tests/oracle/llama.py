@@ -152,4 +152,10 @@ def sampled(path, temperature, top_k, top_p):
     assert len(text) > 100 and abs(excess) < 4 * np.sqrt(variance), (excess, variance)
 
 
-{"make": make, "check": check, "sampled": sampled}[sys.argv[1]](*sys.argv[2:])
+def replaced(drawn, printed):
+    text = Path(drawn).read_bytes().decode("utf-8", "replace")
+    assert {"é", "\ufffd"} <= set(text) and Path(printed).read_bytes() == text.encode()
+
+
+commands = {"make": make, "check": check, "sampled": sampled, "replaced": replaced}
+commands[sys.argv[1]](*sys.argv[2:])

@@ -38,6 +38,23 @@ echo 'their weights' >theirs/model.safetensors
 refused 'theirs/model.safetensors.*--force' lockstep export gpt.h5 -o theirs
 expect_status 0 lockstep export gpt.h5 -o theirs --force
 expect_status 0 lockstep export gpt.h5 -o theirs
+
+# Nothing of an older model stays for a loader to mix with the new one.
+echo 'their weights' >theirs/model.safetensors
+touch theirs/{generation_config.json,chat_template.jinja,tokenizer.json,notes.txt}
+expect_status 0 lockstep export gpt.h5 -o theirs --force
+[[ $(cd theirs && echo *) == 'config.json merges.txt model.safetensors notes.txt vocab.json' ]] ||
+    fail "the folder holds" theirs/*
+touch theirs/{generation_config.json,chat_template.jinja}
+refused 'would remove theirs/chat_template.jinja' lockstep export gpt.h5 -o theirs
+rm theirs/chat_template.jinja
+expect_status 0 lockstep export gpt.h5 -o theirs
+[[ -e theirs/generation_config.json ]] || fail "a file that was added to an export is gone"
+touch theirs/model.safetensors.index.json
+refused 'holds a model in shards' lockstep export gpt.h5 -o theirs --force
+touch theirs/adapter_config.json
+refused 'holds an adapter' lockstep export gpt.h5 -o theirs --force
+refused 'holds a PEFT adapter' lockstep export theirs -o out
 ! compgen -G 'out*' || fail "a refused export left something behind"
 
 # From a trainer's checkpoint, both forms go back in with nothing changed.
@@ -52,6 +69,15 @@ for form in trained trained.safetensors; do
 done
 expect_status 1 lockstep diff run/latest.h5 from-trained/latest.h5
 grep -q '"n_head": 3' trained/config.json || fail "the heads were not taken from the checkpoint"
+
+# An old export in a run's folder does not hide what the run has learnt since.
+expect_status 0 "${gpt[@]}" --steps 1 --out longer
+expect_status 0 lockstep export longer -o longer
+expect_status 0 "${gpt[@]}" --steps 2 --out longer
+expect_status 0 lockstep export longer -o later.safetensors
+cmp trained.safetensors later.safetensors
+expect_status 0 "${gpt[@]}" --steps 0 --init longer --out from-longer
+expect_once 'starting from the safetensors, not from longer/latest.h5'
 
 # ONNX: an earlier export is replaced, and nothing else is.
 expect_status 0 lockstep export run -o model.onnx

@@ -54,3 +54,43 @@ refused 'model is gpt2, but llama is not' train_gpt "${data[@]}" --out no --mode
 refused 'hidden is 8, but' train_gpt "${data[@]}" --out no --init llama --hidden 8
 refused 'not the checkpoint of a language model' write fox.h5 --prompt a
 refused 'top-p must be above 0' write llama --prompt a --top-p 0
+
+# Two tokenizers of one size. Their tokens are single bytes, of "é€😀" and of no character at all.
+tokenizer_of() {
+    mkdir "$1"
+    jq -n --arg letters "$2" '{pre_tokenizer: {type: "ByteLevel", add_prefix_space: false},
+        model: {merges: [], vocab: ($letters | split("") | with_entries({key: .value, value: .key}))}}' \
+        >"$1/tokenizer.json"
+}
+tokenizer_of pieces 'Ã©âĤ¬ðŁĺĢàíłôÀab'
+tokenizer_of swapped 'Ã©âĤ¬ðŁĺĢàíłôÀba'
+printf 'aé€😀b%.0s' {1..4} >wide.txt
+small=(train_gpt --context 8 --device cpu --steps 0)
+for name in pieces swapped; do
+    expect_status 0 lockstep import wide.txt --tokenizer $name -o $name.h5
+done
+expect_status 0 "${small[@]}" --data pieces.h5 --out random --layers 1 --width 8 --tokenizer swapped
+expect_once 'tokenizer is only for --prompt'
+expect_status 0 "${small[@]}" --data swapped.h5 --init random --out mixed
+expect_once "2 of the data's 16 tokens mean something else to random"
+tokenizer_of larger ABCDEFGHIJKLMNOPQ
+expect_status 0 lockstep export random -o misfit --tokenizer larger
+expect_once 'larger has 17 tokens, but the model only 16'
+
+# As in Qwen2, the embedding has spare entries. Evaluation gives the trainer's loss all the same.
+expect_status 0 lockstep export random -o spare
+jq '.vocab_size = 24' spare/config.json >config.json
+mv config.json spare
+expect_status 0 lockstep import wide.txt --tokenizer pieces --holdout 0.3 -o held.h5
+expect_status 0 "${small[@]}" --data held.h5 --model spare --out spare-run
+expect_status 0 lockstep evaluate spare-run --data held.h5 --json --device cpu
+tail -qn 1 last.log spare-run/metrics.jsonl | jq -es '.[0].loss - .[1].loss | fabs < 1e-5' >/dev/null ||
+    fail "evaluate and the trainer differ: $(cat last.log)"
+
+# The same draws with a letter for each token show what Python makes of those bytes.
+tokenizer_of lettered ABCDEFGHIJKLMNab
+for name in pieces lettered; do
+    write random --prompt a --max-tokens 1500 --temperature 9 --tokenizer $name >$name.txt
+done
+tr A-N '\303\251\342\202\254\360\237\230\200\340\355\240\364\300' <lettered.txt >bytes.txt
+oracle llama replaced bytes.txt pieces.txt

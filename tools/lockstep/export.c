@@ -5,6 +5,7 @@
 #include "src/io/run_folder.h"
 #include "tools/lockstep/input.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,31 +70,67 @@ static lk_status choose_heads(export_request *r, int64_t configured) {
     return LK_OK;
 }
 
-/* An earlier export is known by its weights. In any other folder, no file may be replaced. */
-static lk_status check_folder(const export_request *r, const char *weights, bool has_own,
-                              const char *tokenizer) {
-    static const char *const names[] = {"config.json",
-                                        "vocab.json",
-                                        "merges.txt",
-                                        "tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "added_tokens.json",
-                                        "special_tokens_map.json",
-                                        "chat_template.jinja"};
-    if (access(weights, F_OK) == 0)
-        return command_check_output(weights, OUTPUT_SAFETENSORS, r->force);
-    for (size_t i = 0; i < LK_LENGTH(names) && !r->force; i++) {
-        lk_path path = lk_path_in(r->output, names[i]);
-        bool written = i == 0 || (has_own && strncmp(names[i], "tokenizer", 9) == 0) ||
-                       (tokenizer && strcmp(tokenizer, r->output) != 0 &&
-                        access(lk_path_in(tokenizer, names[i]).text, F_OK) == 0);
-        if (written && access(path.text, F_OK) == 0)
-            return lk_fail(LK_BAD_INPUT,
-                           "the output would replace %s, which this command did not write; choose "
-                           "another folder, or give --force",
-                           path.text);
+static const char *const tokenizer_files[] = {
+    "tokenizer.json",    "tokenizer_config.json",   "vocab.json",         "merges.txt",
+    "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"};
+
+static bool holds(const char *folder, const char *name) {
+    return access(lk_path_in(folder, name).text, F_OK) == 0;
+}
+
+/* An export replaces or removes the files of the folder's old model, since loaders would mix them
+ * with its own: an old chat_template.jinja overrules the new template, for one. */
+typedef struct {
+    const char *replaced[LK_LENGTH(tokenizer_files) + 1], *removed[LK_LENGTH(tokenizer_files) + 1];
+    size_t replaced_count, removed_count;
+} old_files;
+
+static old_files find_old_files(const char *output, bool is_export, bool has_own,
+                                const char *tokenizer) {
+    old_files old = {0};
+    if (holds(output, "config.json")) {
+        old.replaced[old.replaced_count++] = "config.json";
+        /* Beside an export, it is the user's own addition. */
+        if (!is_export && holds(output, "generation_config.json"))
+            old.removed[old.removed_count++] = "generation_config.json";
     }
-    return LK_OK;
+    bool brings_tokenizer = has_own || (tokenizer && strcmp(tokenizer, output) != 0);
+    for (size_t i = 0; i < LK_LENGTH(tokenizer_files) && brings_tokenizer; i++) {
+        const char *name = tokenizer_files[i];
+        if (!holds(output, name))
+            continue;
+        if (has_own ? strncmp(name, "tokenizer", 9) == 0 : holds(tokenizer, name))
+            old.replaced[old.replaced_count++] = name;
+        else
+            old.removed[old.removed_count++] = name;
+    }
+    return old;
+}
+
+/* Without --force, only the files of an earlier export are replaced, and none is removed. */
+static lk_status check_folder(const export_request *r, bool is_export, const old_files *old) {
+    if (holds(r->output, "adapter_config.json"))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s holds an adapter, which transformers would add to the model once more; "
+                       "give the model a folder of its own",
+                       r->output);
+    if (holds(r->output, "model.safetensors.index.json"))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s holds a model in shards, which loaders could take for the new one; "
+                       "choose another folder",
+                       r->output);
+    LK_TRY(holds(r->output, "model.safetensors")
+               ? command_check_output(lk_path_in(r->output, "model.safetensors").text,
+                                      OUTPUT_SAFETENSORS, r->force)
+               : LK_OK);
+    bool replaces = !is_export && old->replaced_count > 0;
+    if (r->force || !(replaces || old->removed_count > 0))
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "the output would %s %s, which %s; choose another folder, or give --force",
+                   replaces ? "replace" : "remove",
+                   lk_path_in(r->output, replaces ? *old->replaced : *old->removed).text,
+                   replaces ? "this command did not write" : "is not this model's");
 }
 
 /* The files of the tokenizer that a checkpoint holds, or else those of `folder`. */
@@ -102,12 +139,34 @@ static lk_status save_folder(export_request *r, const lk_model *model,
                              const char *folder) {
     lk_path weights = lk_path_in(r->output, "model.safetensors");
     LK_TRY(command_spare_input(weights.text, r->input));
-    LK_TRY(check_folder(r, weights.text, own, folder));
+    bool is_export = holds(r->output, "model.safetensors") &&
+                     command_check_output(weights.text, OUTPUT_SAFETENSORS, false) == LK_OK;
+    lk_error_clear();
+    old_files old = find_old_files(r->output, is_export, own, folder);
+    LK_TRY(check_folder(r, is_export, &old));
     LK_TRY(config ? lk_language_save(model, config, folder, r->output)
                   : lk_gpt2_save(model, r->heads, folder, r->output));
     if (!own && !folder)
         fprintf(stderr, "lockstep: no tokenizer was copied; --tokenizer FOLDER adds one\n");
-    return own ? lk_tokenizer_save(own, r->output) : LK_OK;
+    LK_TRY(own ? lk_tokenizer_save(own, r->output) : LK_OK);
+    for (size_t i = 0; i < old.removed_count; i++) {
+        lk_path path = lk_path_in(r->output, old.removed[i]);
+        if (unlink(path.text) != 0)
+            return lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
+        fprintf(stderr, "lockstep: removed %s, which was not this model's\n", path.text);
+    }
+    return LK_OK;
+}
+
+/* Its files are only copied, so it may be of a kind that cannot be read. */
+static void warn_if_too_large(const char *folder, int64_t vocab_size) {
+    lk_tokenizer *tokenizer = lk_tokenizer_open(folder);
+    if (tokenizer && lk_tokenizer_size(tokenizer) > vocab_size)
+        fprintf(stderr,
+                "lockstep: warning: %s has %" PRId64 " tokens, but the model only %" PRId64 "\n",
+                folder, lk_tokenizer_size(tokenizer), vocab_size);
+    lk_tokenizer_free(tokenizer);
+    lk_error_clear();
 }
 
 static lk_status write_folder(export_request *r, const lk_model *model) {
@@ -129,6 +188,8 @@ static lk_status write_folder(export_request *r, const lk_model *model) {
     lk_status status = command_spare_input(r->output, init); /* what the run began from */
     if (status == LK_OK)
         status = save_folder(r, model, described ? &config : NULL, has_own ? own : NULL, folder);
+    if (status == LK_OK && described && r->tokenizer)
+        warn_if_too_large(r->tokenizer, config.vocab_size);
     lk_tokenizer_free(own);
     free(init);
     return status;
@@ -242,7 +303,7 @@ lk_status export_command(int argc, char **argv) {
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
-    lk_path input = lk_weights_path(files.items[0]);
+    lk_path input = lk_results_path(files.items[0]);
     r.input = input.text;
     if (strcmp(r.input, files.items[0]) != 0)
         fprintf(stderr, "lockstep: using %s\n", r.input);

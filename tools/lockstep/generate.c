@@ -10,7 +10,8 @@
 #include <string.h>
 
 typedef struct {
-    const char *model, *tokenizer, *device;
+    const char *named, *model; /* as given, and a run's checkpoint in place of its folder */
+    const char *tokenizer, *device;
     prompt prompt;
     bool raw, chat, timing;
     int64_t seed, threads;
@@ -19,7 +20,7 @@ typedef struct {
 /* The run's --init, from malloc; or NULL. */
 static char *initial_weights(const char *model) {
     LK_H5_QUIET;
-    LK_H5_SCOPED file = H5Fopen(lk_weights_path(model).text, H5F_ACC_RDONLY, H5P_DEFAULT);
+    LK_H5_SCOPED file = H5Fopen(model, H5F_ACC_RDONLY, H5P_DEFAULT);
     char *settings = file < 0 ? NULL : lk_h5_get_text(file, "settings");
     const char *line = settings ? strstr(settings, "\ninit=") : NULL;
     const char *value = line ? strchr(line, '=') + 1 : "";
@@ -60,7 +61,7 @@ static lk_status run_model(const request *r, const lk_language_config *config) {
         net && !lk_error_status() ? lk_model_load_frozen(model, r->model) : lk_error_status();
     generation_report report;
     if (status == LK_OK) {
-        command_announce_model(r->model);
+        command_announce_model(r->named);
         lk_error_clear();
         lk_seed((uint64_t)r->seed);
         status = generate(net, &r->prompt, &report);
@@ -117,7 +118,8 @@ lk_status generate_command(int argc, char **argv) {
         options, 1, 1};
     command_operands files;
     LK_TRY(command_parse(&syntax, argc, argv, &files));
-    r.model = files.items[0];
+    lk_path model = lk_results_path(r.named = files.items[0]);
+    r.model = model.text;
     lk_status status = answer(&r);
     lk_tokenizer_free(r.prompt.tokenizer);
     return status;

@@ -310,7 +310,9 @@ static lk_status model_dataset_options(const predict_job *job, const char *apart
     options->double_inputs |= job->reading.double_inputs;
     if (is_language_model(model)) {
         options->context = options->context ? options->context : model->x_shape.size[0];
-        options->classes = model->outputs[0]->classes;
+        /* A published model may score more tokens than its tokenizer and its targets have. */
+        int64_t known = job->with_targets ? model->inputs[0]->classes : 0;
+        options->classes = known ? known : model->outputs[0]->classes;
     } else if (options->context) {
         return lk_fail(LK_BAD_INPUT, "--context is for a language model");
     }
