@@ -126,8 +126,10 @@ static lk_status choose_token(const writer *w, int32_t *token) {
 /* Passes the last `news` tokens of the history through the model, and scores what might follow. */
 static lk_status read_tokens(writer *w, int64_t news) {
     if (w->cache.length + news > w->capacity) {
-        /* Past its context, the model starts again from the newer half of that. */
-        news = w->cache.length == 0 ? w->capacity : (w->capacity + 1) / 2;
+        /* Past its context, GPT-2 reads a whole window again for each token. That would be too
+         * slow for the others' long contexts, which start again from the newer half. */
+        bool whole = w->cache.length == 0 || w->net->config.family == LK_GPT2;
+        news = whole ? w->capacity : (w->capacity + 1) / 2;
         w->cache.length = 0;
     }
     lk_tensor *x = NULL;

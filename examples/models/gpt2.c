@@ -66,8 +66,9 @@ language_model *gpt2_new(lk_model *model, const lk_language_config *config) {
         return NULL;
     int64_t width = config->width;
     net->base.features = features;
-    net->tokens = lk_embedding_layer(model, "wte", config->vocab_size, width);
-    net->base.table = lk_model_find(model, "wte.weight");
+    net->base.table = lk_model_parameter(model, "wte.weight",
+                                         lk_zeros(LK_SHAPE(config->vocab_size, width), LK_F32));
+    net->tokens = lk_embedding_layer_of(model, net->base.table);
     net->positions =
         lk_model_parameter(model, "wpe.weight", lk_zeros(LK_SHAPE(config->context, width), LK_F32));
     net->places = lk_range(0, (double)config->context, 1, LK_I32);

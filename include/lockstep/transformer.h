@@ -55,6 +55,8 @@ lk_tensor *lk_attention(lk_tensor *qkv, int64_t heads, bool causal, double dropo
 
 /* NAME.weight [entries, width], standard normal. */
 lk_layer *lk_embedding_layer(lk_model *model, const char *name, int64_t entries, int64_t width);
+/* The same from a parameter that the model already has. */
+lk_layer *lk_embedding_layer_of(lk_model *model, lk_tensor *table);
 /* NAME.weight, ones, and NAME.bias, zeros. Epsilon is 1e-5. */
 lk_layer *lk_layer_norm_layer(lk_model *model, const char *name, int64_t width);
 /* Self-attention on [batch, time, width]: the linear layer NAME.c_attn makes the queries, keys and

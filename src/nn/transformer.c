@@ -12,15 +12,18 @@ static lk_tensor *embedding_forward(const lk_layer *layer, lk_tensor *ids, lk_te
     return lk_finish_layer(rows, residual, activation);
 }
 
+lk_layer *lk_embedding_layer_of(lk_model *model, lk_tensor *table) {
+    lk_layer *layer =
+        lk_model_add_layer(model, (lk_layer){.forward = embedding_forward, .tensor = {table}}, 1);
+    for (size_t i = 0; layer && i < model->count; i++)
+        if (model->entry[i].tensor == table)
+            model->entry[i].skips_muon = model->entry[i].may_narrow = true;
+    return layer;
+}
+
 lk_layer *lk_embedding_layer(lk_model *model, const char *name, int64_t entries, int64_t width) {
-    lk_layer layer = {.forward = embedding_forward};
-    layer.tensor[0] = lk_layer_parameter(model, name, "weight",
-                                         lk_normal(LK_SHAPE(entries, width), LK_F32, 0, 1));
-    if (layer.tensor[0]) {
-        lk_model_entry *table = &model->entry[model->count - 1];
-        table->skips_muon = table->may_narrow = true;
-    }
-    return lk_model_add_layer(model, layer, 1);
+    lk_tensor *values = lk_normal(LK_SHAPE(entries, width), LK_F32, 0, 1);
+    return lk_embedding_layer_of(model, lk_layer_parameter(model, name, "weight", values));
 }
 
 static lk_tensor *layer_norm_forward(const lk_layer *layer, lk_tensor *x, lk_tensor *residual,

@@ -52,14 +52,16 @@ for count in 1 2; do
 done
 oracle same_runs 1e-4 resnet-1 resnet-2
 
-# A run that the release stopped ends where the release's own did.
+# A run that the release stopped, or the same command afresh, ends where the release's own did.
 cp -r "$release/gpt" .
 chmod -R u+w gpt
-expect_status 0 ranks 3 train_gpt --data gpt/tokens.h5 --out gpt/stopped --context 9 --layers 1 --width 8 \
-    --heads 2 --batch 13 --exact --micro-batch 4 --dropout 0.1 --optimizer adamw --weight-decay 0.1 \
-    --lr 0.01 --schedule linear --warmup 2 --patience 5 --epochs 3 --log-every 1 --device cpu
+gpt=(train_gpt --data gpt/tokens.h5 --context 9 --layers 1 --width 8 --heads 2 --batch 13 --exact
+    --micro-batch 4 --dropout 0.1 --optimizer adamw --weight-decay 0.1 --lr 0.01 --schedule linear
+    --warmup 2 --patience 5 --epochs 3 --log-every 1 --device cpu)
+expect_status 0 ranks 3 "${gpt[@]}" --out gpt/stopped
 expect_once '^Continuing from gpt/stopped/checkpoint-6.h5'
-oracle same_runs 1e-4 gpt/finished gpt/stopped
+expect_status 0 "${gpt[@]}" --out gpt/afresh
+oracle same_runs 1e-4 gpt/finished gpt/stopped gpt/afresh
 
 # A Fortran module file belongs to one compiler, so that program meets today's.
 [[ -e $LOCKSTEP_BUILD/bin/train_fortran ]] || exit 0
