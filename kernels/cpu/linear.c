@@ -1,6 +1,7 @@
 /* The fused linear layer. */
 #include "kernels/calls/linear.h"
 
+#include "kernels/calls/chain.h"
 #include "kernels/cpu/product.h"
 
 enum { Y, SLOPE, X, WEIGHT, BIAS, RESIDUAL };
@@ -24,6 +25,13 @@ static lk_product product_of(const lk_call *call) {
 
 static lk_fault linear_f32(const lk_call *call) {
     lk_product product = product_of(call);
+    return lk_product_in_tiles(&product);
+}
+
+LK_EXPORT lk_fault lk_kernel_linear_chain(const lk_call *call) {
+    lk_call partner = lk_chain_partner(call);
+    lk_product product = product_of(&partner);
+    product.chain = call;
     return lk_product_in_tiles(&product);
 }
 

@@ -1,74 +1,91 @@
-/* Element-wise formulas, a block of the last axis at a time. */
+/* Element-wise formulas, alone or in chains. All steps of a chain pass over one tile, which stays
+ * in the first-level cache, before the next tile is touched. */
+#include "kernels/cpu/chain.h"
 #include "kernels/cpu/cpu.h"
 
-enum { BLOCK = 1024 };
+enum {
+    BLOCK = 1024,      /* the most elements in a tile */
+    VECTOR_BYTES = 64, /* of the widest instruction set */
+    LONG_ROW = 128,    /* shorter ones share a tile */
+    SHORT_ROW = 16, /* shorter ones cost more to find than to copy, so columns are copied instead */
+};
 
+/* A rectangle of the last two axes. */
 typedef struct {
-    int64_t index[LK_MAX_AXES];
-} cursor;
+    int64_t index[LK_MAX_AXES], rows, columns;
+} tile;
 
-static int64_t blocks_per_row(const lk_view *view) {
-    return (view->shape[view->ndim - 1] + BLOCK - 1) / BLOCK;
+/* The largest that starts at element `first` and has at most `most` elements. */
+static tile tile_at(const lk_view *space, int64_t first, int64_t most) {
+    tile t = {.rows = 1};
+    int last = space->ndim - 1;
+    for (int axis = last; axis > 0; first /= space->shape[axis--])
+        t.index[axis] = first % space->shape[axis];
+    t.index[0] = first;
+    most = lk_least(most, BLOCK);
+    t.columns = lk_least(most, space->shape[last] - t.index[last]);
+    if (last > 0 && t.columns == space->shape[last] && t.columns < LONG_ROW)
+        t.rows = lk_least(most / t.columns, space->shape[last - 1] - t.index[last - 1]);
+    enum { LANES = VECTOR_BYTES / sizeof(float) };
+    if (t.rows > LANES) /* whole vectors need no padding */
+        t.rows -= t.rows % LANES;
+    return t;
 }
 
-static cursor cursor_at(const lk_call *call, int64_t block) {
-    const lk_view *out = &call->arg[0];
-    cursor at = {{0}};
-    at.index[out->ndim - 1] = block % blocks_per_row(out) * BLOCK;
-    int64_t row = block / blocks_per_row(out);
-    for (int axis = out->ndim - 2; axis >= 0; row /= out->shape[axis--])
-        at.index[axis] = row % out->shape[axis];
-    return at;
-}
+/* Where a tile lies in an array, as lines that are each copied at once. In a block, which holds the
+ * tile row by row, they are rows or, if `are_columns`, columns. */
+typedef struct {
+    char *start;
+    int64_t count, length, stride, bytes_apart;
+    bool are_columns;
+} lines;
 
-static void advance(const lk_call *call, cursor *at) {
-    const lk_view *out = &call->arg[0];
-    for (int axis = out->ndim - 1, step = BLOCK; axis >= 0; axis--, step = 1) {
-        if ((at->index[axis] += step) < out->shape[axis])
-            return;
-        at->index[axis] = 0;
-    }
-}
-
-static void *address_at(const lk_view *view, const cursor *at) {
-    int64_t offset = 0;
+static inline lines lines_of(const lk_view *view, const tile *t) {
+    int64_t offset = 0, size = (int64_t)lk_element_size(view->dtype);
     for (int axis = 0; axis < view->ndim; axis++)
-        offset += at->index[axis] * view->stride[axis];
-    return (char *)lk_address(view) + (size_t)offset * lk_element_size(view->dtype);
+        offset += t->index[axis] * view->stride[axis];
+    char *start = lk_address_at(view, offset);
+    int64_t along = view->stride[view->ndim - 1];
+    int64_t down = t->rows > 1 ? view->stride[view->ndim - 2] : along * t->columns;
+    if (down == along * t->columns)
+        return (lines){start, 1, t->rows * t->columns, along, 0, false};
+    if (t->columns < SHORT_ROW && t->columns < t->rows)
+        return (lines){start, t->columns, t->rows, down, along * size, true};
+    return (lines){start, t->rows, t->columns, along, down * size, false};
 }
 
 #define LK_WITH_INTEGERS
 #define LK_TEMPLATE "kernels/cpu/map.inc"
 #include "kernels/cpu/each_type.h"
 
-/* Rows of a few elements would cost more to find than to compute: work down the columns instead. */
-static void prefer_long_rows(lk_view *views, int count) {
-    enum { SHORT = 16 };
-    int last = views[0].ndim - 1;
-    if (last == 0 || views[0].shape[last] >= SHORT || views[0].shape[last - 1] < 4 * SHORT)
-        return;
-    for (lk_view *view = views; view < views + count; view++) {
-        int64_t size = view->shape[last], stride = view->stride[last];
-        view->shape[last] = view->shape[last - 1];
-        view->stride[last] = view->stride[last - 1];
-        view->shape[last - 1] = size;
-        view->stride[last - 1] = stride;
-    }
+void lk_chain_run(const lk_call *call, int64_t first, int64_t count) {
+    const lk_chain_params *params = call->params;
+    LK_FOR_TYPE(params->compute, run_chain)(call, first, first + count);
 }
 
-LK_EXPORT lk_fault lk_kernel_map(const lk_call *given) {
-    const lk_map_params *params = given->params;
-    lk_view views[4];
-    lk_call call = *given;
-    call.arg = memcpy(views, given->arg, sizeof views);
-    prefer_long_rows(views, 4);
-    const lk_view *out = &views[0];
-    if (!LK_FOR_TYPE(params->compute, knows)(params->formula))
-        return "the formula has no meaning for integers";
-    int64_t row = out->shape[out->ndim - 1];
-    lk_cpu_parallel(lk_view_count(out) / row * blocks_per_row(out), lk_least(row, BLOCK),
-                    LK_FOR_TYPE(params->compute, map_blocks), &call);
+static void run_blocks(void *context, int64_t begin, int64_t end) {
+    const lk_call *call = context;
+    lk_chain_run(call, begin * BLOCK,
+                 lk_least(end * BLOCK, lk_view_count(call->arg)) - begin * BLOCK);
+}
+
+lk_fault lk_kernel_chain(const lk_call *call) {
+    const lk_chain_params *params = call->params;
+    lk_cpu_parallel((lk_view_count(call->arg) + BLOCK - 1) / BLOCK, BLOCK * params->steps,
+                    run_blocks, (void *)call);
     return NULL;
+}
+
+/* A chain of one step, which here may have any compute type and any number of axes. */
+LK_EXPORT lk_fault lk_kernel_map(const lk_call *call) {
+    const lk_map_params *map = call->params;
+    if (!LK_FOR_TYPE(map->compute, knows)(map->formula))
+        return "the formula has no meaning for integers";
+    lk_chain_params params = {map->compute, .steps = 1};
+    params.step[0] = (lk_chain_step){map->formula, .p = map->p, .q = map->q};
+    for (int v = 0; v < 4; v++)
+        params.step[0].place[v] = (int8_t)(call->arg[v].buffer ? v : LK_NOWHERE);
+    return lk_kernel_chain(&(lk_call){call->state, &params, call->arg, 1, 4});
 }
 
 LK_EXPORT lk_fault lk_kernel_store(const lk_call *call) {

@@ -1,5 +1,6 @@
 /* Matrix products: product.h for float32, float64 and bfloat16, and plain loops for the other
  * types. */
+#include "kernels/calls/chain.h"
 #include "kernels/cpu/product.h"
 
 static void *element(const lk_view *view, int64_t batch, int64_t row, int64_t column) {
@@ -62,6 +63,13 @@ static lk_fault multiply(const lk_call *call) {
     else
         multiply_batches(&job, 0, batches);
     return job.failed ? LK_NO_SCRATCH : NULL;
+}
+
+LK_EXPORT lk_fault lk_kernel_matmul_chain(const lk_call *call) {
+    lk_call partner = lk_chain_partner(call);
+    lk_product product = product_of(&partner, 0);
+    product.chain = call;
+    return lk_product_in_tiles(&product);
 }
 
 LK_EXPORT lk_fault lk_kernel_matmul(const lk_call *call) {

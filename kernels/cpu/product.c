@@ -5,11 +5,13 @@
  * A block of b is packed to stay in the second-level cache, as panels of TILE_COLUMNS. Strips of
  * TILE_ROWS rows of a then pass over it, read in place if a is row-major. While a tile is being
  * worked out, it prefetches what later ones need. */
+#include "kernels/cpu/chain.h"
 #include "kernels/cpu/product_tile.h"
 
 enum {
     BLOCK_WORDS = LK_LANES < 8 ? 16384 : 65536, /* half of a Zen 2's second-level cache */
-    FEW = 64, /* rows or columns, for which the other operand is not packed */
+    FEW = 64,           /* rows or columns, for which the other operand is not packed */
+    CHAINED_ROWS = 256, /* of a direct product, before its chain runs on them */
     MOST_DEPTH = BLOCK_WORDS / TILE_COLUMNS,
 };
 
@@ -60,6 +62,12 @@ static block group_at(const worker *w, int64_t row) {
                    {first, lk_least(GROUP_ROWS, end - first)}};
 }
 
+static void run_chain(const lk_product *p, lk_span rows, lk_span columns) {
+    int64_t at_once = columns.count == p->n ? rows.count : 1;
+    for (int64_t row = rows.first; p->chain && row < rows.first + rows.count; row += at_once)
+        lk_chain_run(p->chain, row * p->n + columns.first, at_once * columns.count);
+}
+
 /* `t` has its part of a; this gives it the rest. */
 static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
     const lk_product *p = w->product;
@@ -72,6 +80,8 @@ static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
     t->addend = first ? lk_offset_by(p->addend, bytes) : t->c;
     t->slope = last ? lk_offset_by(p->slope, bytes) : NULL;
     lk_multiply_strip(t, w->errands);
+    if (last)
+        run_chain(p, (lk_span){row, t->rows}, w->now.columns);
 }
 
 static void multiply_group(worker *w, lk_span rows) {
@@ -121,7 +131,12 @@ static int64_t even_size(int64_t count, int64_t most, int64_t unit) {
 
 static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
     if (p->a.dtype == LK_F64 || lk_product_is_narrow(p)) {
-        lk_product_directly(p, rows, columns, even_size(p->k, LK_PRODUCT_DEPTH, LINE));
+        int64_t most = p->chain ? CHAINED_ROWS : rows.count;
+        for (int64_t done = 0; done < rows.count; done += most) {
+            lk_span band = {rows.first + done, lk_least(most, rows.count - done)};
+            lk_product_directly(p, band, columns, even_size(p->k, LK_PRODUCT_DEPTH, LINE));
+            run_chain(p, band, columns);
+        }
         return true;
     }
     worker w = {p,
@@ -208,7 +223,9 @@ static int64_t best_grid_height(const lk_product *p, int64_t threads) {
 lk_fault lk_product_in_tiles(const lk_product *product) {
     /* Multiplications. Below it, moving operands between cores costs more than they save. */
     enum { LEAST_SHARED_WORK = 1 << 21 };
-    double work = (double)product->m * (double)product->n * (double)product->k;
+    enum { CHAIN_WORK = 64 }; /* for each element */
+    double work = (double)product->m * (double)product->n *
+                  (double)(product->k + (product->chain ? CHAIN_WORK : 0));
     int64_t threads = work < LEAST_SHARED_WORK ? 1 : lk_cpu_threads();
     grid g = {.product = product, .down = best_grid_height(product, threads)};
     g.across = threads / g.down;

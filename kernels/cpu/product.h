@@ -20,7 +20,8 @@ typedef struct {
     const void *bias;   /* float32, or float64 for that; or NULL */
     const void *addend; /* laid out as c, and perhaps c itself; or NULL */
     lk_activation activation;
-    void *slope; /* laid out as c, for LK_GELU's derivative; or NULL */
+    void *slope;          /* laid out as c, for LK_GELU's derivative; or NULL */
+    const lk_call *chain; /* for lk_product_in_tiles to run on each finished part of c; or NULL */
 } lk_product;
 
 /* Some rows, columns or words of depth. */

@@ -7,7 +7,10 @@
 #endif
 
 /* `count` elements of x from `offset` on, converted into `block` if they have to be. */
-static const real *TYPED(fetch)(const lk_view *x, int64_t offset, int64_t count, real *block) {
+static const real *TYPED(fetch)(source *input, int64_t offset, int64_t count, real *block) {
+    const lk_view *x = input->x;
+    if (input->chain)
+        make_ready(input, offset, count);
     const char *from = (char *)lk_address(x) + (size_t)offset * lk_element_size(x->dtype);
     if (x->dtype == REAL_DTYPE)
         return (const real *)from;
@@ -16,15 +19,15 @@ static const real *TYPED(fetch)(const lk_view *x, int64_t offset, int64_t count,
 }
 
 /* Short runs are summed in `partial`, which vectorises, and their sums in `wide`. */
-static void TYPED(sum)(const lk_view *x, tile at, wide *totals) {
+static void TYPED(sum)(source *input, tile at, wide *totals) {
     enum { LANES = 32, ROWS = 32 };
-    int64_t n = x->shape[1], inner = x->shape[2];
+    int64_t n = input->x->shape[1], inner = input->x->shape[2];
     real block[BLOCK];
     for (int64_t i = 0; i < at.columns; i++)
         totals[i] = 0;
     for (int64_t first = 0; inner == 1 && first < n; first += BLOCK) {
         int64_t count = lk_least(BLOCK, n - first), i = 0;
-        const real *values = TYPED(fetch)(x, at.input + first, count, block);
+        const real *values = TYPED(fetch)(input, at.input + first, count, block);
         partial lanes[LANES] = {0};
         for (; i + LANES <= count; i += LANES)
             for (int lane = 0; lane < LANES; lane++)
@@ -38,7 +41,7 @@ static void TYPED(sum)(const lk_view *x, tile at, wide *totals) {
         partial sums[BLOCK];
         memset(sums, 0, (size_t)at.columns * sizeof *sums);
         for (int64_t row = first; row < lk_least(first + ROWS, n); row++) {
-            const real *values = TYPED(fetch)(x, at.input + row * inner, at.columns, block);
+            const real *values = TYPED(fetch)(input, at.input + row * inner, at.columns, block);
 #pragma omp simd
             for (int64_t i = 0; i < at.columns; i++)
                 sums[i] += values[i];
@@ -64,12 +67,14 @@ static bool TYPED(may_beat)(const real *values, int64_t count, real best, bool g
     return beaten;
 }
 
-static void TYPED(extreme)(const lk_view *x, tile at, bool greatest, real *best, int64_t *where) {
-    int64_t n = x->shape[1], inner = x->shape[2], rows_at_once = inner == 1 ? BLOCK : 1;
+static void TYPED(extreme)(source *input, tile at, bool greatest, real *best, int64_t *where) {
+    int64_t n = input->x->shape[1], inner = input->x->shape[2],
+            rows_at_once = inner == 1 ? BLOCK : 1;
     real block[BLOCK];
     for (int64_t first = 0; first < n; first += rows_at_once) {
         int64_t rows = lk_least(rows_at_once, n - first);
-        const real *values = TYPED(fetch)(x, at.input + first * inner, rows * at.columns, block);
+        const real *values =
+            TYPED(fetch)(input, at.input + first * inner, rows * at.columns, block);
         if (inner == 1 && first > 0 && !TYPED(may_beat)(values, rows, best[0], greatest))
             continue;
         for (int64_t row = first; row < first + rows; row++)
@@ -82,16 +87,19 @@ static void TYPED(extreme)(const lk_view *x, tile at, bool greatest, real *best,
 }
 
 static void TYPED(reduce_tiles)(void *context, int64_t begin, int64_t end) {
-    const lk_call *call = context;
+    const reduce_job *job = context;
+    const lk_call *call = &job->reduce;
     const lk_reduce_params *params = call->params;
     const lk_view *out = &call->arg[0], *x = &call->arg[1];
+    int64_t per_outer = x->shape[1] * x->shape[2];
+    source input = {x, job->chain, begin * per_outer, end * per_outer};
     for (int64_t item = begin; item < end; item++) {
         tile at = tile_at(x, item);
         void *target = (char *)lk_address(out) + (size_t)at.output * lk_element_size(out->dtype);
         real results[BLOCK];
         if (params->kind == LK_REDUCE_SUM) {
             wide totals[BLOCK];
-            TYPED(sum)(x, at, totals);
+            TYPED(sum)(&input, at, totals);
             bool adds = IS_FLOAT && params->accumulate;
             if (adds)
                 TYPED(lk_load)(results, target, out->dtype, 1, at.columns);
@@ -101,7 +109,7 @@ static void TYPED(reduce_tiles)(void *context, int64_t begin, int64_t end) {
         } else {
             int64_t where[BLOCK];
             bool greatest = params->kind == LK_REDUCE_MAX || params->kind == LK_REDUCE_ARGMAX;
-            TYPED(extreme)(x, at, greatest, results, where);
+            TYPED(extreme)(&input, at, greatest, results, where);
             if (params->kind >= LK_REDUCE_ARGMAX) {
                 lk_store_i64(target, where, out->dtype, 1, at.columns);
                 continue;

@@ -23,10 +23,11 @@ static double attention_forward(const lk_call *call) {
 
 double lk_kernel_flops(const char *name, const lk_call *call) {
     const lk_view *output = call->arg, *input = call->arg + call->outputs;
-    if (strcmp(name, "matmul") == 0 || strcmp(name, "product") == 0)
+    if (strcmp(name, "matmul") == 0 || strcmp(name, "matmul_chain") == 0 ||
+        strcmp(name, "product") == 0)
         return 2 * count_of(output) * (double)input[0].shape[2];
-    if (strcmp(name, "linear") == 0 || strcmp(name, "linear_vector") == 0 ||
-        strcmp(name, "convolution") == 0)
+    if (strcmp(name, "linear") == 0 || strcmp(name, "linear_chain") == 0 ||
+        strcmp(name, "linear_vector") == 0 || strcmp(name, "convolution") == 0)
         return by_rows(output, &input[1]);
     if (strcmp(name, "convolution_input_grad") == 0)
         return by_rows(&input[0], &input[1]);

@@ -1,4 +1,4 @@
-/* Inside a program, for program.c and fuse.c. */
+/* Inside a program, for the code that makes and rewrites one. */
 #ifndef LK_CORE_COMMAND_H
 #define LK_CORE_COMMAND_H
 
@@ -42,6 +42,23 @@ struct lk_program {
     int64_t occasion;
 };
 
+/* These two make one that is in no program yet. The extra bytes follow `storage`. */
+command *lk_command_new(command_kind kind, int count, size_t extra_bytes);
+command *lk_kernel_command(lk_device *device, const char *name, lk_kernel *kernel,
+                           const lk_call *call, size_t params_size, lk_storage *const *storages);
+void lk_command_drop_graph(command *first);
 void lk_command_free(command *c);
+bool lk_is_kernel(const command *c, const char *name);
+
+/* The memory of a kernel's argument. */
+typedef struct {
+    lk_storage *storage; /* NULL if it is left out */
+    lk_view view;        /* its offset is from the storage's base */
+} lk_region;
+lk_region lk_argument_region(const command *c, int arg);
+/* False only if they surely have no byte in common. */
+bool lk_regions_meet(const lk_region *a, const lk_region *b);
+/* Whether one of two kernels may write what the other uses. */
+bool lk_must_keep_order(const command *a, const command *b);
 
 #endif

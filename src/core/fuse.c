@@ -10,28 +10,6 @@ enum { FORWARD_LOSS = 0, FORWARD_MOMENTS = 1, GRAD_LOSS = 1, GRAD_MOMENTS = 2 };
 /* More than this between the two is no loss's arithmetic. */
 enum { MOST_BETWEEN = 256 };
 
-static bool is_kernel(const command *c, const char *name) {
-    return c->kind == KERNEL && strcmp(c->name, name) == 0;
-}
-
-static size_t end_of(const command *c, int arg) {
-    const lk_view *view = &c->call.arg[arg];
-    int64_t last = 0;
-    for (int axis = 0; axis < view->ndim; axis++)
-        last += (view->shape[axis] - 1) * view->stride[axis];
-    return c->offset[arg] + (size_t)(last + 1) * lk_element_size(view->dtype);
-}
-
-/* Whether one of two kernels writes what the other uses. */
-static bool must_keep_order(const command *a, const command *b) {
-    for (int i = 0; i < a->count; i++)
-        for (int j = 0; a->storage[i] && j < b->count; j++)
-            if (a->storage[i] == b->storage[j] && (i < a->call.outputs || j < b->call.outputs) &&
-                a->offset[i] < end_of(b, j) && b->offset[j] < end_of(a, i))
-                return true;
-    return false;
-}
-
 /* Marks which of commands[0] to commands[last] the last needs, at any remove. False if one of them
  * needs the first, so that the two cannot meet. */
 static bool find_needed(command *const *commands, int last, bool *needed) {
@@ -39,8 +17,8 @@ static bool find_needed(command *const *commands, int last, bool *needed) {
     for (int i = last - 1; i > 0; i--) {
         needed[i] = false;
         for (int later = i + 1; later <= last && !needed[i]; later++)
-            needed[i] = needed[later] && must_keep_order(commands[i], commands[later]);
-        if (needed[i] && must_keep_order(commands[0], commands[i]))
+            needed[i] = needed[later] && lk_must_keep_order(commands[i], commands[later]);
+        if (needed[i] && lk_must_keep_order(commands[0], commands[i]))
             return false;
     }
     return true;
@@ -49,7 +27,7 @@ static bool find_needed(command *const *commands, int last, bool *needed) {
 /* The distance from a cross-entropy to its gradient, or 0 if more than kernels lie between. */
 static int distance_to_grad(command *const *commands, size_t count) {
     for (int i = 1; i <= MOST_BETWEEN && (size_t)i < count && commands[i]->kind == KERNEL; i++)
-        if (is_kernel(commands[i], "cross_entropy_grad") &&
+        if (lk_is_kernel(commands[i], "cross_entropy_grad") &&
             commands[i]->storage[GRAD_MOMENTS] == commands[0]->storage[FORWARD_MOMENTS])
             return i;
     return 0;
@@ -79,7 +57,7 @@ static bool merge_cross_entropy(command **commands, size_t count) {
 void lk_program_fuse(lk_program *program, int64_t first) {
     for (size_t i = (size_t)first; i < program->count;) {
         command **rest = program->commands + i;
-        if (is_kernel(*rest, "cross_entropy") && !(*rest)->device->backend->host_memory &&
+        if (lk_is_kernel(*rest, "cross_entropy") && !(*rest)->device->backend->host_memory &&
             merge_cross_entropy(rest, program->count - i))
             program->count--;
         else

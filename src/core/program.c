@@ -2,29 +2,12 @@
 #include "src/core/random.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static _Thread_local lk_program *recording;
 static _Thread_local int host_calls_replaying;
 
 lk_program *lk_program_new(void) {
     return lk_allocate(1, sizeof(lk_program));
-}
-
-static void drop_graph(command *first) {
-    if (first->graph)
-        first->device->backend->graph_free(first->device->state, first->graph);
-    first->graph = NULL;
-}
-
-void lk_command_free(command *c) {
-    drop_graph(c);
-    for (int arg = 0; arg < c->count; arg++) {
-        lk_storage_unpin(c->storage[arg]);
-        if (c->tensor)
-            lk_release(c->tensor[arg]);
-    }
-    free(c);
 }
 
 void lk_program_free(lk_program *program) {
@@ -65,50 +48,41 @@ bool lk_replaying_host_call(void) {
     return host_calls_replaying > 0;
 }
 
-/* Appends a command that uses the tensors' storage; `*extra` gets `extra_bytes` of its own. */
-static command *append(command_kind kind, int count, lk_tensor *const *tensors, size_t extra_bytes,
-                       void **extra) {
-    lk_program *program = recording;
-    if (lk_reserve(&program->commands, &program->capacity, program->count + 1, sizeof(command *)))
-        return NULL;
-    command *c = lk_allocate(1, sizeof *c + (size_t)count * sizeof(lk_storage *) + extra_bytes);
+static lk_status make_room(void) {
+    return lk_reserve(&recording->commands, &recording->capacity, recording->count + 1,
+                      sizeof(command *));
+}
+
+/* Appends a host call or a mark, with room for its tensors. */
+static command *append(command_kind kind, int count, lk_tensor *const *tensors) {
+    command *c = make_room() ? NULL : lk_command_new(kind, count, count * sizeof(lk_tensor *));
     if (!c)
         return NULL;
-    *c = (command){.kind = kind, .count = count, .storage = (lk_storage **)(c + 1)};
-    *extra = c->storage + count;
+    c->tensor = (lk_tensor **)(c->storage + count);
     for (int i = 0; kind != MARK && i < count; i++)
         if ((c->storage[i] = tensors[i]->storage))
             c->storage[i]->pins++;
-    return program->commands[program->count++] = c;
+    return recording->commands[recording->count++] = c;
 }
 
 lk_status lk_program_add_kernel(lk_device *device, const char *name, lk_kernel *kernel,
                                 const lk_call *call, size_t params_size,
                                 lk_tensor *const *tensors) {
-    size_t count = (size_t)call->count;
-    void *extra;
-    command *c = append(KERNEL, call->count, tensors,
-                        count * (sizeof(lk_view) + sizeof(size_t)) + params_size, &extra);
+    LK_TRY(make_room());
+    lk_storage *storages[LK_MAX_KERNEL_ARGS];
+    for (int i = 0; i < call->count; i++)
+        storages[i] = tensors[i]->storage;
+    command *c = lk_kernel_command(device, name, kernel, call, params_size, storages);
     if (!c)
         return lk_error_status();
-    lk_view *views = memcpy(extra, call->arg, count * sizeof(lk_view));
-    c->offset = (size_t *)(views + count);
-    for (size_t i = 0; i < count; i++)
-        c->offset[i] = c->storage[i] ? views[i].offset - c->storage[i]->base : 0;
-    c->device = device;
-    c->name = name;
-    c->kernel = kernel;
-    c->call = *call;
-    c->call.arg = views;
-    c->call.params = memcpy(c->offset + count, call->params, params_size);
+    recording->commands[recording->count++] = c;
     return LK_OK;
 }
 
 lk_status lk_program_add_host(lk_collective collective, lk_device *device,
                               lk_host_function *function, void *context, int64_t word, int count,
                               lk_tensor *const *tensors) {
-    void *extra;
-    command *c = append(HOST_CALL, count, tensors, (size_t)count * sizeof(lk_tensor *), &extra);
+    command *c = append(HOST_CALL, count, tensors);
     if (!c)
         return lk_error_status();
     c->collective = collective;
@@ -116,7 +90,6 @@ lk_status lk_program_add_host(lk_collective collective, lk_device *device,
     c->function = function;
     c->context = context;
     c->word = word;
-    c->tensor = extra;
     for (int i = 0; i < count; i++) {
         /* An alias, because backward may release the handle's values. */
         c->tensor[i] = tensors[i] == LK_NONE ? LK_NONE : lk_retain(lk_alias(tensors[i]));
@@ -132,11 +105,9 @@ lk_status lk_mark_has_grad(lk_tensor *tensor) {
         tensor->has_grad = true;
         return LK_OK;
     }
-    void *extra;
-    command *c = append(MARK, 1, &tensor, sizeof tensor, &extra);
+    command *c = append(MARK, 1, &tensor);
     if (!c)
         return lk_error_status();
-    c->tensor = extra;
     c->tensor[0] = lk_retain(tensor);
     return LK_OK;
 }
@@ -174,7 +145,7 @@ static void bind_to_arena(lk_program *program) {
     }
     for (size_t i = 0; i < program->count; i++) {
         command *c = program->commands[i];
-        drop_graph(c);
+        lk_command_drop_graph(c);
         c->identity = __atomic_add_fetch(&identities, 1, __ATOMIC_RELAXED);
         for (int arg = 0; c->kind == KERNEL && arg < c->count; arg++) {
             lk_view *view = (lk_view *)&c->call.arg[arg];
@@ -245,7 +216,7 @@ static lk_status capture(command *const *commands, int64_t count) {
     *lk_hooks() = hooks;
     lk_fault fault = device->backend->capture_end(device->state, &commands[0]->graph);
     if (status != LK_OK)
-        drop_graph(commands[0]);
+        lk_command_drop_graph(commands[0]);
     return status != LK_OK ? status : lk_device_check(device, fault);
 }
 

@@ -28,6 +28,11 @@ bool lk_program_touched_host(const lk_program *program);
 /* Merges kernels from command `first` on, which must then always run together. Call before
  * planning. */
 void lk_program_fuse(lk_program *program, int64_t first);
+/* Joins element-wise kernels with each other, and with a product before or a sum after them,
+ * keeping their bits. Nothing moves across a host call or command `*split`, whose number is
+ * updated. Call it last before planning: values that no other command reads may then never be
+ * stored. */
+lk_status lk_program_chain(lk_program *program, int64_t *split);
 /* Call after recording. Planned storage that must stay readable has been made real by then. */
 lk_status lk_program_plan(lk_program *program, lk_arena *arena);
 lk_status lk_program_run(lk_program *program, int64_t first, int64_t end);

@@ -26,9 +26,9 @@ uint64_t lk_next_moment(void) {
     return __atomic_add_fetch(&last_moment, 1, __ATOMIC_RELAXED);
 }
 
-static region region_of(const lk_storage *storage, const lk_view *view) {
+static region region_of(size_t base, const lk_view *view) {
     int64_t element = (int64_t)lk_element_size(view->dtype);
-    region r = {(int64_t)(view->offset - storage->base), 1, {element}, {1}};
+    region r = {(int64_t)(view->offset - base), 1, {element}, {1}};
     for (int axis = 0; axis < view->ndim; axis++) {
         if (view->shape[axis] == 1)
             continue;
@@ -64,6 +64,11 @@ static bool may_overlap(const region *a, const region *b) {
     return true;
 }
 
+bool lk_views_may_overlap(const lk_view *a, const lk_view *b) {
+    region first = region_of(0, a), second = region_of(0, b);
+    return lk_view_count(a) > 0 && lk_view_count(b) > 0 && may_overlap(&first, &second);
+}
+
 lk_status lk_check_unsealed(const char *call, const lk_storage *storage) {
     return storage && storage->sealed ? lk_fail(LK_BAD_INPUT, "%s: %s", call, storage->sealed)
                                       : LK_OK;
@@ -78,7 +83,7 @@ lk_status lk_begin_write(const char *call, const lk_tensor *tensor) {
         return LK_OUT_OF_MEMORY;
     struct lk_write_log *log = storage->writes;
     lk_view view = lk_view_of(tensor);
-    region where = region_of(storage, &view);
+    region where = region_of(storage->base, &view);
     int slot = 0;
     while (slot < REMEMBERED_WRITES && memcmp(&log->note[slot].where, &where, sizeof where) != 0)
         slot++;
@@ -95,7 +100,7 @@ const char *lk_overwriter(const lk_storage *storage, const lk_view *view, uint64
         const write_note *note = &storage->writes->note[slot];
         if (!note->call || note->after < moment || lk_view_count(view) == 0)
             continue;
-        region read = region_of(storage, view);
+        region read = region_of(storage->base, view);
         if (may_overlap(&note->where, &read))
             return note->call;
     }

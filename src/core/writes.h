@@ -19,4 +19,7 @@ const char *lk_overwriter(const lk_storage *storage, const lk_view *view, uint64
 /* The error for that. `name` is the tensor's, or NULL. */
 lk_status lk_fail_overwritten(const char *name, lk_shape shape, const char *overwriter);
 
+/* For two views of one storage. Different columns of a matrix do not. */
+bool lk_views_may_overlap(const lk_view *a, const lk_view *b);
+
 #endif

@@ -104,6 +104,8 @@ lk_graph *lk_graph_end(lk_tensor *output, unsigned flags) {
     lk_status status = record_backward(graph);
     lk_record_into(NULL);
     lk_pool_leave();
+    if (status == LK_OK)
+        status = lk_program_chain(graph->program, &graph->forward_length);
     if (status == LK_OK && lk_program_plan(graph->program, &graph->arena) == LK_OK)
         return graph;
     lk_graph_free(graph);

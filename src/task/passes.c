@@ -227,9 +227,16 @@ static lk_status record_once(lk_runner *runner, lk_pass *pass, lk_fresh_values *
     pass->task_length -= unfused - lk_program_length(pass->program);
     lk_watch_fresh_values(NULL);
     note_flops(runner, pass);
-    if (status != LK_OK || !lk_runner_is_divided(runner))
-        return status;
-    return lk_weave(runner->options.optimizer, pass->program, &pass->forward_length, pass->script);
+    LK_TRY(status);
+    /* Chains depend on the number of rows, so they come after the weave, which must not. */
+    if (lk_runner_is_divided(runner))
+        LK_TRY(lk_weave(runner->options.optimizer, pass->program, &pass->forward_length,
+                        pass->script));
+    if (!pass->forward_length)
+        return lk_program_chain(pass->program, &pass->task_length);
+    LK_TRY(lk_program_chain(pass->program, &pass->forward_length));
+    pass->task_length = pass->forward_length;
+    return LK_OK;
 }
 
 /* A task may make a table in its first call and keep it. Only a second call tells that from values

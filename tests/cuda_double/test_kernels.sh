@@ -4,6 +4,6 @@
 source "$LOCKSTEP_SOURCE/tests/cuda_double/setup.sh"
 
 for suite in op_table gpu_kernels linear fused_step graph batch_norm convolution transformer attention \
-    recompute layers optimizer grid; do
+    recompute layers optimizer grid chain; do
     LOCKSTEP_TEST_DEVICES=cpu,cuda "test_$suite"
 done

@@ -1,0 +1,18 @@
+#ifndef LK_GPU_CHAIN_H
+#define LK_GPU_CHAIN_H
+
+#include "kernels/gpu/shared.h"
+#include "kernels/math/chain.h"
+#include "kernels/math/formula_ids.h"
+
+typedef struct {
+    int64_t size[LK_CHAIN_AXES], stride[LK_CHAIN_ARRAYS][LK_CHAIN_AXES]; /* fastest axis first */
+    uint64_t scalar[LK_CHAIN_STEPS][2]; /* the bits of p and q in the compute type */
+    struct {
+        uint8_t formula, dtype;
+        int8_t place[4];
+    } step[LK_CHAIN_STEPS];
+    int32_t axes, steps;
+} lk_chain_args;
+
+#endif

@@ -1,0 +1,206 @@
+/* Chains give the bits of the kernels that they stand for. The programs are random, and seeded. */
+#include "src/core/launch.h"
+#include "tests/support/unit.h"
+
+static unsigned state;
+
+static int pick(int count) {
+    return rand_r(&state) % count;
+}
+
+/* The names of the kernels that have run, each with a space before it. */
+static char launched[1 << 16];
+
+static void note_kernel(void *context, const char *name, const lk_call *call, double start,
+                        double end) {
+    (void)context, (void)call, (void)start, (void)end;
+    size_t length = strlen(launched);
+    snprintf(launched + length, sizeof launched - length, " %s", name);
+}
+
+static void watch_kernels(void) {
+    launched[0] = 0;
+    lk_hooks()->timed = note_kernel;
+}
+
+static bool is_cpu(void) {
+    return lk_current_device() == test_device(0);
+}
+
+enum { MATRIX, SECOND, TURNED, WIDE, ROW, COLUMN, NUMBER, WEIGHT, VARIABLES };
+
+static lk_tensor *random_leaf(lk_tensor *const *v) {
+    int which = pick(WEIGHT), start = pick(3);
+    int64_t columns = lk_size(v[MATRIX], 1);
+    return which == TURNED ? lk_transpose(v[TURNED], 0, 1)
+           : which == WIDE ? lk_slice(v[WIDE], 1, start, start + columns)
+                           : v[which];
+}
+
+/* `a` is a whole matrix, and so is the result. Values stay finite. */
+static lk_tensor *random_op(lk_tensor *a, lk_tensor *b, lk_tensor *const *v) {
+    static lk_tensor *(*const unary[])(lk_tensor *) = {lk_tanh, lk_sin,  lk_sigmoid,
+                                                       lk_gelu, lk_relu, lk_neg};
+    static lk_tensor *(*const binary[])(lk_tensor *, lk_tensor *) = {lk_add, lk_sub, lk_mul,
+                                                                     lk_maximum};
+    static const lk_dtype floats[] = {LK_BF16, LK_F16, LK_F32, LK_F64};
+    switch (pick(16)) {
+    case 0:
+        return lk_cast(lk_cast(lk_sin(a), floats[pick(4)]), lk_dtype_of(a));
+    case 1:
+        return lk_where(lk_less(a, b), a, lk_mul_scalar(b, 0.3));
+    case 2:
+        return lk_sub(a, lk_mean_axis(lk_square(lk_tanh(a)), 0));
+    case 3:
+        return lk_sub(a, lk_unsqueeze(lk_mean_axis(lk_cos(a), 1), 1));
+    case 4:
+        return is_cpu() ? lk_matmul(a, v[WEIGHT]) : a;
+    case 5:
+        return is_cpu() ? lk_linear(a, v[WEIGHT], v[ROW], (lk_activation)pick(3)) : a;
+    default:
+        return pick(2) ? unary[pick(6)](a) : binary[pick(4)](a, b);
+    }
+}
+
+static lk_tensor *random_loss(unsigned seed, lk_tensor *const *v) {
+    enum { MOST_OPS = 24 };
+    state = seed;
+    lk_tensor *made[MOST_OPS + 1] = {v[MATRIX]};
+    int count = 1 + pick(MOST_OPS);
+    for (int i = 1; i <= count; i++)
+        made[i] =
+            random_op(made[pick(4) ? i - 1 : pick(i)], pick(2) ? random_leaf(v) : made[pick(i)], v);
+    return lk_mean(lk_mul(made[count], made[pick(count)]));
+}
+
+static void compare_with_eager(unsigned seed, int64_t rows, int64_t columns, lk_dtype dtype) {
+    lk_shape shapes[VARIABLES] = {LK_SHAPE(rows, columns),
+                                  LK_SHAPE(rows, columns),
+                                  LK_SHAPE(columns, rows),
+                                  LK_SHAPE(rows, columns + 2),
+                                  LK_SHAPE(columns),
+                                  LK_SHAPE(rows, 1),
+                                  LK_SCALAR,
+                                  LK_SHAPE(columns, columns)};
+    lk_tensor *v[VARIABLES], *gradient[VARIABLES];
+    for (int i = 0; i < VARIABLES; i++)
+        v[i] = lk_set_requires_grad(
+            lk_normal(shapes[i], dtype, 0, i == WEIGHT ? 1 / sqrt((double)columns) : 1), true);
+    lk_tensor *expected = random_loss(seed, v);
+    ASSERT_OK(lk_backward(expected));
+    for (int i = 0; i < VARIABLES; i++)
+        gradient[i] = lk_clone(lk_grad(v[i]));
+    ASSERT_OK(lk_graph_begin());
+    lk_graph *graph = lk_graph_end(random_loss(seed, v), 0);
+    for (int replay = 0; replay < 2; replay++) { /* on CUDA, the second is a graph's */
+        for (int i = 0; i < VARIABLES; i++)
+            ASSERT_OK(lk_zero_grad(v[i]));
+        ASSERT_OK(lk_set_threads(1 + replay));
+        ASSERT_OK(lk_graph_forward(graph));
+        ASSERT_OK(lk_graph_backward(graph, LK_NONE));
+        ASSERT_CLOSE(lk_graph_output(graph), expected, 0);
+        for (int i = 0; i < VARIABLES; i++)
+            ASSERT_CLOSE(lk_grad(v[i]), gradient[i], 0);
+    }
+    lk_graph_free(graph);
+}
+
+START_TEST(random_expressions_and_their_gradients_keep_their_bits) {
+    static const int64_t sizes[][2] = {{1, 1}, {5, 3}, {37, 20}, {2, 131}, {700, 3}, {300, 270}};
+    static const lk_dtype dtypes[] = {LK_F32, LK_F32, LK_F64, LK_BF16, LK_F32};
+    for (int i = 0; test_device(i); i++)
+        for (unsigned seed = 0; seed < (i == 0 ? 60 : 10); seed++) {
+            ASSERT_OK(lk_use_device(test_device(i)));
+            const int64_t *size = sizes[seed % (i == 0 && seed < 30 ? 6 : 4)];
+            compare_with_eager(seed, size[0], size[1], dtypes[seed % 5]);
+        }
+}
+
+enum { SIDE = 6, BUFFERS = 4 };
+
+/* [SIDE, SIDE] of a buffer of twice that, which other windows may equal, overlap or miss. */
+static lk_tensor *random_window(lk_tensor *const *buffers, bool written) {
+    static const int64_t strides[][2] = {{SIDE, 1}, {2 * SIDE, 1}, {1, SIDE}, {0, 1}};
+    static const int64_t offsets[] = {0, SIDE, 1};
+    return lk_strided(buffers[pick(BUFFERS)], LK_SHAPE(SIDE, SIDE),
+                      strides[pick(2) ? 1 : pick(written ? 3 : 4)], offsets[pick(2 + !pick(4))]);
+}
+
+static void write_at_random(unsigned seed, lk_tensor *const *buffers) {
+    state = seed;
+    for (int i = 0; i < 20; i++) {
+        lk_tensor *x = random_window(buffers, false), *y = random_window(buffers, false);
+        lk_tensor *values = pick(5) == 0 && is_cpu() ? lk_matmul(x, y) : lk_sub(x, y);
+        ASSERT_OK(lk_accumulate(random_window(buffers, true), lk_sin(values), 0.5));
+    }
+}
+
+START_TEST(writes_to_overlapping_views_keep_their_order) {
+    for (int i = 0; test_device(i); i++)
+        for (unsigned seed = 0; seed < (i == 0 ? 100 : 5); seed++) {
+            ASSERT_OK(lk_use_device(test_device(i)));
+            lk_tensor *expected[BUFFERS], *buffers[BUFFERS];
+            for (int b = 0; b < BUFFERS; b++)
+                buffers[b] =
+                    lk_clone(expected[b] = lk_normal(LK_SHAPE(2 * SIDE * SIDE), LK_F32, 0, 1));
+            write_at_random(seed, expected);
+            ASSERT_OK(lk_graph_begin());
+            write_at_random(seed, buffers);
+            lk_graph *graph = lk_graph_end(buffers[0], 0);
+            ASSERT_OK(lk_graph_forward(graph));
+            for (int b = 0; b < BUFFERS; b++)
+                ASSERT_CLOSE(buffers[b], expected[b], 0);
+            lk_graph_free(graph);
+        }
+}
+
+static const char *kernels_of(lk_tensor *output) {
+    lk_graph *graph = lk_graph_end(output, 0);
+    watch_kernels();
+    ASSERT_OK(lk_graph_forward(graph));
+    lk_hooks()->timed = NULL;
+    lk_graph_free(graph);
+    return launched;
+}
+
+#define ASSERT_KERNELS(output, names)                                                              \
+    do {                                                                                           \
+        ASSERT_OK(lk_graph_begin());                                                               \
+        ck_assert_str_eq(kernels_of(output), names);                                               \
+    } while (0)
+
+START_TEST(plain_ops_become_one_kernel) {
+    for (int i = 0; test_device(i); i++) {
+        ASSERT_OK(lk_use_device(test_device(i)));
+        lk_tensor *x = lk_ones(LK_SHAPE(4, 4), LK_F32), *bias = lk_ones(LK_SHAPE(4), LK_F32);
+        ASSERT_KERNELS(lk_cast(lk_mul(lk_sin(x), lk_add(x, bias)), LK_BF16), " chain");
+        ASSERT_KERNELS(lk_sum(lk_square(lk_sub(x, bias))), i ? " chain reduce" : " chain_reduce");
+        if (i > 0)
+            continue;
+        ASSERT_KERNELS(lk_add(lk_gelu(lk_add(lk_matmul(x, x), bias)), x), " matmul_chain");
+        ASSERT_KERNELS(lk_add(lk_tanh(lk_linear(x, x, bias, LK_IDENTITY)), x), " linear_chain");
+        setenv("LOCKSTEP_FUSE", "0", true);
+        ASSERT_KERNELS(lk_sum(lk_square(lk_sub(x, bias))), " map map reduce");
+        unsetenv("LOCKSTEP_FUSE");
+    }
+}
+
+START_TEST(a_temporary_takes_no_memory_unless_it_is_kept) {
+    lk_tensor *x = lk_full(LK_SHAPE(1 << 14), LK_F32, 3);
+    int64_t before = test_device(0)->memory.bytes_in_use;
+    ASSERT_OK(lk_graph_begin());
+    lk_tensor *lost = lk_square(x), *kept = lk_keep(lk_neg(lost));
+    lk_graph *graph = lk_graph_end(lk_add(lk_abs(kept), x), 0);
+    ck_assert_int_eq(test_device(0)->memory.bytes_in_use - before, 2 * (4 << 14));
+    ASSERT_OK(lk_graph_forward(graph));
+    ASSERT_VALUES(lk_mean(kept), 0, -9);
+    ASSERT_VALUES(lk_mean(lk_graph_output(graph)), 0, 12);
+    ASSERT_OK(lk_graph_begin());
+    ASSERT_ERROR(!lk_neg(lost), "lk_keep");
+    lk_graph_free(lk_graph_end(x, 0));
+    lk_graph_free(graph);
+}
+
+TEST_MAIN(random_expressions_and_their_gradients_keep_their_bits,
+          writes_to_overlapping_views_keep_their_order, plain_ops_become_one_kernel,
+          a_temporary_takes_no_memory_unless_it_is_kept)
