@@ -30,6 +30,25 @@ const lk_part *lk_part_holding(const lk_catalog *catalog, int64_t row) {
     return part;
 }
 
+/* The schema's keys, beside "inputs", "targets" and "classes", which docs/data.md shows:
+ *   x, sample_axis, channel_axis, time_axis, time_stride, space_stride, window_stride, join_files,
+ *   skip_gaps, on_grid   as the options, where they were given
+ *   matlab               the sample axis is settled
+ *   axes                 for each dataset, the roles of its axes
+ *   holdout              of windows or trajectories: its share, seed, by_file and last; the reach,
+ *                        stride and number of the rows; for each input, hashes of some test rows
+ *   split                never stored; in lk_dataset_options.schema it chooses rows as --split does
+ *   fill, marked         a number, one for each value or channel of a row, or those by field;
+ *                        whether marks follow
+ *   coordinates          for each dataset, its units, and the name, size and two ends of its axes
+ *   time                 of windows with a time coordinate: its name, and the distance between kept
+ *                        steps, as seconds or else as step
+ *   unseen               where a target that is no input never has a value: runs, each its first
+ *                        place in a row and the one past its last; and the grid's sizes and ends
+ *   absent_classes       those that no training row had
+ *   date_order, background  from import
+ *   tokenizer, chat      tokenizer.json as one string, with tokenizer_config.json under its key
+ *                        "config"; whether the examples were chats */
 lk_status lk_catalog_record(lk_catalog *catalog, const char *key, json_t *value) {
     json_auto_t *old = catalog->schema ? json_loads(catalog->schema, 0, NULL) : NULL;
     json_auto_t *schema = json_is_object(old) ? json_incref(old) : json_object();

@@ -1,6 +1,28 @@
 /* Describes a model. The task is recorded in several trials. The first is the base; each of the
  * next moves the batch size, or one free axis, to show how the ops' settings follow it; and the
- * last moves all, to check that they do so in a straight line. */
+ * last moves all, to check that they do so in a straight line.
+ *
+ * docs/predict.md has an example of the JSON. The keys of a field:
+ *   dtype, shape, classes  of a row; how many labels or ids there are
+ *   target, masked         it is needed only to evaluate, unless an output depends on it; it may
+ *                          have gaps
+ *   source, scale          its datasets, as --x or --y named them; import's scale_factor
+ *   grid_axes, channels    as in lk_field_info: each channel's variable, units, step, component of
+ *                          components, place and values in a row, and if it is static or a mark
+ *   mean, deviation        of a row, without the last axes along which neither changes. A constant
+ *                          input has the deviation "inf"
+ * The keys of a node:
+ *   field, mask            a field's rows, after standardizing; its mask, or ones
+ *   parameter              the name of a dataset in /model
+ *   constant, values       a dtype, and all elements or one for all; "integers" is the shape
+ *   op, inputs             a built-in op without lk_, and earlier nodes; null leaves one out
+ *   integers, numbers      the op's settings, without trailing zeros; "inf", "-inf" and "nan" are
+ *                          strings
+ *   integers_per_row       added to "integers" once for each row of the batch
+ *   integers_per_size      such a list for each of the description's "free_axes", added for each
+ *                          place beyond the trained size
+ * A result with a "weight" is a loss term, one with a "score" is that lk_score of its "nodes", and
+ * one with "tally" a list of sums. If they could not be described, "results" is the reason. */
 #include "src/predict/model_file.h"
 
 #include "src/core/program.h"

@@ -1,5 +1,5 @@
 /* A model's description: its fields and its task as JSON, which a checkpoint holds as the uint8
- * dataset /description beside the weights. docs/predict.md has the format. */
+ * dataset /description beside the weights. describe.c has the format. */
 #ifndef LK_PREDICT_MODEL_FILE_H
 #define LK_PREDICT_MODEL_FILE_H
 

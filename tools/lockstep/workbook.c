@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+/* For .xls alone: FreeXL reads newer workbooks only from version 2 on, which Debian 12 lacks. */
 #if LK_HAS_FREEXL
 #include <freexl.h>
 #endif
