@@ -26,6 +26,11 @@ if(TARGET lockstep_cpu_avx512)
     endif()
     add_feature_info("AVX-512 bfloat16" LOCKSTEP_ASSEMBLES_BF16
         "own products beside oneDNN's; needs binutils 2.33 or newer")
+    check_c_source_compiles([[int main(void) { __asm__("tilerelease"); }]] LOCKSTEP_ASSEMBLES_AMX)
+    if(LOCKSTEP_ASSEMBLES_AMX)
+        target_compile_definitions(lockstep_cpu_avx512 PRIVATE LK_AMX_TILES)
+    endif()
+    add_feature_info(AMX LOCKSTEP_ASSEMBLES_AMX "float32 products; needs binutils 2.36 or newer")
 endif()
 
 include(gpu/modules.cmake)

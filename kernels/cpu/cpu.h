@@ -56,6 +56,7 @@ static inline int64_t lk_index_at(const lk_view *view, int64_t offset) {
 typedef void lk_cpu_body(void *context, int64_t begin, int64_t end);
 void lk_cpu_parallel(int64_t count, int64_t work_per_item, lk_cpu_body *body, void *context);
 int lk_cpu_threads(void);
+bool lk_cpu_uses_amx(void); /* for float32 products */
 /* Call it before a library computes on OpenMP's threads: masks the host's floating-point traps on
  * them until the kernel ends. */
 void lk_cpu_prepare_team(void);

@@ -23,7 +23,9 @@ static lk_fault count_devices(int *devices) {
 static lk_fault open_device(int index, void **state, lk_device_facts *facts) {
     (void)index;
     *state = &chosen_threads;
-    *facts = (lk_device_facts){.description = LK_CPU_VARIANT " kernels", .dtypes = UINT32_MAX};
+    *facts = (lk_device_facts){.dtypes = UINT32_MAX};
+    snprintf(facts->description, sizeof facts->description, LK_CPU_VARIANT " kernels%s",
+             lk_cpu_uses_amx() ? " with AMX" : "");
     return NULL;
 }
 

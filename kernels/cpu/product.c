@@ -10,8 +10,9 @@
 
 enum {
     BLOCK_WORDS = LK_LANES < 8 ? 16384 : 65536, /* half of a Zen 2's second-level cache */
-    FEW = 64,           /* rows or columns, for which the other operand is not packed */
-    CHAINED_ROWS = 256, /* of a direct product, before its chain runs on them */
+    FEW = 64,            /* rows or columns, for which the other operand is not packed */
+    CHAINED_ROWS = 256,  /* of a direct product, before its chain runs on them */
+    LEAST_AMX_SIDE = 64, /* or splitting the operands costs more than AMX saves */
     MOST_DEPTH = BLOCK_WORDS / TILE_COLUMNS,
 };
 
@@ -33,13 +34,9 @@ typedef struct {
     lk_errand errands[2];
 } worker;
 
-static int64_t units(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
-
 /* `tile_depth` is that of the tiles that will run the errand. */
 static lk_errand errand_for(const lk_matrix *matrix, block part, int64_t tile_depth) {
-    int64_t size = (int64_t)lk_element_size(matrix->dtype), turns = units(tile_depth, LINE);
+    int64_t size = (int64_t)lk_element_size(matrix->dtype), turns = lk_units(tile_depth, LINE);
     bool by_rows = matrix->column == 1;
     int64_t depth_bytes = part.depth.count * lk_word_bytes(matrix);
     int64_t runs = by_rows ? depth_bytes / size : part.columns.count;
@@ -50,9 +47,9 @@ static lk_errand errand_for(const lk_matrix *matrix, block part, int64_t tile_de
     uintptr_t start = (uintptr_t)lk_word_at(matrix, part.depth.first, part.columns.first);
     if (run_bytes <= TILE_ROWS * LINE * 4)
         return (lk_errand){
-            {start, run_bytes / TILE_ROWS, stride}, turns * stride, units(runs, turns)};
+            {start, run_bytes / TILE_ROWS, stride}, turns * stride, lk_units(runs, turns)};
     return (lk_errand){
-        {start, stride, run_bytes / turns}, TILE_ROWS * stride, units(runs, TILE_ROWS)};
+        {start, stride, run_bytes / turns}, TILE_ROWS * stride, lk_units(runs, TILE_ROWS)};
 }
 
 /* The group of a from `row` on; past the last row, the first group for the next block. */
@@ -62,7 +59,7 @@ static block group_at(const worker *w, int64_t row) {
                    {first, lk_least(GROUP_ROWS, end - first)}};
 }
 
-static void run_chain(const lk_product *p, lk_span rows, lk_span columns) {
+void lk_product_run_chain(const lk_product *p, lk_span rows, lk_span columns) {
     int64_t at_once = columns.count == p->n ? rows.count : 1;
     for (int64_t row = rows.first; p->chain && row < rows.first + rows.count; row += at_once)
         lk_chain_run(p->chain, row * p->n + columns.first, at_once * columns.count);
@@ -81,7 +78,7 @@ static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
     t->slope = last ? lk_offset_by(p->slope, bytes) : NULL;
     lk_multiply_strip(t, w->errands);
     if (last)
-        run_chain(p, (lk_span){row, t->rows}, w->now.columns);
+        lk_product_run_chain(p, (lk_span){row, t->rows}, w->now.columns);
 }
 
 static void multiply_group(worker *w, lk_span rows) {
@@ -124,21 +121,19 @@ static void multiply_block(worker *w) {
     }
 }
 
-/* The size of equal parts of `count`, each a multiple of `unit` and no more than `most`. */
-static int64_t even_size(int64_t count, int64_t most, int64_t unit) {
-    return count <= most ? count : units(units(count, units(count, most)), unit) * unit;
-}
-
 static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
     if (p->a.dtype == LK_F64 || lk_product_is_narrow(p)) {
         int64_t most = p->chain ? CHAINED_ROWS : rows.count;
         for (int64_t done = 0; done < rows.count; done += most) {
             lk_span band = {rows.first + done, lk_least(most, rows.count - done)};
-            lk_product_directly(p, band, columns, even_size(p->k, LK_PRODUCT_DEPTH, LINE));
-            run_chain(p, band, columns);
+            lk_product_directly(p, band, columns, lk_even_size(p->k, LK_PRODUCT_DEPTH, LINE));
+            lk_product_run_chain(p, band, columns);
         }
         return true;
     }
+    if (p->a.dtype == LK_F32 && p->c.dtype == LK_F32 &&
+        lk_least(p->m, lk_least(p->n, p->k)) >= LEAST_AMX_SIDE && lk_cpu_uses_amx())
+        return lk_product_on_amx(p, rows, columns);
     worker w = {p,
                 {p->a.data, p->a.column, p->a.row, p->a.dtype, false},
                 rows,
@@ -150,14 +145,14 @@ static bool multiply_part(const lk_product *p, lk_span rows, lk_span columns) {
     w.packs_b = !(plain && p->b.column == 1 && rows.count <= few_rows && p->b.row > 0 &&
                   columns.count % (TILE_COLUMNS / 2) == 0); /* or tiles would read past its rows */
     /* A result of 16 bits cannot hold partial sums. */
-    int64_t depth = p->c.dtype == LK_F32 ? even_size(w.depth, LK_PRODUCT_DEPTH, LINE) : w.depth;
-    int64_t width = even_size(columns.count, MOST_DEPTH / depth * TILE_COLUMNS, TILE_COLUMNS);
+    int64_t depth = p->c.dtype == LK_F32 ? lk_even_size(w.depth, LK_PRODUCT_DEPTH, LINE) : w.depth;
+    int64_t width = lk_even_size(columns.count, MOST_DEPTH / depth * TILE_COLUMNS, TILE_COLUMNS);
     w.panels = lk_cpu_scratch(LK_SCRATCH_PRODUCT,
                               (BLOCK_WORDS + LINE * lk_strip_words(MOST_DEPTH)) * sizeof(float));
     if (!w.panels)
         return false;
     w.group = w.panels + BLOCK_WORDS;
-    int64_t deep = units(w.depth, depth), blocks = deep * units(columns.count, width);
+    int64_t deep = lk_units(w.depth, depth), blocks = deep * lk_units(columns.count, width);
     for (int64_t i = 0; i <= blocks; i++) {
         int64_t k = i % deep * depth, j = i / deep * width;
         w.now = w.next;
@@ -190,9 +185,9 @@ typedef struct {
 } grid;
 
 static lk_span share(int64_t count, int64_t unit, int64_t part, int64_t parts) {
-    int64_t first = units(count, unit) * part / parts * unit;
+    int64_t first = lk_units(count, unit) * part / parts * unit;
     return (lk_span){first,
-                     lk_least(count, units(count, unit) * (part + 1) / parts * unit) - first};
+                     lk_least(count, lk_units(count, unit) * (part + 1) / parts * unit) - first};
 }
 
 static void multiply_cells(void *context, int64_t begin, int64_t end) {
@@ -210,8 +205,8 @@ static void multiply_cells(void *context, int64_t begin, int64_t end) {
 static int64_t best_grid_height(const lk_product *p, int64_t threads) {
     int64_t best = 1, least = INT64_MAX;
     for (int64_t down = threads; down > 0; down--) {
-        int64_t rows = units(units(p->m, LINE / 2), down) * (LINE / 2);
-        int64_t columns = units(units(p->n, TILE_COLUMNS), threads / down) * TILE_COLUMNS;
+        int64_t rows = lk_units(lk_units(p->m, LINE / 2), down) * (LINE / 2);
+        int64_t columns = lk_units(lk_units(p->n, TILE_COLUMNS), threads / down) * TILE_COLUMNS;
         if (threads % down == 0 && (rows + 8) * (columns + 16) < least) {
             least = (rows + 8) * (columns + 16);
             best = down;

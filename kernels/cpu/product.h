@@ -31,8 +31,8 @@ typedef struct {
 
 enum { LK_PRODUCT_DEPTH = 256 }; /* the most terms that are summed before they are added to c */
 
-/* For float32 and float64. The bits of a result depend on neither the other rows nor the thread
- * count. */
+/* For float32 and float64. The bits of a result depend on neither the thread count nor the other
+ * rows, except that their number decides on AMX. */
 lk_fault lk_product_in_tiles(const lk_product *product);
 /* Whether that function would take these bfloat16 operands too, on a CPU with the instructions. */
 bool lk_tiles_take_bf16(const lk_product *product);

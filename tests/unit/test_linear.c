@@ -2,6 +2,8 @@
 #include "src/ops/linear.h"
 #include "tests/support/unit.h"
 
+#include <float.h>
+
 enum { X, WEIGHT, BIAS, RESIDUAL, INPUTS };
 
 typedef struct {
@@ -144,9 +146,62 @@ START_TEST(bits_depend_on_neither_threads_nor_other_rows) {
         y[i] = lk_linear(x, weight, LK_NONE, LK_GELU);
     }
     ASSERT_CLOSE(y[0], y[1], 0);
-    lk_tensor *row =
-        lk_linear(lk_from_data(LK_SHAPE(300), LK_F32, lk_data(x)), weight, LK_NONE, LK_GELU);
-    ck_assert_mem_eq(lk_data(row), lk_data(y[0]), 150 * sizeof(float));
+    lk_tensor *later = lk_from_data(LK_SHAPE(67, 300), LK_F32, (float *)lk_data(x) + 33 * 300);
+    ck_assert_mem_eq(lk_data(lk_linear(later, weight, LK_NONE, LK_GELU)),
+                     (float *)lk_data(y[0]) + 33 * 150, 67 * 150 * sizeof(float));
+}
+
+/* In this test and the next two, every side is long enough for AMX. */
+START_TEST(every_edge_of_a_large_product) {
+    unsigned seed = 11;
+    for (int trial = 0; trial < 12; trial++) {
+        int64_t size[3];
+        for (int i = 0; i < 3; i++)
+            size[i] = 64 + rand_r(&seed) % 40 + (trial % 4 == i ? 1000 : 0);
+        linear_case c = {size[0], size[1], size[2], trial % 3, trial % 5 > 0, trial % 2};
+        lk_set_threads(1 + trial % 3);
+        check(c, lk_cpu(), LK_PRECISION_FP32);
+        if (trial < 4)
+            check_frozen(c, LK_BF16, lk_cpu());
+    }
+}
+
+/* Each of k additions errs evenly within half a unit in the last place of its sum, so their root
+ * mean square is under 2^-24 sqrt(k / 6) of the result's. A piece left out would give 2^-17. */
+START_TEST(products_keep_all_of_float32s_digits) {
+    enum { SIDE = 64 };
+    for (int power = -60; power <= 60; power += 60) {
+        lk_tensor *a = lk_normal(LK_SHAPE(SIDE, SIDE), LK_F32, 0, ldexp(1, power));
+        lk_tensor *b = lk_normal(LK_SHAPE(SIDE, SIDE), LK_F32, 0, 1);
+        lk_tensor *exact = lk_matmul(lk_cast(a, LK_F64), lk_cast(b, LK_F64));
+        lk_tensor *error = lk_sub(lk_cast(lk_matmul(a, b), LK_F64), exact);
+        double squares = lk_item(lk_sum(lk_mul(error, error)));
+        ck_assert_double_lt(sqrt(squares / lk_item(lk_sum(lk_mul(exact, exact)))),
+                            0x1p-24 * sqrt(SIDE / 6.0));
+        lk_tensor *identity = lk_zeros(LK_SHAPE(SIDE, SIDE), LK_F32);
+        for (int i = 0; i < SIDE; i++)
+            ((float *)lk_data(identity))[i * (SIDE + 1)] = 1;
+        ((float *)lk_data(a))[5] = -FLT_MAX;
+        ASSERT_CLOSE(lk_matmul(a, identity), a, 0);
+        ASSERT_CLOSE(lk_matmul(identity, a), a, 0);
+    }
+}
+
+START_TEST(products_treat_infinity_and_nan_as_arithmetic_does) {
+    enum { SIDE = 64 };
+    const float odd[] = {INFINITY, -INFINITY, NAN, 0, 1, -0x1.01p0f, 0x1.fffffep-3f};
+    float a[SIDE][SIDE] = {0}, b[SIDE][SIDE] = {0};
+    for (size_t i = 0; i < sizeof odd / sizeof *odd; i++)
+        a[i][20] = b[20][i] = odd[i];
+    const float *c = lk_data(lk_matmul(lk_from_data(LK_SHAPE(SIDE, SIDE), LK_F32, a),
+                                       lk_from_data(LK_SHAPE(SIDE, SIDE), LK_F32, b)));
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        float expected = a[i / SIDE][20] * b[20][i % SIDE];
+        if (isfinite(expected))
+            ck_assert(fabsf(c[i] - expected) <= 0x1p-22f * fabsf(expected));
+        else
+            ck_assert(isnan(expected) ? isnan(c[i]) : c[i] == expected);
+    }
 }
 
 static lk_tensor *with_residual(lk_tensor *const *in, void *context) {
@@ -173,5 +228,6 @@ START_TEST(activations_keep_nan_and_extreme_values) {
 TEST_MAIN(every_edge_of_a_tile_and_a_block,
           products_large_enough_for_threads_and_bfloat16_instructions, other_devices_agree,
           frozen_weights_are_read_as_they_lie, tiny_products_of_one_token,
-          bits_depend_on_neither_threads_nor_other_rows,
+          bits_depend_on_neither_threads_nor_other_rows, every_edge_of_a_large_product,
+          products_keep_all_of_float32s_digits, products_treat_infinity_and_nan_as_arithmetic_does,
           residual_gradients_match_finite_differences, activations_keep_nan_and_extreme_values)
