@@ -187,6 +187,19 @@ def compare_generation(flags: argparse.Namespace, runner: Runner, _: Workload, _
         raise RunFailed(f"the texts differ:\n{texts[ours]}\n{texts[wide]}")
 
 
+def describe_processor(flags: argparse.Namespace, cpuinfo: str, folder: Path) -> float:
+    """Returns a core's peak. What bare arithmetic gains from all cores bounds what ranks can."""
+    peak, alone = fma_peak_gflops(1, folder, flags.avx2)
+    _, together = fma_peak_gflops(flags.cores, folder, flags.avx2)
+    model = re.findall(r"model name\s*: (.*)", cpuinfo) or ["unknown processor"]
+    print(f"{model[0]}, float32 FMA peak {peak:.0f} GFLOP/s a core")
+    print(
+        f"\n- FMAs alone on {flags.cores} cores: {together / flags.cores / peak:.0%} of the peak "
+        f"on average, and {together / alone:.2f}x one core"
+    )
+    return peak
+
+
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as mlp512, gpt-exact or launch; default all")
@@ -225,10 +238,7 @@ def main() -> int:
         runner = Runner(
             flags.build.resolve(), flags.device, Path(name), flags.time_limit, flags.smollm2
         )
-        peak = fma_peak_gflops(flags.cores, Path(name), flags.avx2) / flags.cores if on_cpu else 0
-        if on_cpu:
-            model = re.findall(r"model name\s*: (.*)", processor) or ["unknown processor"]
-            print(f"{model[0]}, {flags.cores} cores, float32 FMA peak {peak:.0f} GFLOP/s a core")
+        peak = describe_processor(flags, processor, Path(name)) if on_cpu else 0
         for case, (compare, workload) in cases.items():
             try:
                 if case in flags.cases or not flags.cases:

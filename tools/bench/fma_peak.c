@@ -1,5 +1,6 @@
-/* Prints the float32 GFLOP/s of all OpenMP threads on independent fused multiply-adds in registers.
- * bench.py compiles it for the machine it runs on. */
+/* Prints the best and the mean float32 GFLOP/s of all OpenMP threads on independent fused
+ * multiply-adds in registers. They differ where virtual cores share real ones. bench.py compiles it
+ * for the machine it runs on. */
 #include <omp.h>
 #include <stdio.h>
 
@@ -11,7 +12,7 @@ enum { VECTOR_BYTES = 32 };
 enum { VECTOR_BYTES = 16 };
 #endif
 /* More chains than an FMA's latency times its ports, and few enough to stay in 16 registers. */
-enum { CHAINS = 12, TURNS = 20000000, TRIALS = 7 };
+enum { CHAINS = 12, TURNS = 20000000, TRIALS = 100 };
 
 typedef float vector __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -33,7 +34,7 @@ static void multiply_and_add(void) {
 
 int main(void) {
     double flops = 2.0 * CHAINS * TURNS * VECTOR_BYTES / sizeof(float) * omp_get_max_threads();
-    double best = 0;
+    double best = 0, begin = omp_get_wtime();
     for (int trial = 0; trial < TRIALS; trial++) {
         double start = omp_get_wtime();
 #pragma omp parallel
@@ -41,6 +42,6 @@ int main(void) {
         double rate = flops / (omp_get_wtime() - start);
         best = rate > best ? rate : best;
     }
-    printf("%.1f\n", best / 1e9);
+    printf("%.1f %.1f\n", best / 1e9, flops * TRIALS / (omp_get_wtime() - begin) / 1e9);
     return 0;
 }

@@ -9,11 +9,13 @@ trap 'rm -f "$program"' EXIT
 cc -O2 "$top/tools/bench/products.c" -I"$top/include" -L"$library" -Wl,-rpath,"$library" \
     -llockstep -ldnnl -lm -o "$program"
 
-while read -r variant feature limit; do
+while read -r title feature settings; do
     grep -qw "$feature" /proc/cpuinfo || continue
-    printf '\n### %s: GFLOP/s (share of oneDNN)\n\n' "$variant"
-    LOCKSTEP_CPU=$variant ONEDNN_MAX_CPU_ISA=$limit OMP_NUM_THREADS=1 "$program"
+    printf '\n### %s: GFLOP/s (share of oneDNN)\n\n' "$title"
+    # shellcheck disable=SC2086
+    env $settings OMP_NUM_THREADS=1 "$program"
 done <<END
-avx512 avx512bw ALL
-avx2 avx2 AVX2
+AMX amx_bf16 -u LOCKSTEP_CPU
+AVX-512 avx512bw LOCKSTEP_CPU=avx512
+AVX2 avx2 LOCKSTEP_CPU=avx2 ONEDNN_MAX_CPU_ISA=AVX2
 END

@@ -161,9 +161,11 @@ class Runner:
         return Measurement(step_ms, seconds, peak_mb, {n["step"]: n["loss"] for n in lines})
 
 
-def fma_peak_gflops(threads: int, folder: Path, avx2: bool) -> float:
+def fma_peak_gflops(threads: int, folder: Path, avx2: bool) -> tuple[float, float]:
+    """All threads' best rate, and their mean over some seconds."""
     program = folder / "fma_peak"
     flags = ["-O2", "-march=haswell" if avx2 else "-march=native", "-ffp-contract=fast", "-fopenmp"]
     subprocess.run(["cc", *flags, HERE / "fma_peak.c", "-o", program], check=True)
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OMP_PLACES": "cores"}
-    return float(subprocess.check_output([program], env=environment))
+    best, mean = subprocess.check_output([program], env=environment).split()
+    return float(best), float(mean)
