@@ -126,6 +126,9 @@ int64_t lk_row_pitch(const lk_tensor *tensor);
 lk_tensor *lk_pitched(const lk_tensor *tensor, lk_shape shape, int64_t pitch);
 /* The tensor itself if it is row-major and of `dtype`, otherwise such a copy. */
 lk_tensor *lk_packed(lk_tensor *tensor, lk_dtype dtype);
+static inline lk_tensor *lk_packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
+    return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
+}
 
 /* The axes from the slowest in memory to the fastest. */
 void lk_axis_order(const lk_tensor *tensor, int order[LK_MAX_AXES]);

@@ -97,7 +97,7 @@ static lk_tensor *convolution_forward(lk_node *node) {
     lk_tensor *x = lk_save(node, SAVED_X, lk_channels_last(node->input[X], dtype));
     lk_tensor *filters =
         lk_save(node, SAVED_WEIGHT, prepare_filters(node->input[WEIGHT], dtype, &params.window));
-    lk_tensor *bias = node->input[BIAS] == LK_NONE ? LK_NONE : lk_packed(node->input[BIAS], dtype);
+    lk_tensor *bias = lk_packed_or_none(node->input[BIAS], dtype);
     return convolve(&params, is_transposed(node), x, filters, bias, shape);
 }
 

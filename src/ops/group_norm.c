@@ -51,8 +51,7 @@ static lk_group_norm_params params_of(const lk_node *node) {
 
 /* The weight or the bias, for the kernels. */
 static lk_tensor *per_channel(const lk_node *node, int input) {
-    lk_tensor *part = node->input[input];
-    return part == LK_NONE ? part : lk_packed(part, lk_compute_dtype(node->input[X]->dtype));
+    return lk_packed_or_none(node->input[input], lk_compute_dtype(node->input[X]->dtype));
 }
 
 static lk_tensor *group_norm_forward(lk_node *node) {

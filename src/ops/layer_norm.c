@@ -36,10 +36,6 @@ static lk_status check_layer_norm(const lk_node *node) {
     return LK_OK;
 }
 
-static lk_tensor *packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
-    return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
-}
-
 static lk_tensor *shaped_or_none(lk_tensor *tensor, lk_shape shape) {
     return tensor == LK_NONE ? tensor : lk_packed_as(tensor, shape);
 }
@@ -53,7 +49,7 @@ static lk_tensor *layer_norm_forward(lk_node *node) {
     int64_t width = lk_size(x, -1), rows = lk_count(x) / width;
     lk_shape matrix = LK_SHAPE(rows, width);
 
-    lk_tensor *weight = packed_or_none(node->input[WEIGHT], compute);
+    lk_tensor *weight = lk_packed_or_none(node->input[WEIGHT], compute);
     if (weight != LK_NONE)
         weight = lk_save(node, SAVED_WEIGHT, weight);
     lk_tensor *y = lk_new(x->device, x->shape, lk_product_dtype(x));
@@ -62,7 +58,7 @@ static lk_tensor *layer_norm_forward(lk_node *node) {
     lk_layer_norm_params params = {node->attributes.number[0], is_rms(node)};
     lk_status status = LK_LAUNCH(layer_norm, &params, 2, lk_packed_as(y, matrix), moments,
                                  lk_save(node, SAVED_X, lk_packed_as(x, matrix)), weight,
-                                 packed_or_none(node->input[BIAS], compute));
+                                 lk_packed_or_none(node->input[BIAS], compute));
     return status == LK_OK ? y : NULL;
 }
 

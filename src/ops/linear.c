@@ -61,8 +61,8 @@ static lk_tensor *forward_fused(lk_node *node, lk_tensor *y, lk_tensor *residual
         slope = lk_save(node, SAVED_ACTIVATION, lk_new(y->device, y->shape, y->dtype));
     lk_status status =
         LK_LAUNCH(linear, &params, 2, as_rows(y), as_rows(slope), as_rows(node->saved[SAVED_X]),
-                  as_rows(weight_matrix(node)), packed_or_none(node->input[BIAS], LK_F32),
-                  as_rows(packed_or_none(residual, lk_dtype_of(y))));
+                  as_rows(weight_matrix(node)), lk_packed_or_none(node->input[BIAS], LK_F32),
+                  as_rows(lk_packed_or_none(residual, lk_dtype_of(y))));
     return status == LK_OK ? y : NULL;
 }
 
@@ -71,7 +71,7 @@ static lk_tensor *forward_in_steps(lk_node *node, lk_tensor *y, lk_tensor *resid
     lk_matmul_params params = {.accumulate = residual != LK_NONE, .relu = activation == LK_RELU};
     if ((params.accumulate && lk_copy(y, residual) != LK_OK) ||
         multiply(y, node->saved[SAVED_X], transposed(weight_matrix(node)),
-                 packed_or_none(node->input[BIAS], y->dtype), params) != LK_OK)
+                 lk_packed_or_none(node->input[BIAS], y->dtype), params) != LK_OK)
         return NULL;
     if (activation == LK_IDENTITY)
         return y;

@@ -37,7 +37,7 @@ static int64_t padded_outputs(const lk_node *node) {
 /* A weight or bias in `dtype`, with zeros after it up to `outputs` along its first axis. */
 static lk_tensor *padded(lk_tensor *tensor, lk_dtype dtype, int64_t outputs) {
     if (tensor == LK_NONE || tensor->shape.size[0] == outputs)
-        return packed_or_none(tensor, dtype);
+        return lk_packed_or_none(tensor, dtype);
     lk_shape whole = tensor->shape, rest = whole;
     whole.size[0] = outputs, rest.size[0] = outputs - rest.size[0];
     lk_tensor *copy = lk_new(tensor->device, whole, dtype);
@@ -57,7 +57,7 @@ lk_tensor *lk_linear_gpu_forward(lk_node *node, lk_shape shape, lk_dtype dtype,
     extras more = no_extras();
     more.params.activation = activation_of(node);
     more.bias = padded(node->input[BIAS], dtype, outputs);
-    more.addend = packed_or_none(residual, dtype);
+    more.addend = lk_packed_or_none(residual, dtype);
     if (activation_of(node) == LK_GELU && lk_will_backward())
         more.before = lk_save(node, SAVED_ACTIVATION, lk_new(x->device, shape, dtype));
     if (multiply(y, x, transposed(weight_matrix(node)), more) != LK_OK)

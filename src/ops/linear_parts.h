@@ -26,10 +26,6 @@ static inline lk_tensor *transposed(lk_tensor *matrix) {
     return lk_strided(matrix, LK_SHAPE(1, size[2], size[1]), (int64_t[]){0, 1, size[2]}, 0);
 }
 
-static inline lk_tensor *packed_or_none(lk_tensor *tensor, lk_dtype dtype) {
-    return tensor == LK_NONE ? tensor : lk_packed(tensor, dtype);
-}
-
 /* A frozen weight of 16 bits is saved as it is, and widened anew for each product. */
 static inline lk_dtype saved_weight_dtype(const lk_node *node) {
     lk_dtype own = node->input[WEIGHT]->dtype, product = node->saved[SAVED_X]->dtype;
