@@ -69,7 +69,8 @@ static void complete_sizes(lk_language_config *c) {
 
 /* Returns the folder or checkpoint that has set `config`, or NULL if the flags have. The trainer
  * refuses a flag that was given and is replaced here. */
-static const char *choose_model(const char *name, const char *init, lk_language_config *config) {
+static const char *choose_model(const char *name, const char *init, bool only_writes,
+                                lk_language_config *config) {
     bool gpt2 = name && strcmp(name, "gpt2") == 0, llama = name && strcmp(name, "llama") == 0;
     const char *source = name && !gpt2 && !llama ? name : init;
     lk_language_config found = LK_LANGUAGE_CONFIG;
@@ -78,7 +79,7 @@ static const char *choose_model(const char *name, const char *init, lk_language_
     bool resized = status == LK_OK && found.family == LK_GPT2 && !has_config(source) &&
                    (config->layers != USUAL_LAYERS || config->width != USUAL_WIDTH ||
                     config->heads != USUAL_HEADS);
-    if (source == init && (status == LK_UNSUPPORTED || resized)) {
+    if (source == init && !only_writes && (status == LK_UNSUPPORTED || resized)) {
         lk_error_clear();
         config->family = llama ? LK_LLAMA : LK_GPT2;
         complete_sizes(config);
@@ -182,9 +183,11 @@ int main(int argc, char **argv) {
     if (!model || lk_error_status() != LK_OK)
         return lk_trainer_finish(trainer);
 
-    const char *init = lk_trainer_flag(trainer, "init"),
-               *source = choose_model(name, init, &config);
-    bool only_writes = source && init && p.text && !lk_trainer_flag(trainer, "data");
+    const char *init = lk_trainer_flag(trainer, "init");
+    bool only_writes = init && p.text && !lk_trainer_flag(trainer, "data");
+    const char *source = choose_model(name, init, only_writes, &config);
+    if (only_writes) /* the trainer then names a --context that was in vain */
+        context = config.context;
     const lk_dataset_info *data = only_writes ? NULL : open_data(trainer, source, context, &config);
     if (data && source)
         check_vocabulary(data->classes, source, config.vocab_size);
@@ -199,6 +202,9 @@ int main(int argc, char **argv) {
         fputs("train_gpt: warning: --tokenizer is only for --prompt; the data keeps the tokens "
               "that lockstep import gave it\n",
               stderr);
+    if (speaks && !p.text &&
+        (p.length != NEW_PROMPT.length || p.temperature != NEW_PROMPT.temperature))
+        fputs("train_gpt: warning: --generate and --temperature are only for --prompt\n", stderr);
     p.tokenizer =
         p.text ? find_tokenizer(tokenizer_folder, data, source) : find_tokenizer(NULL, data, NULL);
     if (p.tokenizer)
@@ -207,7 +213,8 @@ int main(int argc, char **argv) {
         lk_fail(LK_BAD_INPUT, "--prompt needs the whole model, which --shard-model gives no rank");
     else if (p.text)
         read_prompt(&p, &config);
-    language_model *net = language_model_new(model, &config, lk_trainer_dropout(trainer));
+    language_model *net =
+        language_model_new(model, &config, only_writes ? 0 : lk_trainer_dropout(trainer));
     if (net && !init)
         language_initialize(net, model);
 

@@ -102,7 +102,8 @@ const lk_progress *lk_trainer_progress(lk_trainer *trainer);
 double lk_trainer_metric(const lk_trainer *trainer, lk_split split, const char *name);
 
 /* Saves, prints the error if there was one, frees the trainer and returns an exit status:
- * 0 finished, 75 stopped early with a checkpoint, 2 bad flag or input, 1 anything else. */
+ * 0 finished, 75 stopped early with a checkpoint, 2 bad flag or input, 1 anything else. If the
+ * trainer had no data and never started, it warns of the flags that nothing has read. */
 int lk_trainer_finish(lk_trainer *trainer);
 
 LK_END_API

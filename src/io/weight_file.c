@@ -49,12 +49,18 @@ static lk_status add_indexed_shards(lk_weight_file *file, const char *index_path
     return file->shard_count ? LK_OK : lk_fail(LK_BAD_INPUT, "%s has no weight_map", index_path);
 }
 
+lk_status lk_refuse_peft_adapter(const char *folder) {
+    if (access(lk_path_in(folder, "adapter_config.json").text, F_OK) != 0)
+        return LK_OK;
+    return lk_fail(LK_BAD_INPUT,
+                   "the folder %s holds a PEFT adapter, which is not read; name the run that "
+                   "trained it, or merge it into its base model with PEFT's merge_and_unload() "
+                   "and name the saved result",
+                   folder);
+}
+
 static lk_status open_folder(lk_weight_file *file) {
-    if (access(lk_path_in(file->path, "adapter_config.json").text, F_OK) == 0)
-        return lk_fail(LK_BAD_INPUT,
-                       "the folder %s holds a PEFT adapter, which is not read; name the run that "
-                       "trained it, or a model that it is merged into",
-                       file->path);
+    LK_TRY(lk_refuse_peft_adapter(file->path));
     LK_TRY(lk_gpt2_recognise(file->path, &file->is_gpt2));
     lk_path whole = lk_path_in(file->path, "model.safetensors");
     lk_path index = lk_path_in(file->path, "model.safetensors.index.json");

@@ -24,6 +24,9 @@ typedef struct {
     lk_path chosen; /* holds `path` */
 } lk_weight_file;
 
+/* Fails, with advice, if the folder holds one. */
+lk_status lk_refuse_peft_adapter(const char *folder);
+
 /* Call lk_weight_file_close even if it fails. */
 lk_status lk_weight_file_open(lk_weight_file *file, const char *path);
 /* From now on reads the moving average, if it is a checkpoint that has one. */

@@ -77,12 +77,12 @@ lk_status lk_language_read(const char *path, lk_language_config *config) {
     if (!path || !config || lk_read_options("lk_language_read", &found, sizeof found, config))
         return lk_null_argument();
     lk_path file = lk_weights_path(path);
+    LK_TRY(lk_refuse_peft_adapter(file.text));
     if (holds(file.text, "config.json"))
         LK_TRY(read_folder(file.text, &found));
     else if (holds(file.text, "."))
-        return lk_fail(LK_UNSUPPORTED, "the folder %s has no config.json, nor a run's latest.h5%s",
-                       path,
-                       holds(path, "adapter_config.json") ? "; a PEFT adapter is not read" : "");
+        return lk_fail(LK_UNSUPPORTED, "the folder %s has no config.json, nor a run's latest.h5",
+                       path);
     else
         LK_TRY(read_checkpoint(file.text, &found));
     found.size = config->size;

@@ -34,6 +34,7 @@ typedef struct {
     const char *heading; /* starts a section of --help */
     char letter;         /* also -LETTER */
     bool given;
+    bool asked; /* the program has read it, by lk_trainer_flag */
     char *text; /* the value in its standard form; NULL if it has none */
 } lk_flag_spec;
 

@@ -306,10 +306,16 @@ lk_comm *lk_trainer_comm(lk_trainer *t) {
 }
 
 const char *lk_trainer_flag(lk_trainer *t, const char *name) {
-    return t && name ? lk_setting(&t->settings, name) : NULL;
+    lk_flag_spec *spec = t && name ? lk_flags_find(&t->settings.table, name) : NULL;
+    if (spec)
+        spec->asked = true;
+    return spec ? spec->text : NULL;
 }
 
 double lk_trainer_dropout(const lk_trainer *t) {
+    lk_flag_spec *spec = t ? lk_flags_find(&t->settings.table, "dropout") : NULL;
+    if (spec)
+        spec->asked = true;
     return t ? t->settings.dropout : 0;
 }
 
@@ -336,6 +342,8 @@ static lk_status conclude(lk_trainer *t) {
     if (program_status != LK_OK)
         return lk_fail(program_status, "%s", message);
     LK_TRY(status);
+    if (!t->started && !t->dataset && t->rank == 0)
+        lk_warn_of_unused_flags(&t->settings);
     LK_TRY(lk_pace_conclude(&t->pace, t->state.step));
     LK_TRY(lk_trainer_agree(t, lk_reporter_conclude(&t->reporter, t->comm, &t->saver.folder)));
     bool ended = t->started && !t->progress.stopped && !t->settings.dry_run;

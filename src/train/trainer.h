@@ -112,6 +112,8 @@ lk_status lk_check_plan(const lk_trainer *trainer, const lk_task *task);
 lk_status lk_apply_patterns(lk_model *model, const lk_settings *settings);
 /* On rank 0, once the run's length is known. */
 void lk_warn_of_plan(const lk_trainer *trainer);
+/* On rank 0, for a program that ends without data or training, having only written text, say. */
+void lk_warn_of_unused_flags(const lk_settings *settings);
 /* Collective. Evaluates one row, so that a misspelt --best shows now and not an epoch later. */
 lk_status lk_check_best(lk_trainer *trainer);
 

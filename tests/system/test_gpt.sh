@@ -67,7 +67,14 @@ refused 'model has 23 tokens' train_gpt --data tokens.h5 --out no --context 9 --
 expect_status 0 lockstep export fox/latest.h5 -o folder
 expect_status 0 train_gpt --init folder --prompt 'brown fo' --generate 6 --temperature 0 --device cpu
 expect_once '^brown fox\. the$'
-expect_status 0 train_gpt --data fox.h5 --init folder --out copy --context 4 --steps 0
+! grep -q warning last.log || fail "flags that were used got a warning: $(<last.log)"
+expect_status 0 train_gpt --init folder --prompt 'brown fo' --generate 6 --temperature 0 --device cpu \
+    --seed 1 --layers 1 --heads 4 --context 4 --lr 0.1 --steps 5 --dropout 0.5
+expect_once '^brown fox\. the$'
+expect_once 'had no effect: --context --heads --steps --dropout --lr$'
+refused 'not the checkpoint of a language model' train_gpt --init fox.h5 --prompt a
+expect_status 0 train_gpt --data fox.h5 --init folder --out copy --context 4 --steps 0 --generate 5
+expect_once 'only for --prompt'
 expect_status 0 lockstep export copy/latest.h5 -o second
 cmp folder/model.safetensors second/model.safetensors
 cmp folder/config.json second/config.json

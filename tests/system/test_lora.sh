@@ -31,6 +31,10 @@ expect_status 0 lockstep export whole -o merged.h5
 expect_status 0 lockstep export whole -o adapter --adapter
 expect_status 0 lockstep predict whole --data classes.h5 -o p.h5 --device cpu
 oracle lora check
+advice='adapter holds a PEFT adapter.*merge_and_unload'
+refused "$advice" "${mlp[@]}" --init adapter --out no
+refused "$advice" train_gpt --init adapter --prompt a
+refused "$advice" lockstep generate adapter --prompt a
 
 expect_status 0 "${mlp[@]}" --lora-rank 2 --out other --steps 0
 cp other/frozen-*.h5 "parts/$frozen"
