@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     lk_tensor *(*forward)(void *network, lk_tensor *x);
     void *network;
+    lk_dtype dtype; /* of the network's weights, and so of its inputs */
     declaration declared[ROLES][MOST];
     int count[ROLES];
 
@@ -52,12 +53,18 @@ static const struct {
     {"auc", NULL, LK_AUC},
 };
 
-lk_fortran_fields *lk_fortran_fields_new(lk_tensor *(*forward)(void *, lk_tensor *),
-                                         void *network) {
+int lk_fortran_dtype(lk_trainer *trainer) {
+    const char *precision = lk_trainer_flag(trainer, "precision");
+    return precision && strcmp(precision, "fp64") == 0 ? LK_F64 : LK_F32;
+}
+
+lk_fortran_fields *lk_fortran_fields_new(lk_tensor *(*forward)(void *, lk_tensor *), void *network,
+                                         int dtype) {
     lk_fortran_fields *f = calloc(1, sizeof *f);
     if (f && (f->pool = lk_pool_new())) {
         f->forward = forward;
         f->network = network;
+        f->dtype = (lk_dtype)dtype;
         return f;
     }
     free(f);
@@ -145,7 +152,7 @@ static lk_status run_network(const lk_fortran_fields *f, lk_tensor **x, lk_tenso
     int count = input_count(f);
     for (int i = 0; i < count; i++) {
         int64_t classes = f->declared[INPUT][i].size;
-        x[i] = classes ? lk_flatten(lk_one_hot(x[i], classes, LK_F32)) : lk_cast(x[i], LK_F32);
+        x[i] = classes ? lk_flatten(lk_one_hot(x[i], classes, f->dtype)) : lk_cast(x[i], f->dtype);
         if (!x[i])
             return lk_error_status();
     }
@@ -327,7 +334,7 @@ lk_tensor *lk_fortran_output(lk_fortran_fields *f, lk_predictor *predictor, lk_d
         if (!field->values)
             return lk_fail(LK_BAD_INPUT, "get: the input %s has not been set", input_name(f, i)),
                    NULL;
-        lk_dtype dtype = lk_dtype_of(field->values) == LK_I32 ? LK_I32 : LK_F32;
+        lk_dtype dtype = lk_dtype_of(field->values) == LK_I32 ? LK_I32 : f->dtype;
         x[i] = lk_to_device(lk_cast(field->values, dtype), device);
     }
     lk_eval_begin();

@@ -19,6 +19,7 @@ module lockstep
         type(c_ptr) :: fields = c_null_ptr ! all that a predictor uses of it
         character(kind=c_char), allocatable :: flags(:)
         type(layer), allocatable :: layers(:)
+        integer(c_int) :: dtype = LK_F32 ! of the weights
         logical :: started = .false.
     end type
 
@@ -117,8 +118,9 @@ contains
         allocate (argv, source=word_starts(net%flags))
         net%trainer = lk_trainer_new(size(argv), argv, options)
         net%device = lk_current_device()
+        net%dtype = lk_fortran_dtype(net%trainer)
         new_network = c_loc(net)
-        net%fields = lk_fortran_fields_new(c_funloc(forward), new_network)
+        net%fields = lk_fortran_fields_new(c_funloc(forward), new_network, net%dtype)
     end function
 
     subroutine add_linear(self, inputs, outputs, activation, stat, errmsg)
@@ -350,7 +352,7 @@ contains
             call self%free()
             self%predictor = loaded
             allocate (net)
-            net%fields = lk_fortran_fields_new(c_null_funptr, c_null_ptr)
+            net%fields = lk_fortran_fields_new(c_null_funptr, c_null_ptr, net%dtype)
             self%network = c_loc(net)
         end if
         call report(status_of_handle(loaded), stat, errmsg)
@@ -393,7 +395,7 @@ contains
         net => network_of(self)
         if (.not. associated(net)) return
         call lk_eval_begin()
-        prediction = forward(self%network, lk_to_device(lk_cast(x, LK_F32), net%device))
+        prediction = forward(self%network, lk_to_device(lk_cast(x, net%dtype), net%device))
         call lk_eval_end()
     end function
 

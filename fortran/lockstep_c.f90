@@ -192,8 +192,9 @@ module lockstep_c
             import
             character(kind=c_char), intent(in) :: path(*)
         end function
-        type(c_ptr) function lk_fortran_fields_new(forward, network) bind(c)
+        type(c_ptr) function lk_fortran_fields_new(forward, network, dtype) bind(c)
             import
+            integer(c_int), value :: dtype
             type(c_funptr), value :: forward
             type(c_ptr), value :: network
         end function
@@ -209,6 +210,10 @@ module lockstep_c
             character(kind=c_char), intent(in) :: name(*), output(*), kind(*)
             integer(c_int64_t), value :: size
             real(c_double), value :: weight
+        end function
+        integer(c_int) function lk_fortran_dtype(trainer) bind(c)
+            import
+            type(c_ptr), value :: trainer
         end function
         integer(c_int) function lk_fortran_start(fields, trainer) bind(c)
             import

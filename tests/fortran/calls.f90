@@ -15,6 +15,7 @@ program calls
     call classes()
     call fields()
     call named_fields()
+    call double_precision()
     call MPI_Finalize()
 
 contains
@@ -59,6 +60,23 @@ contains
         call require(trainer%step() == 1 .and. trainer%loss() > 0, "it is still usable")
         call trainer%finish()
         call trainer%finish()
+    end subroutine
+
+    ! Single precision holds none of these numbers, so it would miss the line by 1e-8 or more.
+    subroutine double_precision()
+        real(real64) :: x(1, 2) = reshape([0.9d0, -0.9d0], [1, 2]), y(1, 1), named(1, 1)
+        call trainer%init("--quiet --precision fp64 --optimizer sgd --lr 0.5 --steps 30")
+        call trainer%add_input("x")
+        call trainer%add_linear(1, 1)
+        call trainer%start()
+        do while (.not. trainer%done())
+            call trainer%feed(x, 2*x + 1)
+        end do
+        call trainer%predict([0.1d0], y)
+        call trainer%set("x", reshape([0.1d0], [1, 1]))
+        call trainer%get("y", named)
+        call trainer%finish()
+        call require(all(abs([y, named] - 1.2d0) < 1d-13), "--precision fp64")
     end subroutine
 
     ! Sample i is unit vector i, of class 4 - i. Rank 1 has no samples.
