@@ -32,6 +32,10 @@ struct lk_model {
     const char *language; /* its config.json, from lk_language_declare; or NULL */
     bool will_narrow;     /* see lk_model_narrow_frozen */
     double lora_alpha;    /* 0 without adapters */
+    struct {
+        uint64_t identity; /* of all that it has loaded; 0 for none */
+        const char *path;  /* of the last */
+    } onnx;
     bool in_optimizer;
     bool broken; /* a part of it could not be made */
 };

@@ -2,6 +2,7 @@
  *
  *   load.c     resolves names and types, and drops what no output needs
  *   weights.c  sorts the initializers into parameters, statistics and constants
+ *   identity.c hashes the graph, so that a run is not continued with another
  *   run.c      folds what depends on constants alone
  *   fuse.c     finds the exported forms of attention, GELU and the norms
  *
@@ -52,6 +53,7 @@ typedef struct {
     lk_onnx_node *follower; /* the one node, or fusion, that uses it; or NULL */
     uint64_t needs;         /* as in lk_onnx_port */
     bool from_values;       /* of inputs or weights, rather than of shapes and constants */
+    uint64_t hash;          /* of how it is computed, in a graph that trains */
 
     /* Of an initializer. */
     const lk_onnx_array *array;
@@ -143,6 +145,11 @@ lk_status lk_onnx_blame(const lk_onnx *graph, const lk_onnx_node *node);
 lk_status lk_onnx_make_weights(lk_onnx *graph);
 /* On the CPU. */
 lk_tensor *lk_onnx_read_array(const lk_onnx *graph, const lk_onnx_array *array);
+
+/* identity.c. The first is for a packed tensor on the CPU. The second needs it in each constant's
+ * `hash`, and comes before folding, whose bits may depend on the processor. */
+uint64_t lk_onnx_hash_constant(lk_tensor *host);
+uint64_t lk_onnx_identity(lk_onnx *graph);
 
 /* fuse.c. Also marks the linear layers and the blocks. */
 lk_status lk_onnx_fuse(lk_onnx *graph);

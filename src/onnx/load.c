@@ -270,6 +270,14 @@ static void trace_origins(lk_onnx *graph) {
         graph->output[i].port.needs = graph->output[i].value->needs;
 }
 
+/* What a trainer must know of the file, since the weights do not tell it. */
+static lk_status note_origin(lk_onnx *graph) {
+    lk_model *model = graph->model;
+    model->onnx.identity += lk_onnx_identity(graph);
+    model->onnx.path = lk_model_name(model, "%s", graph->path);
+    return model->onnx.path ? LK_OK : lk_error_status();
+}
+
 static lk_status load(lk_onnx *graph) {
     void *module = lk_module_open("onnx");
     if (!module || !(graph->format = dlsym(module, "lk_onnx_format_table")))
@@ -282,6 +290,7 @@ static lk_status load(lk_onnx *graph) {
     count_users(graph);
     LK_TRY(lk_onnx_make_weights(graph));
     trace_origins(graph);
+    LK_TRY(graph->trains ? note_origin(graph) : LK_OK);
     LK_TRY(lk_onnx_fold_constants(graph));
     return lk_onnx_fuse(graph);
 }

@@ -166,6 +166,8 @@ static lk_status make_weight(lk_onnx *graph, lk_onnx_value *value, bool *deferre
     if (value->role == LK_ONNX_PARAMETER && seen.uniform && value->users > 1 &&
         graph->file->signature && shape.ndim == 1 && value->is_weight)
         graph->info.warning = FOLDED;
+    if (value->role == LK_ONNX_CONSTANT && graph->trains)
+        value->hash = lk_onnx_hash_constant(host);
     bool is_large = seen.finite && lk_count(host) > MOST_CONSTANT_VALUES && !value->is_setting;
     bool keeps_digits = !graph->trains && host->dtype == LK_F64;
     if ((value->role != LK_ONNX_CONSTANT || is_large) && !keeps_digits)

@@ -21,6 +21,7 @@ static const state_field fields[] = {
     FIELD(evaluated_step), FIELD(best_step), FIELD(evaluations_since_best), FIELD(skipped_in_a_row),
     FIELD(best_loss), FIELD(test_loss), FIELD(test_accuracy),
     LATER(validated_step), LATER(validation_loss), LATER(best_score), LATER(batch_norm_ranks), LATER(frozen_bf16),
+    LATER(graph_identity),
     NAMED("plateau_cuts", plateau.cuts, true), NAMED("plateau_best", plateau.best, true),
     NAMED("plateau_waited", plateau.waited, true),
 };

@@ -23,6 +23,7 @@ typedef struct {
     lk_plateau plateau;       /* plateau_cuts, and so on */
     int64_t batch_norm_ranks; /* where each rank has statistics of its own; otherwise 0 */
     int64_t frozen_bf16;      /* 1 if frozen matrices have been bfloat16 */
+    int64_t graph_identity;   /* of a model from an ONNX file; otherwise 0 */
 } lk_run_state;
 
 #define LK_NEW_RUN                                                                                 \

@@ -44,6 +44,12 @@ static lk_status check_unchanged(const lk_trainer *t, const lk_run_state *saved,
                                  const char *flags) {
     const lk_settings *s = &t->settings;
     LK_TRY(lk_settings_check_unchanged(s, flags));
+    if (saved->graph_identity && t->model->onnx.path &&
+        saved->graph_identity != (int64_t)t->model->onnx.identity)
+        return lk_fail(LK_BAD_INPUT,
+                       "the graph in %s has changed: its operators, their attributes or its "
+                       "constants are not those that were trained",
+                       t->model->onnx.path);
     if (saved->data_rows != t->info.rows[LK_TRAIN])
         return lk_fail(LK_BAD_INPUT, "the data had %" PRId64 " training rows and now has %" PRId64,
                        saved->data_rows, t->info.rows[LK_TRAIN]);
@@ -206,6 +212,7 @@ static lk_status find_beginning(lk_trainer *t, beginning *b) {
     LK_TRY(loads ? lk_load_initial_weights(t) : LK_OK);
     b->state.total_steps = total_steps(t, &b->state);
     b->state.data_identity = (int64_t)t->info.identity;
+    b->state.graph_identity = (int64_t)t->model->onnx.identity;
     b->state.data_rows = t->info.rows[LK_TRAIN];
     b->state.batch_norm_ranks = batch_norm_ranks(t);
     return LK_OK;
