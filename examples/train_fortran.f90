@@ -21,7 +21,8 @@ program train_fortran
     call random_seed(put=spread(1234567, 1, seeds)) ! the same on all ranks
 
     ! No call here passes stat=, so a failure stops the program with a message.
-    call trainer%init("--out throws --steps 2000 --lr 0.01 --schedule cosine", &
+    call trainer%init("--out throws --steps 2000 --lr 0.01 --schedule cosine "// &
+                      "--x speed,angle --y range,height", & ! the model file's names for columns
                       comm=MPI_COMM_WORLD%MPI_VAL, command_line=.true.)
     call trainer%add_linear(2, 32, "tanh")
     call trainer%add_linear(32, 32, "tanh")

@@ -5,7 +5,7 @@
  * from the equation alone, with no data. The exact solution only measures its error.
  *
  *   mpirun -np 2 train_pinn --out burgers
- *   lockstep predict burgers --data points.csv -o u.csv     # rows of x, t
+ *   lockstep predict burgers --data points.csv -o u.csv     # with the columns x and t
  */
 #include <lockstep/lockstep.h>
 
@@ -107,7 +107,8 @@ int main(int argc, char **argv) {
         (lk_flag[]){{"hidden", LK_FLAG_SIZES, &net.hidden, "widths of the tanh layers", false},
                     {"test-every", LK_FLAG_INTEGER, &test_every, "steps; 0: at the end", true},
                     {0}};
-    options.defaults = "optimizer=lbfgs batch=1024 micro-batch=256 steps=12000 log-every=100";
+    options.defaults = "optimizer=lbfgs batch=1024 micro-batch=256 steps=12000 log-every=100 "
+                       "x=x,t y=u"; /* the columns that the model file looks for in a table */
     lk_trainer *trainer = lk_trainer_new(argc, argv, &options);
     lk_model *model = lk_trainer_model(trainer);
     if (!model)

@@ -8,6 +8,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,8 @@ struct lk_feeder {
     lk_comm *comm;
     lk_dtype dtype;
     bool exact;
+    const char *columns[2]; /* of x and of y; or NULL */
+    char *schema;           /* made of those */
     lk_dataset_info info; /* has no fields until they are known */
     field_list first, now;
     lk_fed_field fed[LK_MAX_NAMES]; /* in the order of info.fields */
@@ -41,21 +44,25 @@ struct lk_feeder {
 };
 
 lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype,
-                         bool exact) {
+                         bool exact, const char *x, const char *y) {
     lk_feeder *feeder = lk_allocate(1, sizeof *feeder + (size_t)lk_comm_size(comm) * sizeof(offer));
     if (!feeder)
         return NULL;
     feeder->comm = comm;
     feeder->dtype = dtype;
     feeder->exact = exact;
+    feeder->columns[0] = x;
+    feeder->columns[1] = y;
     if (dataset)
         feeder->info = *dataset;
     return feeder;
 }
 
 void lk_feeder_free(lk_feeder *feeder) {
-    if (feeder)
-        lk_pool_clear(&feeder->gathered);
+    if (!feeder)
+        return;
+    lk_pool_clear(&feeder->gathered);
+    free(feeder->schema);
     free(feeder);
 }
 
@@ -143,6 +150,50 @@ static lk_status match(lk_feeder *feeder, const lk_fed_field *fields, int count,
         mine->shapes = lk_hash_shape(mine->shapes, given.shape);
         mine->masked |= (uint64_t)given.masked << i;
     }
+    return LK_OK;
+}
+
+static lk_status list_columns(const lk_dataset_info *info, const char *name, const char *names,
+                              json_t *columns) {
+    const lk_field_info *field = NULL;
+    for (int i = 0; i < info->field_count; i++) {
+        const char *own = info->fields[i]->name;
+        if (strcmp(own, "x") != 0 && strcmp(own, "y") != 0)
+            return lk_fail(LK_BAD_INPUT, "they are for the fields x and y alone, and %s is fed",
+                           own);
+        field = strcmp(own, name) == 0 ? info->fields[i] : field;
+    }
+    json_auto_t *seen = json_object();
+    for (const char *rest = names; rest;) {
+        const char *start = rest + strspn(rest, " "), *end = strchrnul(start, ',');
+        json_auto_t *column = json_stringn(start, (size_t)(end - start));
+        if (!json_string_length(column) || json_object_get(seen, json_string_value(column)))
+            return lk_fail(LK_BAD_INPUT, "one is empty, repeated or no UTF-8");
+        json_object_set_new(seen, json_string_value(column), json_true());
+        json_array_append_new(columns, json_pack("{s:O}", "name", column));
+        rest = *end ? end + 1 : NULL;
+    }
+    int64_t values = field ? lk_shape_count(field->shape) : 0;
+    if (values != (int64_t)json_array_size(columns))
+        return lk_fail(LK_BAD_INPUT, "it gives %zu, and a row of %s has %" PRId64 " values",
+                       json_array_size(columns), name, values);
+    return LK_OK;
+}
+
+/* As import does, so that the model file finds a table's columns by name. */
+static lk_status name_columns(lk_feeder *feeder) {
+    static const char *const fields[] = {"x", "y"}, *const keys[] = {"inputs", "targets"};
+    json_auto_t *schema = json_object();
+    for (size_t i = 0; i < LK_LENGTH(fields); i++) {
+        json_auto_t *columns = feeder->columns[i] ? json_array() : NULL;
+        if (columns && list_columns(&feeder->info, fields[i], feeder->columns[i], columns) != LK_OK)
+            return lk_fail(LK_BAD_INPUT, CALL ": the names of columns in --%s %.200s: %s",
+                           fields[i], feeder->columns[i], lk_error());
+        json_object_set(schema, keys[i], columns);
+    }
+    free(feeder->schema);
+    feeder->schema = json_object_size(schema) ? json_dumps(schema, JSON_COMPACT) : NULL;
+    feeder->info.schema = feeder->schema;
     return LK_OK;
 }
 
@@ -250,6 +301,7 @@ lk_status lk_feeder_take(lk_feeder *feeder, lk_split split, const lk_fed_field *
     if (is_first) {
         LK_TRY(exchange_offers(feeder, mine, status));
         LK_TRY(learn_fields(feeder, fields, count));
+        status = name_columns(feeder);
     }
     if (status == LK_OK)
         status = match(feeder, fields, count, fixed_shapes, &mine);

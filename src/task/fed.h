@@ -7,8 +7,10 @@
 typedef struct lk_feeder lk_feeder;
 
 /* If there is a `dataset`, fed rows have its fields. Otherwise the first ones set them, and floats
- * become `dtype`. Under `exact`, every rank gets a copy of all rows. */
-lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype, bool exact);
+ * become `dtype`. Under `exact`, every rank gets a copy of all rows. Without a dataset, `x` and `y`
+ * may name the values in a row of those fields, between commas; they must outlast the feeder. */
+lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype, bool exact,
+                         const char *x, const char *y);
 void lk_feeder_free(lk_feeder *feeder);
 
 /* Collective. `fields` ends with an entry of zeros. If `fixed_shapes`, rows must have the shapes of

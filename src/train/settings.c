@@ -18,8 +18,8 @@ static lk_status add_common_flags(lk_settings *s) {
         {FLAG("data", TEXT, data.path, "HDF5 dataset; or a folder, a pattern or a list of them"), FREE, .choices = "FILE", .heading = "Data"},
         {FLAG("validation-data", TEXT, data.validation_path, "evaluated during the run; picks best.h5"), FREE, .choices = "FILE"},
         {FLAG("test-data", TEXT, data.test_path, "evaluated at the end, and during a run without validation rows"), FREE, .choices = "FILE"},
-        {FLAG("x", TEXT, data.x, "input datasets, for a file in another layout"), .choices = "NAME,..."},
-        {FLAG("y", TEXT, data.y, "target datasets"), .choices = "NAME,..."},
+        {FLAG("x", TEXT, data.x, "input datasets, for a file in another layout; or the columns of fed rows"), .choices = "NAME,..."},
+        {FLAG("y", TEXT, data.y, "likewise for the targets"), .choices = "NAME,..."},
         {FLAG("holdout", NUMBER, data.holdout, "share of the rows kept for testing"), FROM(0, 0.999)},
         {FLAG("holdout-by-file", SWITCH, data.holdout_by_file, "hold out whole files")},
         {FLAG("holdout-last", SWITCH, data.holdout_last, "hold out the end of each series")},
@@ -336,7 +336,8 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
-    return (of_dataset && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
+    bool names_columns = spec->value == &s->data.x || spec->value == &s->data.y;
+    return (of_dataset && !names_columns && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
            spec->value == &s->channel_axis || spec->value == &s->time_axis ||
            spec->value == &s->task || spec->value == &s->eval_every;
 }

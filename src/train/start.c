@@ -278,7 +278,7 @@ static lk_status prepare_steps(lk_trainer *t, const lk_task *task) {
         return lk_error_status();
     LK_TRY(make_runner(t, *task));
     if (!(t->feeder = lk_feeder_new(t->comm, t->dataset ? &t->info : NULL, t->model->dtype,
-                                    t->settings.exact)))
+                                    t->settings.exact, t->settings.data.x, t->settings.data.y)))
         return lk_error_status();
     LK_TRY(lk_steps_begin(t));
     if (!t->dataset || t->state.step >= t->state.total_steps || t->settings.dry_run)

@@ -49,7 +49,7 @@ def main(run):
     np.testing.assert_allclose(lines[-1]["loss"], loss(weights, x, t), rtol=2e-2)
     assert lines[-2]["loss"] < lines[0]["loss"] / 2, (lines[0], lines[-2])
 
-    np.savetxt("points.csv", np.stack([x, t], 1)[::999], delimiter=",", header="x,t", comments="")
+    np.savetxt("points.csv", np.stack([t, x], 1)[::999], delimiter=",", header="t,x", comments="")
     subprocess.run(["lockstep", "predict", run, "--data", "points.csv", "-o", "u.csv"], check=True)
     predicted = np.loadtxt("u.csv", delimiter=",", skiprows=1, ndmin=2)[:, -1]
     doubles = weights["layers.0.bias"].dtype == "f8"

@@ -13,5 +13,7 @@ expect_status 0 ranks 3 "${run[@]}" --out resumed --eager
 expect_once '^Continuing from resumed/checkpoint-13.h5'
 oracle same_runs 0 whole resumed
 oracle pinn resumed
+[[ $(head -1 u.csv) == predicted_u ]] || fail "the output lacks its name"
+refused 'in --x a,b,c: it gives 3, and a row of x has 2 values' "${run[@]}" --out three --x a,b,c
 
 refused 'L-BFGS does not go with sharding' "${run[@]}" --out bad --shard-optimizer

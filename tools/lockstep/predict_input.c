@@ -117,6 +117,17 @@ static lk_status refuse_other_numbering(const table_file *table, const predict_j
                    facts->path, facts->header_line);
 }
 
+/* A header suggests that the names count. */
+static void warn_of_places(const table_file *table, const predict_job *job) {
+    const table_facts *facts = table_describe(table);
+    if (predict_is_joined(job->info) && !json_object_get(job->schema, "inputs") &&
+        facts->header_line && facts->columns > 1 && command_is_first_rank())
+        fprintf(stderr,
+                "lockstep: warning: the model knows no names of columns, so it takes those of %s "
+                "in their order, beginning with '%s'\n",
+                facts->path, command_printable(facts->names[0]).text);
+}
+
 static lk_status open_table(predict_input *input, const predict_job *job) {
     const lk_predictor_info *model = job->info;
     if (job->x || job->y || job->split || job->sample_axis != PREDICT_AS_TRAINED)
@@ -132,6 +143,7 @@ static lk_status open_table(predict_input *input, const predict_job *job) {
     for (int i = 0; job->with_targets && i < model->target_count; i++)
         LK_TRY(add_table_field(input, job, model->target_fields[i]));
     LK_TRY(refuse_lookalikes(input, job));
+    warn_of_places(input->table, job);
     predict_warn_of_scale(job);
     bool marked = json_is_true(json_object_get(job->schema, "marked"));
     input->scale = job->scale;
