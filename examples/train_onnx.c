@@ -171,6 +171,27 @@ static lk_tensor *classes_last(lk_tensor *scores, lk_tensor *labels) {
     return fits && shape.ndim > 2 ? lk_permute(scores, axes) : scores;
 }
 
+/* What may be meant, but more often is not. */
+static void warn_of_scores(const task_state *s, bool is_text) {
+    for (int i = 0; i < s->info->output_count; i++) {
+        const lk_onnx_port *y = s->info->outputs[i];
+        if (s->use[i] != CROSS_ENTROPY && s->use[i] != BINARY &&
+            !(s->use[i] == DEFAULT && lk_dataset_field(s->data, s->output_field[i])->classes))
+            continue;
+        if (strcmp(y->op, "Softmax") == 0 || strcmp(y->op, "Sigmoid") == 0)
+            fprintf(stderr,
+                    "train_onnx: warning: %s comes from a %s, but the loss takes logits; export "
+                    "the model without that\n",
+                    y->name, y->op);
+        if (!is_text && y->shape.ndim == 3 && y->shape.size[1] > 1 &&
+            y->shape.size[1] == y->shape.size[2])
+            fprintf(stderr,
+                    "train_onnx: warning: either axis of %s could hold the classes; the last is "
+                    "taken, unlike in PyTorch\n",
+                    y->name);
+    }
+}
+
 static lk_tensor *loss_of(lk_batch *batch, use kind, const char *field, lk_tensor *output) {
     lk_tensor *target = lk_batch_field(batch, field), *mask = lk_batch_mask(batch, field);
     bool are_labels = !lk_dtype_is_float(lk_dtype_of(target));
@@ -230,7 +251,7 @@ static void pass(void *context, lk_batch *batch) {
         use_output(s, batch, i, outputs[i]);
 }
 
-static void train(lk_trainer *trainer, task_state *s) {
+static void train(lk_trainer *trainer, task_state *s, bool is_text) {
     lk_task task = LK_TASK;
     task.batch = pass;
     task.context = s;
@@ -238,6 +259,8 @@ static void train(lk_trainer *trainer, task_state *s) {
     bool is_first = lk_comm_rank(lk_trainer_comm(trainer)) == 0;
     if (s->info->warning && is_first)
         fprintf(stderr, "train_onnx: warning: %s\n", s->info->warning);
+    if (is_first)
+        warn_of_scores(s, is_text);
     bool dry_run = strcmp(lk_trainer_flag(trainer, "dry-run"), "on") == 0;
     if (lk_trainer_start(trainer, &task) == LK_OK && dry_run && is_first)
         lk_onnx_print(s->graph, stdout);
@@ -264,6 +287,7 @@ int main(int argc, char **argv) {
     lk_trainer_options options = LK_TRAINER_OPTIONS;
     options.about = "Trains the model in an ONNX file, starting from its own weights.";
     options.flags = flags;
+    options.defaults = "dropout="; /* the graph's own rates */
     lk_trainer *trainer = lk_trainer_new(argc, argv, &options);
 
     lk_model *model = lk_trainer_model(trainer);
@@ -272,14 +296,14 @@ int main(int argc, char **argv) {
     task_state s = {.graph = model ? lk_onnx_load(path, model) : NULL};
     if (s.graph) {
         s.info = lk_onnx_describe(s.graph);
-        if (lk_trainer_dropout(trainer) > 0)
+        if (lk_trainer_flag(trainer, "dropout"))
             lk_onnx_set_dropout(s.graph, lk_trainer_dropout(trainer));
         if (choose_losses(&s, loss) == LK_OK)
             s.data = open_data(trainer, &s, context);
     }
     if (s.data) {
         check_fields(&s);
-        train(trainer, &s);
+        train(trainer, &s, context > 0);
     }
     int status = lk_trainer_finish(trainer);
     lk_onnx_free(s.graph);

@@ -169,7 +169,7 @@ static char *look_up(Onnx__StringStringEntryProto **entries, size_t count, const
 }
 
 /* Older schemas lack these lists of metadata, so they are found by their field's number. */
-enum { VALUE_INFO_METADATA = 4, GRAPH_METADATA = 16 };
+enum { VALUE_INFO_METADATA = 4, NODE_METADATA = 9, GRAPH_METADATA = 16 };
 
 static const char *metadata_of(reader *r, const ProtobufCMessage *message, unsigned list,
                                const char *key) {
@@ -366,7 +366,7 @@ static lk_fault convert_node(reader *r, Onnx__NodeProto *node, lk_onnx_file_node
         printable(node->name), printable(node->op_type),
         node->n_input,         node->n_output,
         node->n_attribute,     node->input,
-        node->output,          allocate(r, node->n_attribute, sizeof *to->attribute)};
+        node->output,          .attribute = allocate(r, node->n_attribute, sizeof *to->attribute)};
     if (!is_standard(node->domain)) {
         char whole[200];
         snprintf(whole, sizeof whole, "%s.%s", printable(node->domain), to->op);
@@ -412,6 +412,15 @@ static void read_pytorch_notes(reader *r, Onnx__GraphProto *graph) {
     notes.n_node = notes.n_initializer = notes.n_value_info = 0;
     r->file.signature = metadata_of(r, &notes.base, GRAPH_METADATA,
                                     "pkg.torch.export.ExportedProgram.graph_signature");
+    for (size_t i = 0; r->file.signature && i < r->file.nodes; i++) {
+        lk_onnx_file_node *node = &r->file.node[i];
+        const char *origin = strcmp(node->op, "Identity") != 0
+                                 ? NULL
+                                 : metadata_of(r, &graph->node[i]->base, NODE_METADATA,
+                                               "pkg.torch.onnx.class_hierarchy");
+        node->was_detach = origin && strstr(origin, "'aten.detach.");
+        node->was_dropout = origin && strstr(origin, "'torch.nn.modules.dropout.");
+    }
     if (!r->file.signature || graph->n_value_info == 0)
         return;
     qsort(graph->value_info, graph->n_value_info, sizeof(void *), by_name);
@@ -466,7 +475,7 @@ static lk_fault open_file(const char *path, lk_onnx_file **opened) {
     r->file.producer = printable(model->producer_name);
     r->file.producer_version = printable(model->producer_version);
     r->file.schema = look_up(model->metadata_props, model->n_metadata_props, "lockstep.schema");
-    r->file.classes = look_up(model->metadata_props, model->n_metadata_props, "lockstep.classes");
+    r->file.fields = look_up(model->metadata_props, model->n_metadata_props, "lockstep.fields");
     return convert_graph(r, model->graph);
 }
 

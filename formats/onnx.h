@@ -59,6 +59,8 @@ typedef struct {
     size_t inputs, outputs, attributes;
     char **input, **output; /* "" for one left out */
     lk_onnx_attribute *attribute;
+    /* What an Identity was, by the notes of PyTorch's newer exporter. */
+    bool was_detach, was_dropout;
 } lk_onnx_file_node;
 
 typedef struct {
@@ -72,8 +74,8 @@ typedef struct {
     int64_t opset;
     const char *producer, *producer_version;
     /* These three may be NULL, and may hold any bytes. */
-    const char *signature;        /* PyTorch's list of parameters and buffers */
-    const char *schema, *classes; /* what `lockstep export` notes */
+    const char *signature;       /* PyTorch's list of parameters and buffers */
+    const char *schema, *fields; /* what `lockstep export` notes */
     size_t nodes, arrays, inputs, outputs;
     lk_onnx_file_node *node;
     lk_onnx_array *array;

@@ -16,6 +16,7 @@ typedef struct {
     lk_dtype dtype;   /* a bool is a uint8 */
     lk_shape shape;   /* -1 for a size, or a number of axes, that the file leaves open */
     uint64_t needs;   /* of an output: bit i is set if it depends on input i */
+    const char *op;   /* of an output: the operator that gives it; otherwise "" */
 } lk_onnx_port;
 
 /* Owned by the graph. Later versions may add fields at the end. */
@@ -33,7 +34,7 @@ void lk_onnx_free(lk_onnx *graph);
 const lk_onnx_info *lk_onnx_describe(const lk_onnx *graph);
 /* Lists the inputs, the outputs, the operators, and which initializers are trained. */
 void lk_onnx_print(const lk_onnx *graph, FILE *stream);
-/* Replaces the rate of every Dropout. Fails if there is none. */
+/* Replaces the rate of every Dropout. Fails if there is none, unless the rate is 0. */
 lk_status lk_onnx_set_dropout(lk_onnx *graph, double rate);
 
 /* Both lists are in the order of lk_onnx_info. An input may have any dtype; its rows may be flat,

@@ -42,7 +42,9 @@ typedef struct {
      * device, leaves signals, threads and floating-point modes alone, and needs neither --data
      * nor --out. */
     lk_comm *comm;
-    const char *defaults; /* other ones for the common flags, such as "batch=64 optimizer=sgd" */
+    /* Other ones for the common flags, such as "batch=64 optimizer=sgd". After "dropout=",
+     * lk_trainer_flag gives NULL unless the user sets that flag. */
+    const char *defaults;
 } lk_trainer_options;
 
 #define LK_TRAINER_OPTIONS ((lk_trainer_options){.size = sizeof(lk_trainer_options)})

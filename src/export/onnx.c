@@ -310,10 +310,32 @@ static json_t *as_text(const json_t *json) {
     return string;
 }
 
-static json_t *describe_meaning(const lk_predictor *p) {
+/* As the graph takes and gives them: without statistics, and the inputs before the targets. */
+static json_t *describe_fields(const exporter *x) {
+    const lk_predictor *p = x->predictor;
+    lk_field_info fields[LK_MAX_NAMES];
+    const lk_field_info *list[LK_MAX_NAMES];
+    int inputs = p->info.input_count, count = inputs + p->info.target_count;
+    for (int i = 0; i < count; i++) {
+        const lk_field_info *f = i < inputs ? p->inputs[i] : p->targets[i - inputs];
+        fields[i] = (lk_field_info){f->name,
+                                    f->source,
+                                    i < inputs ? x->given[f - p->record.field] : f->shape,
+                                    lk_dtype_is_float(f->dtype) ? outer_dtype(&x->export, f->dtype)
+                                                                : f->dtype,
+                                    f->is_target,
+                                    .classes = f->classes,
+                                    .scale = f->scale};
+        list[i] = &fields[i];
+    }
+    return lk_record_fields(&(lk_dataset_info){.field_count = count, .fields = list});
+}
+
+static json_t *describe_meaning(const exporter *x) {
+    const lk_predictor *p = x->predictor;
     json_t *list = json_array(), *scored = NULL;
     json_auto_t *schema = p->schema ? json_loads(p->schema, 0, NULL) : NULL,
-                *scales = json_object();
+                *fields = describe_fields(x);
     for (int i = 0; i < p->info.output_count; i++) {
         json_auto_t *name = output_name(p, &p->output[i]),
                     *before = p->outputs[i]->classes ? scored : NULL;
@@ -321,13 +343,10 @@ static json_t *describe_meaning(const lk_predictor *p) {
             scored = json_sprintf("%s%s%s", before ? json_string_value(before) : "",
                                   before ? "," : "", json_string_value(name));
     }
-    for (int i = 0; i < p->info.input_count; i++)
-        if (p->inputs[i]->scale != 0)
-            json_object_set_new(scales, p->inputs[i]->name, json_real(p->inputs[i]->scale));
     add_entry(list, "class_names", as_text(json_object_get(schema, "classes")));
     add_entry(list, "lockstep.classes", scored);
     add_entry(list, "lockstep.schema", as_text(schema));
-    add_entry(list, "lockstep.scales", json_object_size(scales) ? as_text(scales) : NULL);
+    add_entry(list, "lockstep.fields", as_text(fields));
     return list;
 }
 
@@ -366,12 +385,12 @@ static lk_status write_model(const exporter *x, lk_onnx_writer *write, const cha
                              bool external) {
     const double most_inline_bytes = 1.9e9; /* protobuf's limit is 2 GiB */
     const lk_onnx_graph *g = &x->export.graph;
-    json_auto_t *model = json_pack(
-        "{s:i, s:s, s:s, s:[{s:s, s:i}], s:o, s:{s:s, s:O, s:O, s:o, s:o}}", "ir_version",
-        LK_ONNX_IR_VERSION, "producer_name", "lockstep", "producer_version", lk_version(),
-        "opset_import", "domain", "", "version", LK_ONNX_OPSET, "metadata_props",
-        describe_meaning(x->predictor), "graph", "name", "model", "node", g->nodes, "initializer",
-        g->initializers, "input", describe_inputs(x), "output", describe_outputs(x));
+    json_auto_t *model =
+        json_pack("{s:i, s:s, s:s, s:[{s:s, s:i}], s:o, s:{s:s, s:O, s:O, s:o, s:o}}", "ir_version",
+                  LK_ONNX_IR_VERSION, "producer_name", "lockstep", "producer_version", lk_version(),
+                  "opset_import", "domain", "", "version", LK_ONNX_OPSET, "metadata_props",
+                  describe_meaning(x), "graph", "name", "model", "node", g->nodes, "initializer",
+                  g->initializers, "input", describe_inputs(x), "output", describe_outputs(x));
     if (!model)
         return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for the ONNX graph");
     double bytes = 0;

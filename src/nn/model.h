@@ -34,7 +34,8 @@ struct lk_model {
     double lora_alpha;    /* 0 without adapters */
     struct {
         uint64_t identity; /* of all that it has loaded; 0 for none */
-        const char *path;  /* of the last */
+        /* Of the last. The other two are JSON that `lockstep export` has noted, or NULL. */
+        const char *path, *fields, *schema;
     } onnx;
     bool in_optimizer;
     bool broken; /* a part of it could not be made */

@@ -168,3 +168,8 @@ lk_tensor *lk_onnx_thresholded_relu(lk_onnx_call *c) {
 lk_tensor *lk_onnx_where(lk_onnx_call *c) {
     return lk_where(c->x[0], c->x[1], c->x[2]);
 }
+
+/* Loading has dropped all but those that stand for PyTorch's detach. */
+lk_tensor *lk_onnx_identity(lk_onnx_call *c) {
+    return lk_detach(c->x[0]);
+}

@@ -90,6 +90,7 @@ struct lk_onnx_node {
 struct lk_onnx {
     lk_onnx_info info;
     char *path;
+    char doubt[2 * sizeof(lk_text)]; /* a warning that names weights */
     const lk_onnx_format *format;
     lk_onnx_file *file;
     lk_device *device;
@@ -149,7 +150,7 @@ lk_tensor *lk_onnx_read_array(const lk_onnx *graph, const lk_onnx_array *array);
 /* identity.c. The first is for a packed tensor on the CPU. The second needs it in each constant's
  * `hash`, and comes before folding, whose bits may depend on the processor. */
 uint64_t lk_onnx_hash_constant(lk_tensor *host);
-uint64_t lk_onnx_identity(lk_onnx *graph);
+uint64_t lk_onnx_hash_graph(lk_onnx *graph);
 
 /* fuse.c. Also marks the linear layers and the blocks. */
 lk_status lk_onnx_fuse(lk_onnx *graph);

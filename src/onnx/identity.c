@@ -45,7 +45,7 @@ static uint64_t hash_node(const lk_onnx *graph, const lk_onnx_node *node) {
     return hash;
 }
 
-uint64_t lk_onnx_identity(lk_onnx *graph) {
+uint64_t lk_onnx_hash_graph(lk_onnx *graph) {
     for (lk_onnx_value *v = graph->value; v < graph->value + graph->values; v++)
         if (v->role == LK_ONNX_PARAMETER || v->role == LK_ONNX_STATISTIC)
             v->hash = with_text(0, v->name);

@@ -138,7 +138,7 @@ static lk_status link_inputs(builder *b, lk_onnx_node *node) {
  * Identity. They are separate parameters. */
 static bool is_merged_weight(const lk_onnx *graph, const lk_onnx_node *node) {
     const char *name = node->source->output[0];
-    return graph->trains && !graph->file->signature && lk_onnx_is(node, "Identity") &&
+    return !graph->file->signature && lk_onnx_is(node, "Identity") &&
            strcmp(graph->file->producer, "pytorch") == 0 && node->input[0]->array && *name != '/' &&
            name[strspn(name, "0123456789")];
 }
@@ -151,7 +151,8 @@ static lk_status add_node(builder *b, lk_onnx_node *node) {
         lk_onnx_value copy = {names[0], node->input[0]->type, .array = node->input[0]->array};
         return add_value(b, copy) ? LK_OK : lk_error_status();
     }
-    if (lk_onnx_find_word("Identity Cast CastLike", node->op->name) >= 0) {
+    if (lk_onnx_find_word("Identity Cast CastLike", node->op->name) >= 0 &&
+        !node->source->was_detach) {
         if (output_type(node, 0) == node->input[0]->type)
             return give_name(b, names[0], node->input[0]);
     }
@@ -176,10 +177,11 @@ static lk_status add_end(struct lk_onnx_end *ends, const lk_onnx_port **ports, i
     if (!value || value->type == LK_ONNX_SEQUENCE)
         return lk_fail(LK_BAD_INPUT, "no tensor is its output '%.100s'", declared->name);
     struct lk_onnx_end *end = &ends[*count];
-    *end = (struct lk_onnx_end){
-        .port = {end->name, (lk_dtype)lk_onnx_dtype(value->type), declared->shape, 0},
-        .declared = declared,
-        .value = value};
+    *end = (struct lk_onnx_end){.port = {end->name, (lk_dtype)lk_onnx_dtype(value->type),
+                                         declared->shape, 0,
+                                         value->producer ? value->producer->op->name : ""},
+                                .declared = declared,
+                                .value = value};
     snprintf(end->name, sizeof end->name, "%s", *declared->name ? declared->name : "_");
     for (char *c = end->name; *c; c++)
         if (!isascii(*c) || !(isalnum(*c) || strchr("_.-", *c)))
@@ -273,8 +275,11 @@ static void trace_origins(lk_onnx *graph) {
 /* What a trainer must know of the file, since the weights do not tell it. */
 static lk_status note_origin(lk_onnx *graph) {
     lk_model *model = graph->model;
-    model->onnx.identity += lk_onnx_identity(graph);
+    model->onnx.identity += lk_onnx_hash_graph(graph);
     model->onnx.path = lk_model_name(model, "%s", graph->path);
+    const char *fields = graph->file->fields, *schema = graph->file->schema;
+    model->onnx.fields = fields ? lk_model_name(model, "%s", fields) : NULL;
+    model->onnx.schema = schema ? lk_model_name(model, "%s", schema) : NULL;
     return model->onnx.path ? LK_OK : lk_error_status();
 }
 
@@ -352,6 +357,8 @@ lk_status lk_onnx_set_dropout(lk_onnx *graph, double rate) {
         if (lk_onnx_is(node, "Dropout"))
             return LK_OK;
     }
-    return lk_fail(LK_BAD_INPUT, "%s has no Dropout to give a rate to; export it in training mode",
-                   graph->path);
+    return rate == 0 ? LK_OK
+                     : lk_fail(LK_BAD_INPUT,
+                               "%s has no Dropout to give a rate to; export it in training mode",
+                               graph->path);
 }

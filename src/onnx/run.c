@@ -412,10 +412,16 @@ lk_status lk_onnx_forward(lk_onnx *graph, lk_tensor *const *inputs, lk_tensor **
     for (int i = 0; status == LK_OK && i < graph->info.output_count; i++)
         if (!(outputs[i] = lk_onnx_on_device(&c, graph->output[i].value)))
             status = lk_error_status();
+    const lk_tensor *first =
+        r.slot && graph->info.input_count ? slot_of(&r, graph->input->value)->tensor : NULL;
+    bool other_rows = status != LK_OK && first && graph->inputs[0]->shape.ndim > 0 &&
+                      graph->inputs[0]->shape.size[0] >= 0 &&
+                      graph->inputs[0]->shape.size[0] != first->shape.size[0];
     end(&r);
     free(shapes);
     if (status == LK_OK)
         return LK_OK;
     memset(outputs, 0, (size_t)graph->info.output_count * sizeof(lk_tensor *));
-    return lk_fail(status, "%s: %s", graph->path, lk_error());
+    return lk_fail(status, "%s: %s%s", graph->path, lk_error(),
+                   other_rows ? "; its batch axis is not symbolic, which may be the cause" : "");
 }

@@ -2,6 +2,7 @@
  * and by what PyTorch notes in the file. docs/onnx.md has the rules. */
 #include "src/core/generate.h"
 #include "src/core/host.h"
+#include "src/io/plain_file.h"
 #include "src/onnx/graph.h"
 
 #include <jansson.h>
@@ -176,6 +177,65 @@ static lk_status make_weight(lk_onnx *graph, lk_onnx_value *value, bool *deferre
     return LK_OK;
 }
 
+static const char EVAL_MODE[] =
+    "the model was exported in eval mode, which leaves out any dropout; call model.train() first";
+static const char IDLE_DROPOUT[] =
+    "the exporter has left out a Dropout; unless its rate is 0, call model.train() first";
+
+/* The newer exporter's optimizer folds a batch norm, or drops a bias of zeros, and keeps the other
+ * names. Weights that are tied or unused are absent too, but not in these ways. */
+static bool has_lost_weights(const lk_onnx_file *file, json_t *kinds) {
+    json_auto_t *present = json_object();
+    for (size_t i = 0; i < file->arrays; i++)
+        json_object_set_new_nocheck(present, file->array[i].name, json_true());
+    const char *name;
+    json_t *kind;
+    json_object_foreach(kinds, name, kind) {
+        char weight[520];
+        snprintf(weight, sizeof weight, "%.*sweight", (int)strlen(name) - 4, name);
+        if (!json_object_get(present, name) &&
+            (lk_ends_with(name, "running_mean") ||
+             (lk_ends_with(name, "bias") && json_object_get(present, weight))))
+            return true;
+    }
+    return false;
+}
+
+/* NULL if nothing shows it. */
+static const char *sign_of_eval_mode(const lk_onnx *graph) {
+    bool has_norm = false, norm_trains = false;
+    for (size_t i = 0; i < graph->file->nodes; i++)
+        if (graph->file->node[i].was_dropout)
+            return IDLE_DROPOUT;
+    LK_ONNX_EACH_NODE (node, graph) {
+        has_norm |= lk_onnx_is(node, "BatchNormalization");
+        norm_trains |= lk_onnx_setting(node, "training_mode", 0) ||
+                       (lk_onnx_is(node, "BatchNormalization") && node->outputs > 1);
+    }
+    return has_norm && !norm_trains && !graph->file->signature ? EVAL_MODE : NULL;
+}
+
+/* Without PyTorch's list, a buffer looks like any parameter that belongs to no layer. */
+static const char *possible_buffers(lk_onnx *graph) {
+    lk_text names = {""};
+    for (const lk_onnx_value *v = graph->value; v < graph->value + graph->values; v++)
+        if (v->role == LK_ONNX_PARAMETER && !v->is_weight && !strstr(v->name, "weight") &&
+            !strstr(v->name, "bias"))
+            lk_append_name(&names, v->name);
+    snprintf(graph->doubt, sizeof graph->doubt,
+             "this exporter does not mark buffers; if any of these are, give them to --freeze: %s",
+             names.text);
+    return names.text[0] && !graph->file->signature ? graph->doubt : NULL;
+}
+
+/* The gravest way in which a file from PyTorch may not train as its model would. */
+static const char *choose_warning(lk_onnx *graph, json_t *kinds) {
+    if (graph->info.warning || strcmp(graph->file->producer, "pytorch") != 0)
+        return graph->info.warning;
+    const char *warning = has_lost_weights(graph->file, kinds) ? FOLDED : sign_of_eval_mode(graph);
+    return warning ? warning : possible_buffers(graph);
+}
+
 lk_status lk_onnx_make_weights(lk_onnx *graph) {
     note_uses(graph);
     json_auto_t *kinds = read_signature(graph->file->signature);
@@ -204,6 +264,7 @@ lk_status lk_onnx_make_weights(lk_onnx *graph) {
         lk_scope_close(&scope, NULL);
         LK_TRY(status);
     }
+    graph->info.warning = choose_warning(graph, kinds);
     for (size_t i = 0; !deferred && i < graph->file->arrays; i++)
         graph->format->forget(&graph->file->array[i]);
     return LK_OK;

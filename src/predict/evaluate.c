@@ -142,9 +142,10 @@ static lk_status bind(lk_predictor *p, lk_dataset *dataset, lk_split split, int6
         return lk_fail(LK_BAD_INPUT, "lk_predictor_evaluate: a model file takes no packed rows");
     if (batch < 1 || lk_split_rows(info, split) == 0)
         return lk_fail(LK_BAD_INPUT, "lk_predictor_evaluate: the split or the batch has no rows");
-    if (p->onnx && (p->info.target_count == 0 || p->awaits_shapes))
-        return lk_fail(LK_BAD_INPUT, "an ONNX model can be evaluated only if it notes its classes, "
-                                     "and has fixed sizes; use predict");
+    if (p->onnx && !p->is_noted)
+        return lk_fail(LK_BAD_INPUT,
+                       "an ONNX model knows its targets only if `lockstep export` wrote it; "
+                       "train_onnx --steps 0 evaluates any other");
     const lk_field_info *first = lk_dataset_field(info, p->record.field->name);
     LK_TRY(first ? lk_fit_free_axes(p, first->shape) : lk_error_status());
     for (const lk_field_info *f = p->record.field; f < p->record.field + p->record.count; f++)

@@ -17,7 +17,7 @@ static lk_field_info *add_field(lk_predictor *p, const char *name, lk_dtype dtyp
 /* A lone input is x, which a dataset gives as floats unless it is text. */
 static lk_status add_input(lk_predictor *p, const struct lk_onnx_end *input, bool *is_open) {
     bool lone = p->onnx->info.input_count == 1;
-    bool is_index = !lk_dtype_is_float(input->port.dtype) && (!lone || p->onnx->file->classes);
+    bool is_index = !lk_dtype_is_float(input->port.dtype) && !lone;
     if (input->port.shape.ndim == 0)
         return lk_fail(LK_BAD_INPUT, "its input %s has no axis for the rows", input->name);
     lk_field_info *field = add_field(p, lone ? "x" : input->name, is_index ? LK_I32 : p->dtype);
@@ -34,32 +34,41 @@ static lk_status add_input(lk_predictor *p, const struct lk_onnx_end *input, boo
     return LK_OK;
 }
 
-static bool is_listed(const char *list, const char *name) {
-    for (size_t length = strlen(name); list; list = strchr(list, ','), list += list != NULL)
-        if (strncmp(list, name, length) == 0 && (list[length] == ',' || !list[length]))
-            return true;
-    return false;
+/* `lockstep export` notes the fields, with the graph's inputs first and in its order. */
+static lk_status read_noted_fields(lk_predictor *p) {
+    const lk_onnx *graph = p->onnx;
+    json_auto_t *list = json_loads(graph->file->fields, 0, NULL);
+    LK_TRY(lk_read_field_record(&p->record, list));
+    for (int i = 0; i < lk_max64(p->record.count, graph->info.input_count); i++) {
+        const lk_field_info *field = &p->record.field[i];
+        bool is_input = i < graph->info.input_count;
+        if (i == p->record.count || field->is_target == is_input || field->mean ||
+            (is_input && strcmp(field->name, graph->input[i].name) != 0))
+            return lk_fail(LK_BAD_INPUT, "they are not the graph's inputs");
+        p->trained[i] = field->shape;
+        if (is_input)
+            p->inputs[p->info.input_count++] = field;
+        else
+            p->targets[p->info.target_count++] = field;
+    }
+    lk_shape first = p->info.input_count ? graph->inputs[0]->shape : LK_SCALAR;
+    int most = (int)lk_min64(lk_min64(first.ndim - 1, p->trained->ndim), LK_MAX_FREE_AXES);
+    while (p->info.free_axes < most && first.size[first.ndim - 1 - p->info.free_axes] < 0)
+        p->info.free_axes++;
+    return LK_OK;
 }
 
-/* The predictor knows scores of classes by a target of labels with the output's name. */
-static lk_status add_output(lk_predictor *p, int index) {
+static void add_output(lk_predictor *p, int index) {
     const lk_onnx *graph = p->onnx;
     const char *name = graph->output[index].name;
     lk_model_output *output = &p->output[p->info.output_count];
-    bool plain = graph->info.input_count == 1 && graph->info.output_count == 1;
+    bool plain = graph->info.input_count == 1 && graph->info.output_count == 1 && !p->is_noted;
     *output =
         (lk_model_output){.info = {output->name, .dtype = p->dtype}, .node = index, .target = -1};
     snprintf(output->name, sizeof output->name, "%s", plain ? "y" : name);
     p->outputs[p->info.output_count++] = &output->info;
-    if (!is_listed(graph->file->classes, name))
-        return LK_OK;
-    lk_field_info *labels = add_field(p, output->name, LK_I32);
-    if (!labels)
-        return lk_error_status();
-    labels->is_target = true;
-    output->target = p->record.count - 1;
-    p->targets[p->info.target_count++] = labels;
-    return LK_OK;
+    int field = lk_recorded_field(&p->record, output->name);
+    output->target = field >= 0 && p->record.field[field].is_target ? field : -1;
 }
 
 static lk_status describe(lk_predictor *p) {
@@ -68,10 +77,16 @@ static lk_status describe(lk_predictor *p) {
     p->info.target_fields = p->targets;
     p->info.outputs = p->outputs;
     p->dtype = graph->outputs[0]->dtype == LK_F64 ? LK_F64 : LK_F32;
-    for (int i = 0; i < graph->info.input_count; i++)
+    if (graph->file->fields && !(p->is_noted = read_noted_fields(p) == LK_OK))
+        return lk_fail(
+            lk_error_status(),
+            "the metadata lockstep.fields: %s; delete it from a graph that has been edited",
+            lk_error());
+    for (int i = 0; !p->is_noted && i < graph->info.input_count; i++)
         LK_TRY(add_input(p, &graph->input[i], &p->awaits_shapes));
     for (int i = 0; i < graph->info.output_count; i++)
-        LK_TRY(graph->outputs[i]->shape.ndim == 0 ? LK_OK : add_output(p, i)); /* such as a loss */
+        if (graph->outputs[i]->shape.ndim != 0) /* unlike a loss */
+            add_output(p, i);
     if (p->info.input_count == 0 || p->info.output_count == 0)
         return lk_fail(LK_BAD_INPUT, "it needs an input and an output that have rows");
     json_auto_t *schema = graph->file->schema ? json_loads(graph->file->schema, 0, NULL) : NULL;
@@ -94,7 +109,7 @@ lk_status lk_load_onnx_predictor(lk_predictor *p, const char *path) {
 }
 
 lk_status lk_fit_onnx_inputs(lk_predictor *p, const lk_fed_field *given) {
-    for (int i = 0; i < p->info.input_count; i++)
+    for (int i = 0; !p->is_noted && i < p->info.input_count; i++)
         for (const lk_fed_field *field = given; field->name; field++) {
             lk_shape *row = &p->record.field[i].shape, shape;
             if (strcmp(field->name, p->inputs[i]->name) != 0 || lk_ndim(field->values) == 0 ||

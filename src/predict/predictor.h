@@ -54,6 +54,7 @@ struct lk_predictor {
     lk_shape trained[LK_MAX_NAMES]; /* by field */
     int64_t gained[LK_MAX_FREE_AXES];
     struct lk_onnx *onnx; /* in place of the nodes; or NULL */
+    bool is_noted;        /* its file gave the record, as a description would */
     bool awaits_shapes;   /* the outputs' are unknown until that has seen its inputs' */
 };
 

@@ -19,7 +19,7 @@ static lk_status take_sizes(lk_predictor *p, lk_shape row) {
         LK_TRY(lk_resize_field(&p->record.field[i], shape));
     }
     LK_TRY(lk_rehearse(p));
-    return lk_read_schema(p);
+    return p->onnx ? LK_OK : lk_read_schema(p); /* a graph prepares its inputs itself */
 }
 
 /* The values of a row for each place of the free axes. */

@@ -36,15 +36,15 @@ struct lk_feeder {
     bool exact;
     const char *columns[2]; /* of x and of y; or NULL */
     char *schema;           /* made of those */
-    lk_dataset_info info; /* has no fields until they are known */
+    lk_dataset_info info;   /* has no fields until they are known */
     field_list first, now;
     lk_fed_field fed[LK_MAX_NAMES]; /* in the order of info.fields */
     lk_pool gathered;
     offer offers[]; /* by rank */
 };
 
-lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype,
-                         bool exact, const char *x, const char *y) {
+lk_feeder *lk_feeder_new(lk_comm *comm, const lk_dataset_info *dataset, lk_dtype dtype, bool exact,
+                         const char *x, const char *y) {
     lk_feeder *feeder = lk_allocate(1, sizeof *feeder + (size_t)lk_comm_size(comm) * sizeof(offer));
     if (!feeder)
         return NULL;

@@ -158,12 +158,24 @@ static json_t *means_in(const json_t *description) {
     return means;
 }
 
+/* As much of a description as an exported ONNX file has. Its graph holds the statistics. */
+static json_t *notes_of(const lk_model *model) {
+    json_t *schema = model->onnx.schema ? json_loads(model->onnx.schema, 0, NULL) : NULL;
+    json_object_del(schema, "fill");
+    return json_pack("{s:o*, s:o*}", "fields", json_loads(model->onnx.fields, 0, NULL), "schema",
+                     schema);
+}
+
 /* On rank 0. The file's record of its fields and their means as text, if it has one. */
 static lk_status find_record(lk_trainer *t, const char *checkpoint, char **text) {
     const char *path = checkpoint, *init = t->settings.init;
     json_auto_t *description = path ? description_in(path, &t->settings) : NULL;
     if (!description && init)
         description = description_in(path = init, &t->settings);
+    if (!description && !init && t->model->onnx.fields) {
+        description = notes_of(t->model);
+        path = t->model->onnx.path;
+    }
     json_t *fields = json_object_get(description, "fields");
     lk_field_record record = {0};
     lk_status status = fields ? lk_read_field_record(&record, fields) : LK_OK;
@@ -209,7 +221,7 @@ static lk_status prepare_dataset(lk_trainer *t, const char *text, bool resumes) 
 
 lk_status lk_bind_to_weights(lk_trainer *t, bool resumes) {
     const char *what = "sharing the model's statistics";
-    if (!t->dataset || (!resumes && !t->settings.init))
+    if (!t->dataset || (!resumes && !t->settings.init && !t->model->onnx.fields))
         return LK_OK;
     char *text = NULL;
     lk_status status = LK_OK;

@@ -129,6 +129,11 @@ static lk_status set_default(lk_settings *s, char *item) {
     lk_flag_spec *spec = lk_flags_find(&s->table, name);
     if (!spec || !item)
         return lk_fail(LK_BAD_INPUT, "the program's default '%s' is not FLAG=VALUE", name);
+    if (!*item && spec->type != LK_FLAG_TEXT) {
+        free(spec->text);
+        spec->text = NULL;
+        return LK_OK;
+    }
     LK_TRY(lk_flag_set(spec, item));
     spec->given = false;
     return LK_OK;
@@ -337,9 +342,9 @@ const char *lk_setting(const lk_settings *settings, const char *name) {
 bool lk_setting_needs_dataset(const lk_settings *s, const lk_flag_spec *spec) {
     bool of_dataset = (uintptr_t)spec->value - (uintptr_t)&s->data < sizeof s->data;
     bool names_columns = spec->value == &s->data.x || spec->value == &s->data.y;
-    return (of_dataset && !names_columns && spec->value != &s->data.path) || spec->value == &s->sample_axis ||
-           spec->value == &s->channel_axis || spec->value == &s->time_axis ||
-           spec->value == &s->task || spec->value == &s->eval_every;
+    return (of_dataset && !names_columns && spec->value != &s->data.path) ||
+           spec->value == &s->sample_axis || spec->value == &s->channel_axis ||
+           spec->value == &s->time_axis || spec->value == &s->task || spec->value == &s->eval_every;
 }
 
 bool lk_narrows_frozen(const lk_settings *s, bool lossless) {

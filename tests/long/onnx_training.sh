@@ -21,7 +21,7 @@ run() {
     expect_status 0 ranks "$1" train_onnx --model "$folder/$export.onnx" --data "$data" \
         --out "$export-$2" --batch 6 --steps 6 --optimizer sgd --lr 0.05 --momentum 0.9 \
         --no-shuffle --log-every 1 --device cpu --threads 1 "${@:3}"
-    ! grep -i warning last.log || fail "$export warns"
+    ! grep -i warning last.log | grep -Ev 'not mark buffers|unless its rate is 0' || fail "$export warns"
 }
 
 for model in "${models[@]}"; do

@@ -56,27 +56,43 @@ def port(name, *sizes):
     return message(_1=name, _2=message(_1=message(_1=1, _2=message(_1=axes))))
 
 
-def model(location="net.data", extra=(), rows="batch", opset=17):
+def noted_identity(origin):
+    """From z to h, as PyTorch's newer exporter writes it."""
+    note = message(_1="pkg.torch.onnx.class_hierarchy", _2=f"['{origin}']")
+    return node("Identity", "z", "h") + message(_9=note)
+
+
+def model(
+    location="net.data", extra=(), rows="batch", opset=17, activation=None, factor=HALF, listed=None
+):
+    """With `listed`, it is from PyTorch, whose list has those parameters beside the usual ones."""
     nodes = [
         node("Shape", "image", "rows", end=1),
         node("Concat", "rows rest", "flat", axis=0),
         node("Reshape", "image flat", "x"),
         node("Gemm", "x fc.weight fc.bias", "z", transB=1),
-        node("Relu", "z", "h"),
+        activation or node("Relu", "z", "h"),
         node("Mul", "h val_3", "half"),
         node("MatMul", "half onnx::MatMul_7", "scores"),
         *extra,
     ]
     arrays = [tensor(name, values) for name, values in WEIGHTS.items() if name != "fc.weight"]
     arrays += [tensor("fc.weight", WEIGHTS["fc.weight"], location=location, offset="8")]
-    arrays += [tensor("rest", np.array([-1])), tensor("val_3", np.array(HALF))]
+    arrays += [tensor("rest", np.array([-1])), tensor("val_3", np.array(factor))]
     graph = message(_1=nodes, _5=arrays, _11=port("image", rows, 2, 3), _12=port("scores", rows, 3))
-    return message(_1=8, _7=graph, _8=message(_2=opset))
+    if listed is None:
+        return message(_1=8, _7=graph, _8=message(_2=opset))
+    lines = "".join(f"p: PARAMETER target='{name}'\n" for name in [*WEIGHTS, *listed])
+    graph += message(_16=message(_1="pkg.torch.export.ExportedProgram.graph_signature", _2=lines))
+    return message(_1=8, _2="pytorch", _7=graph, _8=message(_2=opset))
 
 
 def make():
     with h5py.File("data.h5", "w") as file:
         file["train/x"], file["train/y"] = X, Y
+    with h5py.File("columns.h5", "w") as file:
+        file["u"], file["v"], file["w"] = X[:, 0].T
+        file["u"][2] = np.nan
     Path("bad").mkdir()
     Path("net.data").write_bytes(bytes(8) + WEIGHTS["fc.weight"].tobytes())
     Path("bad/net.data").write_bytes(Path("net.data").read_bytes())
@@ -88,6 +104,14 @@ def make():
     files = {
         "net": model(),
         "single": model(rows=1),
+        "renamed": model(opset=18).replace(b"half", b"demi").replace(b"val_3", b"val_4"),
+        "tanh": model(activation=node("Tanh", "z", "h")),
+        "third": model(factor=np.float32(1 / 3)),
+        "detached": model(activation=noted_identity("aten.detach.default"), listed=[]),
+        "eval": model(activation=noted_identity("torch.nn.modules.dropout.Dropout"), listed=[]),
+        "folded": model(listed=["norm.running_mean"]),
+        "dropout": model(activation=node("Dropout", "z", "h")),
+        "linear": model(activation=node("Identity", "z", "h")),
         "bad/operators": model(extra=[node(op, "x", op) for op in ("Loop", "TopK", "Loop")]),
         "bad/attribute": model(extra=[node("Add", "x x", "sum", broadcast=1)]),
         "bad/order": model(extra=[node("Neg", "later", "later")]),
@@ -133,6 +157,9 @@ def check(*runs):
     for name in "net", "single":
         with h5py.File(f"{name}.h5") as file:
             np.testing.assert_allclose(file["prediction"], forward(WEIGHTS, X)[1], atol=1e-5)
+    with h5py.File("detached/latest.h5") as file:
+        for name, values in WEIGHTS.items():
+            assert np.array_equal(file["model"][name], values) == name.startswith("fc."), name
     with h5py.File("run.h5") as file:
         np.testing.assert_allclose(file["prediction"], forward(w, X)[1], atol=1e-4)
         np.testing.assert_array_equal(file["label"], forward(w, X)[1].argmax(1))

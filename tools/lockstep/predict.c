@@ -246,6 +246,15 @@ static lk_status load_model(predict_job *job) {
     command_announce_model(job->model);
     const lk_predictor_info *info = job->info = lk_predictor_describe(job->predictor);
     job->schema = info->schema ? json_loads(info->schema, 0, NULL) : NULL;
+    if (lk_ends_with(job->model, ".onnx") && json_object_get(job->schema, "marked")) {
+        json_object_del(job->schema, "marked"); /* the graph marks and fills what is NaN */
+        json_object_del(job->schema, "fill");
+        job->keeps_gaps = true;
+        if (job->fill_missing)
+            return lk_fail(LK_BAD_INPUT,
+                           "%s fills and marks its gaps itself; leave out --fill-missing",
+                           job->model);
+    }
     LK_TRY(job->fill_missing ? take_fill_flag(job) : LK_OK);
     job->format.usual_date_order = json_string_value(json_object_get(job->schema, "date_order"));
     job->format.known_column = json_string_value(
@@ -270,6 +279,7 @@ lk_status predict_job_begin(predict_job *job, const command_syntax *syntax, int 
     job->skip_incomplete |= !job->with_targets && !job->reading.skip_gaps &&
                             json_object_get(job->schema, "skip_gaps") &&
                             !json_object_get(job->schema, "fill");
+    job->skip_incomplete &= !job->keeps_gaps; /* as for any model that fills them */
     if (job->scale != 0 && job->info->inputs[0]->scale == 0 && !predict_is_images(job->data))
         return lk_fail(LK_BAD_INPUT, "--scale is for a model whose inputs were imported with one");
     return LK_OK;

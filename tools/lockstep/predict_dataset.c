@@ -183,6 +183,11 @@ static const char *split_holding(const predict_job *job, hid_t file, const char 
     return job->split;
 }
 
+static bool holds_only_text(hid_t file) {
+    const predict_job any = {0};
+    return split_holding(&any, file, "tokens") && !split_holding(&any, file, "x");
+}
+
 /* What fills its gaps makes no difference. A class is a plain name. */
 static bool same_column(const json_t *a, const json_t *b) {
     const json_t *categories = json_object_get(a, "categories"),
@@ -317,6 +322,14 @@ static lk_status model_dataset_options(const predict_job *job, const char *apart
         return lk_fail(LK_BAD_INPUT, "--context is for a language model");
     }
     LK_H5_SCOPED file = open_sample(job->data);
+    if (!options->context && !job->x && predict_is_joined(model) && !model->inputs[0]->source &&
+        holds_only_text(file))
+        return lk_fail(LK_BAD_INPUT, "%s holds text, and %s is not known to be a language model%s",
+                       job->data, job->model,
+                       lk_ends_with(job->model, ".onnx")
+                           ? "; give --x a matrix of tokens, or make a run of it with train_onnx "
+                             "--context N --steps 0"
+                           : "");
     bool as_trained = true;
     if (predict_is_joined(model))
         as_trained = choose_joined(job, file, options, split);

@@ -187,7 +187,7 @@ lk_status predict_input_open(predict_input *input, const predict_job *job) {
     if (has_series_flags(job) && (predict_is_table(job->data) || predict_is_images(job->data)))
         return lk_fail(LK_BAD_INPUT, "the flags from --time-axis to --skip-gaps are for arrays, "
                                      "not for tables or images");
-    input->keep_gaps = job->skip_incomplete;
+    input->keep_gaps = job->skip_incomplete || job->keeps_gaps;
     if (predict_is_table(job->data))
         return lk_comm_agree(job->comm, open_table(input, job));
     return predict_is_images(job->data) ? lk_comm_agree(job->comm, predict_images_open(input, job))
