@@ -11,7 +11,7 @@ if(TARGET lockstep_fortran)
 endif()
 set(programs "")
 if(LOCKSTEP_PROGRAMS)
-    set(programs lockstep_command train_mlp train_resnet train_gpt train_onnx)
+    set(programs lockstep_command train_mlp train_resnet train_gpt train_field train_onnx)
 endif()
 get_property(modules GLOBAL PROPERTY LOCKSTEP_MODULES)
 

@@ -14,8 +14,13 @@ use_prefix() {
     export PATH=$PWD/$1/bin:$PATH PKG_CONFIG_PATH=$libdir/pkgconfig
 }
 
-# trains_on_iris PREFIX: with that prefix's programs and example data, on 2 ranks.
+# trains_on_iris PREFIX: with that prefix's programs and example data, on 2 ranks. The other
+# trainers only start.
 trains_on_iris() {
+    local model
+    for model in resnet gpt field onnx; do
+        expect_status 0 "$1/bin/train_$model" --help
+    done
     rm -rf iris-run iris.h5
     "$1/bin/lockstep" import "$1/share/doc/lockstep/examples/iris.csv" --no-header --ignore-lines 1-3 --label 5 -o iris.h5
     expect_status 0 ranks 2 "$1/bin/train_mlp" --data iris.h5 --out iris-run --device cpu \
