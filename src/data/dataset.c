@@ -24,6 +24,10 @@ static const char *series_flag(const lk_dataset_options *options) {
                                                                        : NULL;
 }
 
+static const char *augmenting_flag(const lk_dataset_options *options) {
+    return options->augment ? "--augment" : options->least_crop > 0 ? "--resized-crops" : NULL;
+}
+
 static lk_status check_series_options(const lk_dataset_options *options) {
     const int64_t counts[] = {options->time_stride, options->space_stride, options->window_stride,
                               options->ahead, options->unroll};
@@ -42,9 +46,11 @@ static lk_status check_series_options(const lk_dataset_options *options) {
             ? "--standardize and --standardize-channels"
         : options->holdout_by_file && options->holdout_last ? "--holdout-by-file and --holdout-last"
         : options->holdout_by_file && options->join_files   ? "--holdout-by-file and --join-files"
-        : (options->augment || options->least_crop > 0) && (options->on_grid || options->unroll > 1)
-            ? "--augment, which moves only the inputs, and targets on a grid"
-            : NULL;
+                                                            : NULL;
+    if (augmenting_flag(options) && (options->on_grid || options->unroll > 1))
+        return lk_fail(LK_BAD_INPUT,
+                       "%s moves only the inputs, so it does not work with targets on a grid",
+                       augmenting_flag(options));
     return both ? lk_fail(LK_BAD_INPUT, "%s do not go together", both) : LK_OK;
 }
 
@@ -79,8 +85,8 @@ static lk_status plan(lk_dataset *dataset, const lk_dataset_options *given) {
     LK_TRY(lk_read_options("lk_dataset_open", options, sizeof *options, given));
     LK_TRY(check_options(options));
     LK_TRY(lk_catalog_build(&dataset->catalog, options, info));
-    if (options->augment || options->least_crop > 0) {
-        const char *flag = options->augment ? "--augment" : "--resized-crops";
+    const char *flag = augmenting_flag(options);
+    if (flag) {
         LK_TRY(lk_augment_check(info, flag));
         if (dataset->catalog.named->may_have_gaps)
             return lk_fail(LK_BAD_INPUT, "%s would move %s but not its mask", flag,

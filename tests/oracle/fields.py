@@ -205,6 +205,7 @@ def check_refusals():
         (FLAGS.replace("t@0:2,", "t@0,t@1,").replace("t@2 ", "t@4 ") + " --unroll 2", "needs t@3"),
         (FLAGS.replace(",lat ", " "), "add lat to --x"),
         (FLAGS.replace("periodic lon", "periodic z"), "no axis 'z'"),
+        (FLAGS + " --resized-crops 0.5", "--resized-crops moves only the inputs"),
     ):
         assert re.search(message, run(f"train_field {flags} --out never", 2))
     assert "not to a table" in run("lockstep predict run --data sea.h5 --rollout 2 -o a.csv", 2)
