@@ -8,6 +8,7 @@
 
 static _Thread_local lk_random_key position;
 static _Thread_local int64_t batch_rows; /* 0 if not told */
+static _Thread_local uint64_t all_draws;
 
 void lk_seed(uint64_t seed) {
     position = (lk_random_key){.seed = seed};
@@ -22,7 +23,12 @@ void lk_random_position(int64_t step, int64_t first_row, int64_t rows) {
 lk_random_key lk_random_take(uint64_t draws) {
     lk_random_key key = position;
     position.draw += draws;
+    all_draws += draws;
     return key;
+}
+
+uint64_t lk_random_draws(void) {
+    return all_draws;
 }
 
 lk_random_state lk_random_save(void) {

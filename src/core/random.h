@@ -6,6 +6,8 @@
 
 /* The key of this thread's next draw; moves on by `draws`. */
 lk_random_key lk_random_take(uint64_t draws);
+/* How many this thread has taken, whatever the position. */
+uint64_t lk_random_draws(void);
 
 /* For library code that moves the position, and must not leave a program's changed. */
 typedef struct {

@@ -140,7 +140,10 @@ static bool goes_on(const lk_trainer *t) {
 static lk_status train(lk_trainer *t, const lk_rows *rows) {
     if (t->settings.dry_run)
         return lk_dry_run_end(t, rows);
+    bool first = t->progress.step == t->loop.first_step;
     LK_TRY(lk_take_step(t, rows));
+    if (first && t->rank == 0)
+        lk_warn_of_idle_dropout(t);
     lk_saver_look_ahead(&t->saver, &t->state, t->optimizer);
     t->saver.asked |= lk_saver_step_is_due(&t->saver, t->state.step);
     return do_what_is_due(t);

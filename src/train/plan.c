@@ -139,34 +139,6 @@ void lk_warn_of_plan(const lk_trainer *t) {
             s->ema, 100 * untrained, t->state.total_steps);
 }
 
-/* These act in lk_trainer_new already. */
-static bool sets_up_process(const lk_settings *s, const void *field) {
-    return field == &s->config || field == &s->seed || field == &s->device ||
-           field == &s->precision || field == &s->threads || field == &s->transport ||
-           field == &s->quiet || field == &s->timeout;
-}
-
-/* One of the program's own flags is taken as used, unless the program has replaced its value. */
-static bool is_unused(const lk_settings *s, const lk_flag_spec *spec) {
-    if (!spec->given || spec->asked)
-        return false;
-    if ((uintptr_t)spec->value - (uintptr_t)s < sizeof *s)
-        return !sets_up_process(s, spec->value);
-    return spec->type == LK_FLAG_INTEGER &&
-           *(const int64_t *)spec->value != strtoll(spec->text, NULL, 10);
-}
-
-void lk_warn_of_unused_flags(const lk_settings *s) {
-    char list[2048] = "";
-    for (size_t i = 0; i < s->table.count; i++) {
-        size_t length = strlen(list);
-        if (is_unused(s, &s->table.spec[i]))
-            snprintf(list + length, sizeof list - length, " --%s", s->table.spec[i].name);
-    }
-    if (list[0])
-        lk_warn("nothing was trained, so these flags had no effect:%s", list);
-}
-
 lk_status lk_check_best(lk_trainer *t) {
     if (!t->dataset || strcmp(lk_goal_of(&t->settings).metric, "loss") == 0)
         return LK_OK;

@@ -183,8 +183,7 @@ lk_status lk_settings_init(lk_settings *s, const lk_flag *own, const char *defau
     return defaults ? set_defaults(s, defaults) : LK_OK;
 }
 
-/* By its field, since a program may have a flag of the same name. */
-static lk_flag_spec *flag_of(const lk_settings *s, const void *field) {
+lk_flag_spec *lk_flag_of(const lk_settings *s, const void *field) {
     lk_flag_spec *spec = s->table.spec;
     while (spec->value != field)
         spec++;
@@ -193,42 +192,10 @@ static lk_flag_spec *flag_of(const lk_settings *s, const void *field) {
 
 /* Sets a default that depends on other flags. */
 static lk_status derive(lk_settings *s, double *field, double value) {
-    if (flag_of(s, field)->given)
+    if (lk_flag_of(s, field)->given)
         return LK_OK;
     *field = value;
-    return lk_flag_refresh(flag_of(s, field));
-}
-
-static lk_status refuse_idle_flags(const lk_settings *s) {
-    bool muon = s->optimizer == LK_MUON, plateau = s->schedule == LK_SCHEDULE_PLATEAU;
-    const struct {
-        const void *field;
-        bool used;
-        const char *by;
-    } uses[] = {
-        {&s->shard_within, s->shard_model, "--shard-model"},
-        {&s->lora.alpha, s->lora.rank > 0, "--lora-rank"},
-        {&s->lora.dropout, s->lora.rank > 0, "--lora-rank"},
-        {&s->lora.targets, s->lora.rank > 0, "--lora-rank"},
-        {&s->lora.full, s->lora.rank > 0, "--lora-rank"},
-        {&s->lbfgs_history, s->optimizer == LK_LBFGS, "--optimizer lbfgs"},
-        {&s->muon_lr, muon, "--optimizer muon"},
-        {&s->muon_scale, muon, "--optimizer muon"},
-        {&s->muon_skip, muon, "--optimizer muon"},
-        {&s->min_lr, s->schedule != LK_SCHEDULE_CONSTANT || s->min_lr == 0,
-         "a --schedule that falls"},
-        {&s->decay_steps, s->schedule == LK_SCHEDULE_WSD, "--schedule wsd"},
-        {&s->plateau_patience, plateau, "--schedule plateau"},
-        {&s->plateau_factor, plateau, "--schedule plateau"},
-    };
-    for (size_t i = 0; i < LK_LENGTH(uses); i++)
-        if (!uses[i].used && flag_of(s, uses[i].field)->given)
-            return lk_fail(LK_BAD_INPUT, "--%s is for %s", flag_of(s, uses[i].field)->name,
-                           uses[i].by);
-    if (s->momentum > 0 && s->optimizer != LK_SGD && s->optimizer != LK_RMSPROP && !muon)
-        return lk_fail(LK_BAD_INPUT, "--momentum is for --optimizer sgd, rmsprop or muon, not %s",
-                       lk_setting(s, "optimizer"));
-    return LK_OK;
+    return lk_flag_refresh(lk_flag_of(s, field));
 }
 
 const char *lk_flag_that_needs_evaluation(const lk_settings *s) {
@@ -254,7 +221,7 @@ static lk_status refuse_contradictions(const lk_settings *s) {
     if (s->optimizer == LK_LBFGS &&
         (s->dropout > 0 || s->lora.dropout > 0 || s->data.augment || s->data.least_crop > 0))
         return lk_fail(LK_BAD_INPUT, "--optimizer lbfgs needs the same loss in every step, which "
-                                     "dropout, --augment and random crops change");
+                                     "dropout, --augment and --resized-crops change");
     const char *narrow = s->data.augment          ? "--augment"
                          : s->data.least_crop > 0 ? "--resized-crops"
                          : s->frozen_precision    ? "--frozen-precision"
@@ -294,7 +261,7 @@ lk_status lk_settings_parse(lk_settings *s, int argc, char **argv) {
     enum { EXACT_MICRO_BATCHES = 8 };
     LK_TRY(lk_flags_parse(&s->table, argc, argv));
     LK_TRY(derive(s, &s->lr, s->optimizer == LK_LBFGS ? 1 : s->lr));
-    LK_TRY(refuse_idle_flags(s));
+    LK_TRY(lk_refuse_idle_flags(s));
     LK_TRY(refuse_contradictions(s));
     s->data.sample_axis = (int)s->sample_axis;
     s->data.channel_axis = (int)s->channel_axis;

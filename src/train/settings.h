@@ -56,6 +56,10 @@ lk_status lk_settings_parse(lk_settings *settings, int argc, char **argv);
 /* Takes up defaults that the program has replaced since; an integer that the user gave must be
  * unchanged. */
 lk_status lk_settings_refresh(lk_settings *settings);
+/* By its field, since a program may have a flag of the same name. */
+lk_flag_spec *lk_flag_of(const lk_settings *settings, const void *field);
+/* idle_flags.c */
+lk_status lk_refuse_idle_flags(const lk_settings *settings);
 const char *lk_setting(const lk_settings *settings, const char *name);
 bool lk_setting_needs_dataset(const lk_settings *settings, const lk_flag_spec *spec);
 /* The first that was given, with its dashes; or NULL. */

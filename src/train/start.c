@@ -1,5 +1,6 @@
 /* Begins a run, or continues one. Nothing in the folder changes until every check has passed. */
 #include "src/core/generate.h"
+#include "src/core/random.h"
 #include "src/data/files.h"
 #include "src/io/weight_file.h"
 #include "src/train/trainer.h"
@@ -387,7 +388,10 @@ static lk_status start(lk_trainer *t, const lk_task *task) {
         lk_dry_run_begin(t, b.resumes);
 
     LK_TRY(blame_model_size(t, make_optimizer(t)));
+    if (t->rank == 0)
+        lk_warn_of_idle_flags(t);
     LK_TRY(b.resumes ? load_checkpoint(t, &b) : LK_OK);
+    t->loop.first_draws = lk_random_draws();
     LK_TRY(lk_trainer_agree(t, prepare_steps(t, &own)));
     if (dry && t->dataset) {
         lk_rows rows = lk_dataset_rows(t->comm, t->dataset, LK_TRAIN, 0, 0,

@@ -278,9 +278,9 @@ const lk_dataset_info *lk_trainer_fields(lk_trainer *t, const char *inputs, cons
 
 static lk_status open_grid(lk_trainer *t, int64_t unroll) {
     lk_dataset_options *options = &t->settings.data;
-    if (options->augment || options->targets == LK_TARGETS_CLASSES)
+    if (options->classes || options->targets == LK_TARGETS_CLASSES)
         return lk_fail(LK_BAD_INPUT, "%s does not work with fields on a grid",
-                       options->augment ? "--augment" : "--task classes");
+                       options->classes ? "--classes" : "--task classes");
     if (options->standardize && !options->standardize_channels) {
         lk_console_line(&t->reporter.console, "On a grid, --standardize is --standardize-channels");
         options->standardize = false;

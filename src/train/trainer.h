@@ -24,7 +24,8 @@ typedef struct {
 } lk_pending_step;
 
 typedef struct {
-    int64_t first_step; /* the step count that this process started from */
+    int64_t first_step;   /* the step count that this process started from */
+    uint64_t first_draws; /* lk_random_draws() before its first pass */
     bool entered;
     lk_pending_step pending[2]; /* by the parity of the step */
     int64_t settled_step;
@@ -112,10 +113,15 @@ lk_status lk_check_plan(const lk_trainer *trainer, const lk_task *task);
 lk_status lk_apply_patterns(lk_model *model, const lk_settings *settings);
 /* On rank 0, once the run's length is known. */
 void lk_warn_of_plan(const lk_trainer *trainer);
-/* On rank 0, for a program that ends without data or training, having only written text, say. */
-void lk_warn_of_unused_flags(const lk_settings *settings);
 /* Collective. Evaluates one row, so that a misspelt --best shows now and not an epoch later. */
 lk_status lk_check_best(lk_trainer *trainer);
+
+/* idle_flags.c, on rank 0. Once the run's length and the weights' device are known. */
+void lk_warn_of_idle_flags(const lk_trainer *trainer);
+/* After the first step of this process. */
+void lk_warn_of_idle_dropout(const lk_trainer *trainer);
+/* For a program that ends without data or training, having only written text, say. */
+void lk_warn_of_unused_flags(const lk_settings *settings);
 
 /* The first prints what the model alone tells, and the second, which is collective, what a step on
  * `rows` takes. It finishes the run. */

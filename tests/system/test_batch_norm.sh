@@ -19,7 +19,7 @@ expect_once "warning: --batch-norm is now global"
 expect_status 0 "${train[@]}" --steps 6 --out local
 ! grep warning last.log || fail "nothing has changed"
 
-# Under --exact the statistics are each micro-batch's either way.
+# Under --exact the statistics are each micro-batch's alone.
 expect_status 0 "${train[@]}" --steps 5 --out exact --exact
-expect_status 0 ranks 3 "${train[@]}" --steps 5 --out exact_local --exact --batch-norm local
-oracle same_runs 0 exact exact_local
+expect_status 0 ranks 3 "${train[@]}" --steps 5 --out exact_3 --exact
+oracle same_runs 0 exact exact_3

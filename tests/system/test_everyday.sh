@@ -107,6 +107,20 @@ echo 'metric = lr' >plot.cfg
 expect_status 0 lockstep plot typed --config plot.cfg -o lr.svg
 [[ $(grep -c '^<g ' lr.svg) == 1 ]] || fail "the command ignored --config"
 
+# warns_of 'FLAG...' COMMAND...: it runs, and names just those flags as having no effect.
+warns_of() {
+    expect_status 0 "${@:2}" --steps 2 --out idle
+    [[ $(sed -n 's/.*warning: --\(.*\) has no effect: .*/\1/p' last.log | xargs) == "$1" ]] || fail "$(cat last.log)"
+    rm -r idle
+}
+adam=(--beta1 0.5 --beta2 0.5 --epsilon 1e-3)
+warns_of 'beta1 beta2 epsilon precision' ranks 2 "${mlp[@]}" --optimizer sgd "${adam[@]}" --precision tf32 \
+    --shard-optimizer --dropout 0.1
+warns_of 'beta1 beta2 schedule shard-optimizer' "${mlp[@]}" --optimizer adagrad "${adam[@]}" \
+    --schedule cosine --warmup 2 --shard-optimizer --dropout 0.1 --eager
+warns_of 'beta1 classes dropout' train_mlp --data classes.h5 --device cpu --optimizer rmsprop "${adam[@]}" \
+    --task regression --classes 3 --hidden '' --dropout 0.1
+
 printf 'lr 0.1\nrate 3\n' >wrong.cfg
 : >empty.cfg
 while IFS='|' read -r pattern flags; do
@@ -121,6 +135,9 @@ all of the model's parameters are frozen|--freeze *
 --lr-scale: 'layers.0.bias' is not PATTERN=FACTOR|--lr-scale layers.0.bias
 no metric 'f2'; an evaluation gives loss, accuracy|--best f2
 --muon-lr is for --optimizer muon|--muon-lr 0.1
+--beta1 is for --optimizer adam, adamw or muon, not lbfgs|--optimizer lbfgs --beta1 0.5
+--batch-norm is for runs without --exact|--exact --batch-norm global
+--whole-checkpoints is for --lora-rank or --freeze|--whole-checkpoints
 --min-lr is for a --schedule|--min-lr 1e-5
 --min-lr 1 is above --lr|--min-lr 1 --schedule cosine
 --schedule plateau needs the evaluation|--schedule plateau --no-eval
