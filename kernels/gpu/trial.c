@@ -1,7 +1,7 @@
 #include "kernels/gpu/trial.h"
 
+#include "kernels/element.h"
 #include "kernels/gpu/module.h"
-#include "kernels/math/convert.h"
 
 #include <math.h>
 #include <sched.h>
@@ -31,22 +31,6 @@ static void *place_in(const bench *b, int image, const lk_view *view) {
     return (char *)b->images + (size_t)image * b->bytes + view->offset;
 }
 
-static void put(void *data, lk_dtype dtype, int64_t i, float value) {
-    if (dtype == LK_F32)
-        ((float *)data)[i] = value;
-    else if (dtype == LK_F64)
-        ((double *)data)[i] = value;
-    else if (dtype >= LK_BF16)
-        ((uint16_t *)data)[i] = dtype == LK_BF16 ? lk_to_bf16(value) : lk_to_f16(value);
-}
-
-static double get(const void *data, lk_dtype dtype, int64_t i) {
-    if (dtype == LK_F32 || dtype == LK_F64)
-        return dtype == LK_F32 ? ((const float *)data)[i] : ((const double *)data)[i];
-    uint16_t bits = ((const uint16_t *)data)[i];
-    return dtype == LK_BF16 ? lk_from_bf16(bits) : lk_from_f16(bits);
-}
-
 static lk_fault set_up(bench *b, const lk_gpu_trial *trial) {
     for (int i = 0; i < LK_MAX_KERNEL_ARGS; i++) {
         lk_view *view = memcpy(&b->arg[i], &trial->arg[i], sizeof *view);
@@ -63,7 +47,7 @@ static lk_fault set_up(bench *b, const lk_gpu_trial *trial) {
     unsigned short seed[3] = {1, 2, 3};
     for (lk_view *view = b->arg; view < b->arg + LK_MAX_KERNEL_ARGS; view++) {
         for (int64_t i = 0, span = span_of(view); i < span; i++)
-            put(place_in(b, START, view), view->dtype, i, (float)(2 * erand48(seed) - 1));
+            lk_store_real(place_in(b, START, view), view->dtype, i, (float)(2 * erand48(seed) - 1));
         *view = view->buffer ? *view : LK_NO_VIEW;
         view->buffer = view->buffer ? b->buffer : NULL;
     }
@@ -94,11 +78,12 @@ static void compare(const bench *b, int output, double tolerance, char *objectio
     }
     double largest = 0;
     for (int64_t i = 0; i < span; i++) {
-        double value = get(expected, view->dtype, i);
+        double value = lk_load_real(expected, view->dtype, i);
         largest = isfinite(value) ? fmax(largest, fabs(value)) : largest;
     }
     for (int64_t i = 0; i < span && !*objection; i++) {
-        double right = get(expected, view->dtype, i), given = get(found, view->dtype, i);
+        double right = lk_load_real(expected, view->dtype, i),
+               given = lk_load_real(found, view->dtype, i);
         if (given != right && !(fabs(given - right) <= tolerance * largest))
             snprintf(objection, LK_GPU_OBJECTION_BYTES,
                      "gave a wrong result in a small case: %g for %g, in output %d", given, right,

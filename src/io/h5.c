@@ -231,8 +231,7 @@ lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk
     return status;
 }
 
-lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_dtype dtype,
-                              int64_t *place) {
+hid_t lk_h5_create_unfilled(hid_t file, const char *path, lk_shape shape, hid_t type) {
     hsize_t sizes[LK_MAX_AXES];
     for (int axis = 0; axis < shape.ndim; axis++)
         sizes[axis] = (hsize_t)shape.size[axis];
@@ -243,10 +242,17 @@ lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_d
     H5Pset_obj_track_times(creation, false);
     H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
     H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
-    LK_H5_SCOPED dataset =
-        H5Dcreate2(file, path, lk_h5_type(dtype), space, links, creation, H5P_DEFAULT);
+    hid_t dataset = H5Dcreate2(file, path, type, space, links, creation, H5P_DEFAULT);
     if (dataset < 0)
-        return lk_h5_fail(LK_FAILED, "cannot write %s", path);
+        lk_h5_fail(LK_FAILED, "cannot write %s", path);
+    return dataset;
+}
+
+lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_dtype dtype,
+                              int64_t *place) {
+    LK_H5_SCOPED dataset = lk_h5_create_unfilled(file, path, shape, lk_h5_type(dtype));
+    if (dataset < 0)
+        return lk_error_status();
     *place = (int64_t)H5Dget_offset(dataset);
     return LK_OK;
 }

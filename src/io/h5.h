@@ -50,8 +50,11 @@ hid_t lk_h5_new_text_type(size_t bytes);
 /* Makes the groups on the way. Data with elements is chunked by rows, with Fletcher-32 sums. */
 lk_status lk_h5_write_array(hid_t location, const char *path, lk_shape shape, lk_dtype dtype,
                             const void *data);
-/* Makes room for an array in one stretch of the file, whose first byte is `*place`, and writes none
- * of it. Once the file is closed, any process can fill it in without HDF5. */
+/* Makes room for an array in one stretch of the file, and writes none of it. Returns the dataset,
+ * or fails and returns a negative number. */
+hid_t lk_h5_create_unfilled(hid_t file, const char *path, lk_shape shape, hid_t type);
+/* Likewise, and gives its first byte. Once the file is closed, any process can fill it in without
+ * HDF5. */
 lk_status lk_h5_reserve_array(hid_t file, const char *path, lk_shape shape, lk_dtype dtype,
                               int64_t *place);
 /* An array is read in bounded memory as blocks, each a box of consecutive elements. The first call

@@ -33,16 +33,6 @@ static lk_status write_weights(const lk_model *model, bool is_gpt2, const char *
     return status;
 }
 
-static lk_status write_json(const json_t *json, const char *path) {
-    lk_replacement replacement;
-    FILE *stream = lk_output_begin(&replacement, path);
-    if (!stream)
-        return lk_error_status();
-    json_dumpf(json, stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    fputc('\n', stream);
-    return lk_output_end(&replacement, stream, LK_OK);
-}
-
 static bool folder_has(const char *folder, const char *name) {
     return access(lk_path_in(folder, name).text, F_OK) == 0;
 }
@@ -101,5 +91,6 @@ lk_status lk_language_save(const lk_model *model, const lk_language_config *conf
                          lk_path_in(folder, "model.safetensors").text));
     if (tokenizer_folder)
         LK_TRY(copy_tokenizer(tokenizer_folder, folder));
-    return write_json(json, lk_path_in(folder, "config.json").text);
+    return lk_output_json(lk_path_in(folder, "config.json").text, json,
+                          JSON_INDENT(2) | JSON_REAL_PRECISION(15));
 }

@@ -3,6 +3,7 @@
 #include "src/core/error.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -24,6 +25,25 @@ lk_status lk_input_read(FILE *file, const char *path, void *data, size_t bytes) 
     if (ferror(file))
         return lk_fail(LK_FAILED, "cannot read %s: %s", path, strerror(errno));
     return lk_fail(LK_BAD_INPUT, "%s is cut short at byte %lld", path, (long long)ftello(file));
+}
+
+char *lk_input_text(const char *path, int most_mib) {
+    int64_t length;
+    FILE *file = lk_input_open(path, &length);
+    if (!file)
+        return NULL;
+    bool fits = length <= (int64_t)most_mib << 20;
+    char *text = fits ? calloc((size_t)length + 1, 1) : NULL;
+    lk_status status = text   ? lk_input_read(file, path, text, (size_t)length)
+                       : fits ? lk_fail(LK_OUT_OF_MEMORY, "out of host memory for %s", path)
+                              : lk_fail(LK_BAD_INPUT, "%s is larger than %d MiB", path, most_mib);
+    fclose(file);
+    if (text && status == LK_OK && strlen(text) != (size_t)length)
+        status = lk_fail(LK_BAD_INPUT, "%s has a zero byte: it must be text in UTF-8", path);
+    if (status == LK_OK)
+        return text;
+    free(text);
+    return NULL;
 }
 
 json_t *lk_input_json(const char *path) {
@@ -66,6 +86,19 @@ lk_status lk_output_end(lk_replacement *replacement, FILE *file, lk_status statu
     if ((fclose(file) != 0 || failed) && status == LK_OK)
         status = lk_fail(LK_FAILED, "cannot write %s: %s", replacement->path, strerror(errno));
     return lk_replacement_end(replacement, status);
+}
+
+lk_status lk_output_json(const char *path, const json_t *json, size_t form) {
+    if (!json)
+        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for %s", path);
+    lk_replacement replacement;
+    FILE *file = lk_output_begin(&replacement, path);
+    if (!file)
+        return lk_error_status();
+    json_dumpf(json, file, form);
+    if (form & JSON_MAX_INDENT)
+        fputc('\n', file);
+    return lk_output_end(&replacement, file, LK_OK);
 }
 
 lk_path lk_path_in(const char *folder, const char *name) {

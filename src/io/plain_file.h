@@ -11,6 +11,8 @@
 FILE *lk_input_open(const char *path, int64_t *length);
 /* Reads exactly `bytes` bytes. */
 lk_status lk_input_read(FILE *file, const char *path, void *data, size_t bytes);
+/* A whole file of text, from malloc. */
+char *lk_input_text(const char *path, int most_mib);
 /* A file that holds one JSON object. */
 json_t *lk_input_json(const char *path);
 
@@ -18,6 +20,9 @@ json_t *lk_input_json(const char *path);
 FILE *lk_output_begin(lk_replacement *replacement, const char *path);
 /* Closes the stream. It takes the file's place if `status` is LK_OK and every write succeeded. */
 lk_status lk_output_end(lk_replacement *replacement, FILE *file, lk_status status);
+/* A whole file, in json_dumpf's `form`; an indented one ends with a newline. A NULL `json` is taken
+ * for a lack of memory. */
+lk_status lk_output_json(const char *path, const json_t *json, size_t form);
 
 /* Returned by value, like lk_text. A path that does not fit is cut to one too long to open. */
 typedef struct {

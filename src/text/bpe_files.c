@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_TOKEN_BYTES = 1 << 16, MAX_MERGES_BYTES = 256 << 20 };
+enum { MAX_TOKEN_BYTES = 1 << 16, MAX_MERGES_MIB = 256 };
 enum { STAND_INS = 256 + 68 };
 
 typedef struct {
@@ -190,20 +190,8 @@ static lk_status add_merge_lines(reader *r, char *text) {
 }
 
 static lk_status read_merges_text(reader *r) {
-    const char *path = r->merges_path;
-    int64_t length;
-    FILE *file = lk_input_open(path, &length);
-    if (!file)
-        return lk_error_status();
-    char *text = length > MAX_MERGES_BYTES ? LK_FAIL_NULL(LK_BAD_INPUT, "%s is larger than %d MiB",
-                                                          path, MAX_MERGES_BYTES >> 20)
-                                           : lk_allocate((size_t)length + 1, 1);
-    lk_status status = text ? lk_input_read(file, path, text, (size_t)length) : lk_error_status();
-    fclose(file);
-    if (status == LK_OK && strlen(text) != (size_t)length)
-        status = lk_fail(LK_BAD_INPUT, "%s has a zero byte: it must be text in UTF-8", path);
-    if (status == LK_OK)
-        status = add_merge_lines(r, text);
+    char *text = lk_input_text(r->merges_path, MAX_MERGES_MIB);
+    lk_status status = text ? add_merge_lines(r, text) : lk_error_status();
     free(text);
     return status;
 }

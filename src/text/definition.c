@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_TEMPLATE_BYTES = 1 << 20 };
+enum { MAX_TEMPLATE_MIB = 1 };
 
 static const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
@@ -141,19 +141,12 @@ static lk_status define(lk_tokenizer *t, const char *path, const char *merges_pa
 }
 
 static lk_status read_template(json_t *config, const char *path) {
-    int64_t length;
-    FILE *file = lk_input_open(path, &length);
-    if (!file)
+    char *text = lk_input_text(path, MAX_TEMPLATE_MIB);
+    if (!text)
         return lk_error_status();
-    char *text = length > MAX_TEMPLATE_BYTES
-                     ? LK_FAIL_NULL(LK_BAD_INPUT, "%s is larger than 1 MiB", path)
-                     : lk_allocate((size_t)length + 1, 1);
-    lk_status status = text ? lk_input_read(file, path, text, (size_t)length) : lk_error_status();
-    if (status == LK_OK && json_object_set_new(config, "chat_template", json_string(text)) != 0)
-        status = lk_fail(LK_BAD_INPUT, "%s is not UTF-8", path);
-    fclose(file);
+    bool is_utf8 = json_object_set_new(config, "chat_template", json_string(text)) == 0;
     free(text);
-    return status;
+    return is_utf8 ? LK_OK : lk_fail(LK_BAD_INPUT, "%s is not UTF-8", path);
 }
 
 /* One template, or the default among several with names. */
@@ -278,17 +271,6 @@ char *lk_tokenizer_schema(const lk_tokenizer *tokenizer, bool chat) {
     return text ? text : LK_FAIL_NULL(LK_OUT_OF_MEMORY, "out of host memory");
 }
 
-static lk_status write_json(const json_t *json, const char *folder, const char *name, size_t form) {
-    lk_replacement replacement;
-    lk_path path = lk_path_in(folder, name);
-    FILE *file = lk_output_begin(&replacement, path.text);
-    if (!file)
-        return lk_error_status();
-    json_dumpf(json, file, form);
-    return lk_output_end(&replacement, file,
-                         json ? LK_OK : lk_fail(LK_OUT_OF_MEMORY, "out of host memory"));
-}
-
 lk_status lk_tokenizer_save(const lk_tokenizer *tokenizer, const char *folder) {
     if (!tokenizer || !folder)
         return lk_null_argument();
@@ -299,8 +281,8 @@ lk_status lk_tokenizer_save(const lk_tokenizer *tokenizer, const char *folder) {
     json_object_del(definition, "config");
     json_object_set_new(config, LK_CHAT_SETTING, json_boolean(tokenizer->is_chat));
     LK_TRY(tokenizer->is_chat ? lk_add_chat_template(tokenizer, config) : LK_OK);
-    LK_TRY(write_json(definition, folder, "tokenizer.json", JSON_COMPACT));
-    return write_json(config, folder, "tokenizer_config.json", JSON_INDENT(2));
+    LK_TRY(lk_output_json(lk_path_in(folder, "tokenizer.json").text, definition, JSON_COMPACT));
+    return lk_output_json(lk_path_in(folder, "tokenizer_config.json").text, config, JSON_INDENT(2));
 }
 
 void lk_tokenizer_free(lk_tokenizer *tokenizer) {

@@ -1,26 +1,14 @@
 /* cuBLASLt's column-major products and their epilogues, in double precision. */
-#include "kernels/math/convert.h"
+#include "kernels/element.h"
 #include "tests/cuda_double/cublas_work.h"
 
 #include <math.h>
 
-static double load(const void *data, cudaDataType_t type, int64_t i) {
-    if (type == CUDA_R_32F)
-        return ((const float *)data)[i];
-    if (type == CUDA_R_64F)
-        return ((const double *)data)[i];
-    uint16_t bits = ((const uint16_t *)data)[i];
-    return type == CUDA_R_16BF ? lk_from_bf16(bits) : lk_from_f16(bits);
-}
-
-static void store(void *data, cudaDataType_t type, int64_t i, double value) {
-    if (type == CUDA_R_32F)
-        ((float *)data)[i] = (float)value;
-    else if (type == CUDA_R_64F)
-        ((double *)data)[i] = value;
-    else
-        ((uint16_t *)data)[i] =
-            type == CUDA_R_16BF ? lk_to_bf16((float)value) : lk_to_f16((float)value);
+static lk_dtype dtype_of(cudaDataType_t type) {
+    return type == CUDA_R_32F    ? LK_F32
+           : type == CUDA_R_64F  ? LK_F64
+           : type == CUDA_R_16BF ? LK_BF16
+                                 : LK_F16;
 }
 
 static int64_t index_of(const double_product *p, int matrix, int64_t batch, int64_t row,
@@ -39,22 +27,23 @@ static double gelu(double x, double *slope) {
 
 static void finish_element(const double_product *p, int64_t batch, int64_t row, int64_t column,
                            double sum) {
-    cudaDataType_t type = p->shape[DOUBLE_SUM].type;
+    lk_dtype type = dtype_of(p->shape[DOUBLE_SUM].type);
     int64_t at = index_of(p, DOUBLE_SUM, batch, row, column);
     int64_t beside = column * p->op.auxiliary_leading + row;
     double slope;
-    sum = p->alpha * sum + (p->beta != 0 ? p->beta * load(p->data[DOUBLE_SUM], type, at) : 0);
+    sum =
+        p->alpha * sum + (p->beta != 0 ? p->beta * lk_load_real(p->data[DOUBLE_SUM], type, at) : 0);
     if (double_has_epilogue(p, CUBLASLT_EPILOGUE_BIAS))
-        sum += load(p->op.bias, type, row);
+        sum += lk_load_real(p->op.bias, type, row);
     if (double_has_epilogue(p, CUBLASLT_EPILOGUE_GELU_AUX))
-        store(p->op.auxiliary, type, beside, sum);
+        lk_store_real(p->op.auxiliary, type, beside, sum);
     if (double_has_epilogue(p, CUBLASLT_EPILOGUE_GELU))
         sum = gelu(sum, &slope);
     if (p->op.epilogue == CUBLASLT_EPILOGUE_DGELU) {
-        gelu(load(p->op.auxiliary, type, beside), &slope);
+        gelu(lk_load_real(p->op.auxiliary, type, beside), &slope);
         sum *= double_blas_trouble("wrong_gelu") ? 1 : slope;
     }
-    store(p->result, type, at, sum);
+    lk_store_real(p->result, type, at, sum);
 }
 
 static bool run_product(void *arguments) {
@@ -64,14 +53,15 @@ static bool run_product(void *arguments) {
     double *a = double_allocate((size_t)(rows * (depth + 1)) * sizeof *a), *sums = a + rows * depth;
     for (int64_t batch = 0; batch < p->shape[DOUBLE_SUM].batch; batch++) {
         for (int64_t i = 0; i < rows * depth; i++)
-            a[i] = load(p->data[DOUBLE_LEFT], p->shape[DOUBLE_LEFT].type,
-                        index_of(p, DOUBLE_LEFT, batch, i % rows, i / rows));
+            a[i] = lk_load_real(p->data[DOUBLE_LEFT], dtype_of(p->shape[DOUBLE_LEFT].type),
+                                index_of(p, DOUBLE_LEFT, batch, i % rows, i / rows));
         for (int64_t column = 0; column < double_columns(p, DOUBLE_SUM); column++) {
             double b_sum = 0;
             memset(sums, 0, (size_t)rows * sizeof *sums);
             for (int64_t k = 0; k < depth; k++) {
-                double b = load(p->data[DOUBLE_RIGHT], p->shape[DOUBLE_RIGHT].type,
-                                index_of(p, DOUBLE_RIGHT, batch, k, column));
+                double b =
+                    lk_load_real(p->data[DOUBLE_RIGHT], dtype_of(p->shape[DOUBLE_RIGHT].type),
+                                 index_of(p, DOUBLE_RIGHT, batch, k, column));
                 b_sum += b;
                 for (int64_t row = 0; row < rows; row++)
                     sums[row] += a[k * rows + row] * b;
@@ -79,7 +69,7 @@ static bool run_product(void *arguments) {
             for (int64_t row = 0; row < rows; row++)
                 finish_element(p, batch, row, column, sums[row]);
             if (p->op.epilogue == CUBLASLT_EPILOGUE_BGRADB)
-                store(p->op.bias, p->shape[DOUBLE_SUM].type, column, b_sum);
+                lk_store_real(p->op.bias, dtype_of(p->shape[DOUBLE_SUM].type), column, b_sum);
         }
     }
     free(a);

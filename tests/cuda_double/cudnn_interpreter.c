@@ -1,6 +1,6 @@
 /* Computes a cuDNN graph node by node, on packed arrays of doubles. Each result is rounded to its
  * tensor's type. What lies past a sample's length in an array on the device is left as it was. */
-#include "kernels/math/convert.h"
+#include "kernels/element.h"
 #include "tests/cuda_double/cudnn_work.h"
 
 #include <math.h>
@@ -11,24 +11,16 @@ typedef struct {
     double *value;
 } array;
 
-static double load(const void *data, cudnnDataType_t type, int64_t i) {
+static lk_dtype real_dtype(cudnnDataType_t type) {
     if (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_DOUBLE)
-        return type == CUDNN_DATA_FLOAT ? ((const float *)data)[i] : ((const double *)data)[i];
-    if (type == CUDNN_DATA_INT32)
-        return ((const int32_t *)data)[i];
+        return type == CUDNN_DATA_FLOAT ? LK_F32 : LK_F64;
     DEMAND(type == CUDNN_DATA_BFLOAT16 || type == CUDNN_DATA_HALF);
-    uint16_t bits = ((const uint16_t *)data)[i];
-    return type == CUDNN_DATA_HALF ? lk_from_f16(bits) : lk_from_bf16(bits);
+    return type == CUDNN_DATA_HALF ? LK_F16 : LK_BF16;
 }
 
-static void store(void *data, cudnnDataType_t type, int64_t i, double value) {
-    if (type == CUDNN_DATA_FLOAT)
-        ((float *)data)[i] = (float)value;
-    else if (type == CUDNN_DATA_DOUBLE)
-        ((double *)data)[i] = value;
-    else
-        ((uint16_t *)data)[i] =
-            type == CUDNN_DATA_HALF ? lk_to_f16((float)value) : lk_to_bf16((float)value);
+static double load(const void *data, cudnnDataType_t type, int64_t i) {
+    return type == CUDNN_DATA_INT32 ? ((const int32_t *)data)[i]
+                                    : lk_load_real(data, real_dtype(type), i);
 }
 
 static double rounded(double value, cudnnDataType_t type) {
@@ -68,7 +60,7 @@ static void deliver(const double_tensor *tensor, const array *a) {
     for (int64_t i = 0; i < a->count; i++)
         a->value[i] = rounded(a->value[i] * factor, tensor->type);
     for (int64_t i = 0; tensor->data && i < a->count; i++, advance(at, a))
-        store(tensor->data, tensor->type, offset_in(tensor, at), a->value[i]);
+        lk_store_real(tensor->data, real_dtype(tensor->type), offset_in(tensor, at), a->value[i]);
 }
 
 /* The line of `a` that serves (sample, head, row) of `full`: an axis of `a` may be shorter, by

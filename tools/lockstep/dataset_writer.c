@@ -90,19 +90,9 @@ static lk_status create_stream(stream *out, hid_t file) {
     out->hash = XXH3_createState();
     if (XXH3_64bits_reset(out->hash) != XXH_OK)
         return lk_fail(LK_OUT_OF_MEMORY, "out of memory");
-    hsize_t sizes[LK_MAX_AXES];
-    for (int axis = 0; axis < out->shape.ndim; axis++)
-        sizes[axis] = (hsize_t)out->shape.size[axis];
-    LK_H5_SCOPED space = H5Screate_simple(out->shape.ndim, sizes, NULL);
     LK_H5_SCOPED type = stored_type(out);
-    LK_H5_SCOPED links = H5Pcreate(H5P_LINK_CREATE);
-    LK_H5_SCOPED creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_create_intermediate_group(links, 1);
-    H5Pset_obj_track_times(creation, false);
-    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
-    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
-    out->dataset = H5Dcreate2(file, out->path, type, space, links, creation, H5P_DEFAULT);
-    return out->dataset < 0 ? lk_h5_fail(LK_FAILED, "cannot write %s", out->path) : LK_OK;
+    out->dataset = lk_h5_create_unfilled(file, out->path, out->shape, type);
+    return out->dataset < 0 ? lk_error_status() : LK_OK;
 }
 
 static lk_status flush_stream(stream *out) {

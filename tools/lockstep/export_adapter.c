@@ -126,15 +126,7 @@ static lk_status write_config(const adapter *a, double alpha, const char *path) 
         "modules_to_save", json_array_size(a->in_full) ? a->in_full : NULL);
     free(base);
     free(dropout);
-    if (!config)
-        return lk_fail(LK_OUT_OF_MEMORY, "out of host memory for %s", path);
-    lk_replacement replacement;
-    FILE *stream = lk_output_begin(&replacement, path);
-    if (!stream)
-        return lk_error_status();
-    json_dumpf(config, stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    fputc('\n', stream);
-    return lk_output_end(&replacement, stream, LK_OK);
+    return lk_output_json(path, config, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
 }
 
 static lk_status write_files(const adapter *a, double alpha) {
