@@ -3,6 +3,7 @@
 #include "src/core/generate.h"
 #include "src/train/trainer.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -78,6 +79,21 @@ lk_status lk_plan_sharing(lk_trainer *t) {
     return LK_OK;
 }
 
+static bool matches_trained(const lk_model *model, const char *pattern, int least_axes) {
+    for (const lk_model_entry *e = model->entry; e < model->entry + model->count; e++)
+        if (e->tensor->requires_grad && e->tensor->shape.ndim >= least_axes &&
+            fnmatch(pattern, e->tensor->name, 0) == 0)
+            return true;
+    return false;
+}
+
+static lk_status skip_muon(lk_model *model, const char *pattern) {
+    LK_TRY(lk_model_skip_muon(model, pattern));
+    return matches_trained(model, pattern, 2)
+               ? LK_OK
+               : lk_fail(LK_BAD_INPUT, "'%s' matches no matrix that is trained", pattern);
+}
+
 static lk_status scale_rate(lk_model *model, const char *item) {
     LK_C_LOCALE;
     char *equals = strrchr(item, '='), *end = NULL;
@@ -86,7 +102,10 @@ static lk_status scale_rate(lk_model *model, const char *item) {
         return lk_fail(LK_BAD_INPUT, "'%s' is not PATTERN=FACTOR, with a factor of 0 or more",
                        lk_flag_shown(item).text);
     *equals = '\0';
-    return lk_model_scale_rate(model, item, factor);
+    LK_TRY(lk_model_scale_rate(model, item, factor));
+    return matches_trained(model, item, 0)
+               ? LK_OK
+               : lk_fail(LK_BAD_INPUT, "'%s' matches no weight that is trained", item);
 }
 
 static lk_status apply_to_each(lk_model *model, const char *flag, const char *list,
@@ -109,7 +128,7 @@ lk_status lk_apply_patterns(lk_model *model, const lk_settings *s) {
         return lk_fail(LK_BAD_INPUT, "--frozen-precision bf16: no linear or embedding layer is "
                                      "frozen; see --lora-rank and --freeze");
     LK_TRY(apply_to_each(model, "--lr-scale", s->lr_scale, scale_rate));
-    return apply_to_each(model, "--muon-skip", s->muon_skip, lk_model_skip_muon);
+    return apply_to_each(model, "--muon-skip", s->muon_skip, skip_muon);
 }
 
 /* `needed` evaluations must come before the last step for the flag to have any effect. */

@@ -133,6 +133,8 @@ cannot read --config absent.cfg|--config absent.cfg
 --freeze: no tensor of the model matches 'head.*'|--freeze head.*
 all of the model's parameters are frozen|--freeze *
 --lr-scale: 'layers.0.bias' is not PATTERN=FACTOR|--lr-scale layers.0.bias
+--lr-scale: '.0.bias' matches no weight that is trained|--freeze layers.0.* --lr-scale *0.bias=2
+--muon-skip: '.bias' matches no matrix|--optimizer muon --muon-skip *bias
 no metric 'f2'; an evaluation gives loss, accuracy|--best f2
 --muon-lr is for --optimizer muon|--muon-lr 0.1
 --beta1 is for --optimizer adam, adamw or muon, not lbfgs|--optimizer lbfgs --beta1 0.5
