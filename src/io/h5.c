@@ -1,5 +1,7 @@
 #include "src/io/h5.h"
 
+#include "src/io/plain_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -80,7 +82,12 @@ hid_t lk_h5_open(const char *path) {
                H5I_INVALID_HID;
     LK_H5_SCOPED access = access_without_locks();
     hid_t file = H5Fopen(path, H5F_ACC_RDONLY, access);
-    if (file < 0)
+    if (file < 0 && lk_ends_with(path, ".onnx"))
+        lk_fail(LK_BAD_INPUT,
+                "%s is an ONNX model, which only train_onnx --model and lockstep inspect, predict "
+                "and evaluate take",
+                path);
+    else if (file < 0)
         lk_h5_fail(LK_BAD_INPUT, "cannot read %s as an HDF5 file", path);
     return file;
 }

@@ -10,6 +10,8 @@ differs() {
 
 oracle diff_files
 expect_status 0 lockstep diff a.h5 repacked.h5
+mkdir run && cp a.h5 run/latest.h5
+expect_status 0 lockstep diff run repacked.h5
 expect_once '^all 5 tensors are identical$'
 expect_once 'from steps 5 and 6'
 

@@ -49,6 +49,7 @@ mlp --data columns.h5 --x v,u
 END
 expect_status 0 lockstep predict gpt.onnx --data text.h5 -o next.h5 --device cpu
 expect_once 'rows of \[4, 256\]'
+refused 'net.onnx is an ONNX model' lockstep generate net.onnx --prompt a
 refused 'train_onnx --context N' lockstep predict net.onnx --data text.h5 -o next.h5 --device cpu
 refused "'v' was number 2" "${train[@]}" --model mlp.onnx --data columns.h5 --x v,u --y w --fill-missing 1 --out none
 

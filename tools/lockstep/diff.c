@@ -1,5 +1,6 @@
 /* lockstep diff: compares the tensors under /model and /optimizer of two HDF5 files. */
 #include "src/io/h5.h"
+#include "src/io/run_folder.h"
 #include "tools/lockstep/command.h"
 
 #include <inttypes.h>
@@ -238,12 +239,13 @@ lk_status diff_command(int argc, char **argv) {
     LK_TRY(command_parse(&syntax, argc, argv, &files));
 
     LK_H5_QUIET;
-    LK_H5_SCOPED first = open_checkpoint(files.items[0]);
-    LK_H5_SCOPED second = first < 0 ? H5I_INVALID_HID : open_checkpoint(files.items[1]);
+    const lk_path paths[] = {lk_run_model(files.items[0]), lk_run_model(files.items[1])};
+    LK_H5_SCOPED first = open_checkpoint(paths[0].text);
+    LK_H5_SCOPED second = first < 0 ? H5I_INVALID_HID : open_checkpoint(paths[1].text);
     if (second < 0)
         return LK_BAD_INPUT;
     for (int side = 0; side < 2; side++) {
-        c.path[side] = files.items[side];
+        c.path[side] = paths[side].text;
         c.file[side] = side == 0 ? first : second;
     }
     LK_TRY(compare_group(&c, "/model"));
