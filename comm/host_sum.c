@@ -149,8 +149,10 @@ static lk_status list_nodes(host_sum *sum) {
 enum { NO_SHARED_MEMORY, RING, OWN_ALL_REDUCE, WISHES };
 
 static lk_status read_wishes(double wishes[WISHES]) {
-    const char *sharing = getenv("LOCKSTEP_SHARED_MEMORY"), *way = getenv("LOCKSTEP_ALL_REDUCE");
-    wishes[NO_SHARED_MEMORY] = sharing && strcmp(sharing, "0") == 0;
+    bool shares = true;
+    LK_TRY(lk_read_switch("LOCKSTEP_SHARED_MEMORY", &shares));
+    const char *way = getenv("LOCKSTEP_ALL_REDUCE");
+    wishes[NO_SHARED_MEMORY] = !shares;
     wishes[RING] = way && strcmp(way, "ring") == 0;
     wishes[OWN_ALL_REDUCE] = way && strcmp(way, "mpi") == 0;
     if (way && wishes[RING] + wishes[OWN_ALL_REDUCE] == 0)

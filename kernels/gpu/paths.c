@@ -32,14 +32,27 @@ lk_paths *lk_gpu_paths(void *state) {
     return &((lk_gpu *)state)->paths;
 }
 
-static bool is_skipped(const lk_gpu_path *path) {
-    size_t length = strlen(path->name);
-    for (const char *list = getenv("LOCKSTEP_SKIP_PATHS"); list && *list; list += *list == ',') {
-        if (strcspn(list, ",") == length && strncmp(list, path->name, length) == 0)
+static bool is_listed(const char *list, const char *name, size_t length) {
+    for (; list && *list; list += *list == ',') {
+        if (strcspn(list, ",") == length && strncmp(list, name, length) == 0)
             return true;
         list += strcspn(list, ",");
     }
     return false;
+}
+
+/* Every path of any build but an op's last, so that one setting serves them all. */
+static const char skippable[] = "cuBLASLt fused,cuBLASLt padded,cuBLASLt,CLBlast,cuDNN,products";
+
+static lk_fault check_skipped(const char *list) {
+    for (; list && *list; list += *list == ',') {
+        size_t length = strcspn(list, ",");
+        if (length > 0 && !is_listed(skippable, list, length))
+            return lk_faultf("LOCKSTEP_SKIP_PATHS has '%.*s', which is none of %s", (int)length,
+                             list, skippable);
+        list += length;
+    }
+    return NULL;
 }
 
 static lk_fault find_proof(ledger *book, const lk_gpu_op *op, const lk_gpu_path *path,
@@ -104,6 +117,8 @@ lk_fault lk_gpu_run_best(const lk_gpu_op *op, const lk_call *call) {
     ledger *book = lk_gpu_attachment(gpu, sizeof *book, close_ledger);
     if (!book)
         return "out of host memory";
+    const char *skipped = getenv("LOCKSTEP_SKIP_PATHS");
+    LK_GPU_TRY(check_skipped(skipped));
     int last = LK_GPU_MOST_PATHS - 1;
     while (!op->path[last])
         last--;
@@ -111,7 +126,8 @@ lk_fault lk_gpu_run_best(const lk_gpu_op *op, const lk_call *call) {
     for (int i = 0; i <= last; i++) {
         const lk_gpu_path *path = op->path[i];
         if (i < last) {
-            if (!path || (path->suits && !path->suits(call)) || is_skipped(path))
+            if (!path || (path->suits && !path->suits(call)) ||
+                is_listed(skipped, path->name, strlen(path->name)))
                 continue;
             const proof *proved;
             LK_GPU_TRY(find_proof(book, op, path, op->path[last], call, &proved));

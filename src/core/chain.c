@@ -4,7 +4,7 @@
 #include "kernels/calls/chain.h"
 #include "src/core/command.h"
 
-#include <stdlib.h>
+#include <stddef.h>
 #include <string.h>
 
 enum {
@@ -348,8 +348,9 @@ static lk_status join(chain *ch, command **commands, size_t first, size_t end) {
 }
 
 lk_status lk_program_chain(lk_program *program, int64_t *split) {
-    const char *setting = getenv("LOCKSTEP_FUSE");
-    if (setting && strcmp(setting, "0") == 0)
+    bool fuses = true;
+    LK_TRY(lk_read_switch("LOCKSTEP_FUSE", &fuses));
+    if (!fuses)
         return LK_OK;
     chain ch;
     lk_status status = LK_OK;

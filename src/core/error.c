@@ -79,6 +79,16 @@ lk_status lk_read_options(const char *call, void *options, size_t size, const vo
     return LK_OK;
 }
 
+lk_status lk_read_switch(const char *variable, bool *on) {
+    const char *text = getenv(variable);
+    if (!text || !*text)
+        return LK_OK;
+    if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
+        return lk_fail(LK_BAD_INPUT, "%s must be 0 or 1, not '%.40s'", variable, text);
+    *on = *text == '1';
+    return LK_OK;
+}
+
 // NOLINTNEXTLINE(readability-non-const-parameter): the exchange writes it
 void lk_warn_once(bool *given, const char *format, ...) {
     if (__atomic_exchange_n(given, true, __ATOMIC_RELAXED))

@@ -30,6 +30,9 @@ lk_status lk_reserve(void *array, size_t *capacity, size_t needed, size_t item_s
  * in the padding at the old struct's end, which the caller may have left unset. */
 lk_status lk_read_options(const char *call, void *options, size_t size, const void *given);
 
+/* An environment variable that is 0 or 1. `*on` stays as it is if that is unset or empty. */
+lk_status lk_read_switch(const char *variable, bool *on);
+
 /* A line on standard error, unless `*given` is set, which it is afterwards. */
 void lk_warn_once(bool *given, const char *format, ...) LK_PRINTF(2);
 

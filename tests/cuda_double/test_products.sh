@@ -28,6 +28,8 @@ troubled late "cuBLASLt refused: not supported"
 
 LOCKSTEP_SKIP_PATHS="cuDNN,cuBLASLt fused" expect_status 0 "${gpt[@]}" --device cuda --out skipped --profile
 ! grep -E "fallback|fused" last.log || fail "a path that was turned off ran, or counted as a fallback"
+LOCKSTEP_SKIP_PATHS=cuDNN,cublas expect_status 1 "${gpt[@]}" --device cuda --out misspelt
+expect_once "LOCKSTEP_SKIP_PATHS has 'cublas', which is none of"
 
 for run in healthy wrong_gelu wrong invalid unfused late skipped; do
     lockstep diff cpu/latest.h5 $run/latest.h5 --model-only --tolerance 2e-3 || fail "$run went astray"

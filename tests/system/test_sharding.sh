@@ -32,6 +32,7 @@ expect_once ' 2\.1[0-9] MB of optimizer state on rank 0'
 run 2 halved "${adam[@]}"
 expect_once ' 1\.1 MB of optimizer state on rank 0'
 oracle same_runs 0 repeated halved
+LOCKSTEP_SHARED_MEMORY=no refused "LOCKSTEP_SHARED_MEMORY must be 0 or 1, not 'no'" ranks 2 "${task[@]}" --out no
 
 # A kernel fails on one rank, in the midst of the exchanges.
 expect_status 1 ranks 2 "${task[@]}" --out no --shard-model --cue bad-index

@@ -116,6 +116,37 @@ START_TEST(random_expressions_and_their_gradients_keep_their_bits) {
         }
 }
 
+/* Each term is broadcast along some of five axes, one more than a chain has. A reshape in between
+ * cuts the elements into axes that do not nest with those. */
+static lk_tensor *sum_of_broadcasts(unsigned seed, lk_tensor *x) {
+    state = seed;
+    lk_tensor *sum = x;
+    for (int i = 0; i < 8; i++) {
+        lk_tensor *term = x;
+        for (int axis = 0; axis < lk_ndim(x); axis++)
+            term = pick(4) ? term : lk_slice(term, axis, 1, 2);
+        sum = lk_add(lk_sin(sum), term);
+        if (pick(4) == 0) {
+            lk_tensor *row = lk_slice(lk_reshape(x, LK_SHAPE(-1)), 0, 0, 8);
+            sum = lk_reshape(lk_mul(lk_reshape(sum, LK_SHAPE(-1, 8)), row), lk_shape_of(x));
+        }
+    }
+    return sum;
+}
+
+START_TEST(broadcasts_along_many_axes_keep_their_bits) {
+    for (int i = 0; test_device(i); i++)
+        for (unsigned seed = 0; seed < (i == 0 ? 50 : 4); seed++) {
+            ASSERT_OK(lk_use_device(test_device(i)));
+            lk_tensor *x = lk_normal(LK_SHAPE(2, 3, 4, 3, 10), seed % 2 ? LK_F64 : LK_F32, 0, 1);
+            ASSERT_OK(lk_graph_begin());
+            lk_graph *graph = lk_graph_end(sum_of_broadcasts(seed, x), 0);
+            ASSERT_OK(lk_graph_forward(graph));
+            ASSERT_CLOSE(lk_graph_output(graph), sum_of_broadcasts(seed, x), 0);
+            lk_graph_free(graph);
+        }
+}
+
 enum { SIDE = 6, BUFFERS = 4 };
 
 /* [SIDE, SIDE] of a buffer of twice that, which other windows may equal, overlap or miss. */
@@ -181,6 +212,9 @@ START_TEST(plain_ops_become_one_kernel) {
         ASSERT_KERNELS(lk_add(lk_tanh(lk_linear(x, x, bias, LK_IDENTITY)), x), " linear_chain");
         setenv("LOCKSTEP_FUSE", "0", true);
         ASSERT_KERNELS(lk_sum(lk_square(lk_sub(x, bias))), " map map reduce");
+        setenv("LOCKSTEP_FUSE", "off", true);
+        ASSERT_OK(lk_graph_begin());
+        ASSERT_ERROR(!lk_graph_end(lk_neg(x), 0), "LOCKSTEP_FUSE must be 0 or 1, not 'off'");
         unsetenv("LOCKSTEP_FUSE");
     }
 }
@@ -202,5 +236,5 @@ START_TEST(a_temporary_takes_no_memory_unless_it_is_kept) {
 }
 
 TEST_MAIN(random_expressions_and_their_gradients_keep_their_bits,
-          writes_to_overlapping_views_keep_their_order, plain_ops_become_one_kernel,
-          a_temporary_takes_no_memory_unless_it_is_kept)
+          broadcasts_along_many_axes_keep_their_bits, writes_to_overlapping_views_keep_their_order,
+          plain_ops_become_one_kernel, a_temporary_takes_no_memory_unless_it_is_kept)
