@@ -43,9 +43,13 @@ foreach(program IN LISTS gpu_programs)
             "}\n#undef LK_COMPUTE\n")
     endforeach()
     file(CONFIGURE OUTPUT ${folder}/${program}.cu CONTENT "${text}")
+    set(contraction "")
+    if(program MATCHES "^(map|chain)$") # see gpu/formulas.inc
+        set(contraction -fmad=false)
+    endif()
     add_custom_command(OUTPUT ${folder}/${program}.fatbin
-        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin ${nvcc_flags} -MD -MF ${folder}/${program}.d
-            -o ${folder}/${program}.fatbin ${folder}/${program}.cu
+        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin ${nvcc_flags} ${contraction}
+            -MD -MF ${folder}/${program}.d -o ${folder}/${program}.fatbin ${folder}/${program}.cu
         DEPENDS ${folder}/${program}.cu DEPFILE ${folder}/${program}.d
         COMMENT "Building CUDA kernels ${program}.cl" VERBATIM)
     set_property(GLOBAL APPEND PROPERTY LOCKSTEP_CUDA_KERNEL_SOURCES ${folder}/${program}.cu)
