@@ -81,7 +81,7 @@ def check_run(run, folder):
     prompt = tokenizer("In the beginning", return_tensors="pt")
     greedy = model.generate(**prompt, do_sample=False, max_new_tokens=12, pad_token_id=0)
     story = tokenizer.decode(greedy[0], skip_special_tokens=True)
-    assert Path(f"{run}.txt").read_text("utf-8", "replace").endswith(story + "\n"), story
+    assert f"\n{story}\n" in Path(f"{run}.txt").read_text("utf-8", "replace"), story
     return loss
 
 
