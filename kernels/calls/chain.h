@@ -10,9 +10,10 @@
 /* chain(written arrays; other arrays): for each element, the steps in order, each as a map. All
  * arrays have one shape, of at most LK_CHAIN_AXES axes. One that is written overlaps no other.
  *
- * Only the CPU has the next three, in which a chain has a partner. The partner's arguments come
- * between the two kinds of array, outputs first. Its contiguous result, or for a sum its input, is
- * one of the arrays as well, and the chain handles each part of that while it is in the cache.
+ * In the next three a chain has a partner, and GPUs have only the last. The partner's arguments
+ * come between the two kinds of array, outputs first. Its contiguous result, or for a sum its
+ * input, is one of the arrays as well, and the chain handles each part of that while it is in the
+ * cache.
  *
  * matmul_chain: one float32 or float64 product with k > 0, then the chain.
  * linear_chain: a float32 linear, then the chain.

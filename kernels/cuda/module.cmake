@@ -44,7 +44,7 @@ foreach(program IN LISTS gpu_programs)
     endforeach()
     file(CONFIGURE OUTPUT ${folder}/${program}.cu CONTENT "${text}")
     set(contraction "")
-    if(program MATCHES "^(map|chain)$") # see gpu/formulas.inc
+    if(program MATCHES "^(map|chain|reduce)$") # see gpu/formulas.inc
         set(contraction -fmad=false)
     endif()
     add_custom_command(OUTPUT ${folder}/${program}.fatbin

@@ -1,6 +1,9 @@
 /* A thread takes one pack of one row through all the steps of a chain. Registers and arrays are
- * picked by comparing with each constant index, since a variable one would put them in memory. */
+ * picked by comparing with each constant index, since a variable one would put them in memory.
+ * Before a sum, a thread takes the very packs that it will add up, and so finds them in its cache.
+ */
 #include "kernels/gpu/formulas.inc"
+#include "kernels/gpu/sums.inc"
 
 LK_FUNCTION real scalar_of(uint64_t bits) {
 #if REAL_IS(f32)
@@ -38,16 +41,23 @@ LK_FUNCTION array array_at(const array *arrays, int place) {
 KERNEL(chain, lk_chain_args) {
     ARRAYS(a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11);
     const array arrays[LK_CHAIN_ARRAYS] = {a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11};
-    int64_t row_packs = (p.size[0] + LK_PACK - 1) / LK_PACK;
-    FOR_EACH (item, row_packs * p.size[1] * p.size[2] * p.size[3]) {
+    SHARED pack shared[LK_BLOCK];
+    /* An item is a pack's number, or before a sum its first element's. */
+    int unit = p.sum.team ? 1 : LK_PACK;
+    int64_t row_items = p.sum.team ? p.size[0] : (p.size[0] + LK_PACK - 1) / LK_PACK;
+    walk w = {BLOCK_INDEX * LK_BLOCK + THREAD, row_items * p.size[1] * p.size[2] * p.size[3],
+              BLOCK_COUNT * LK_BLOCK, LK_PACK, -1};
+    if (p.sum.team)
+        w = p.sum.inner == 1 ? walk_along_row(p.sum) : walk_down_columns(p.sum);
+    for (int64_t item = w.first; item < w.end; item += w.step) {
         int64_t index[LK_CHAIN_AXES], rest = item;
         UNROLL for (int axis = 0; axis < LK_CHAIN_AXES; axis++) {
-            int64_t size = axis == 0 ? row_packs : p.size[axis];
+            int64_t size = axis == 0 ? row_items : p.size[axis];
             int64_t above = axis + 1 < p.axes ? rest / size : 0;
-            index[axis] = (rest - above * size) * (axis == 0 ? LK_PACK : 1);
+            index[axis] = (rest - above * size) * (axis == 0 ? unit : 1);
             rest = above;
         }
-        int64_t left = p.size[0] - index[0];
+        int64_t left = LK_LEAST(p.size[0] - index[0], LK_LEAST(w.width, (w.end - item) * unit));
         pack registers[LK_CHAIN_REGISTERS];
         UNROLL for (int r = 0; r < LK_CHAIN_REGISTERS; r++) registers[r] = pack_of(0);
         NO_UNROLL for (int step = 0; step < p.steps; step++) {
@@ -73,6 +83,11 @@ KERNEL(chain, lk_chain_args) {
                 registers[r] = results;
         }
     }
+    array sums = array_at(arrays, p.sums), summed = array_at(arrays, p.sums + 1);
+    if (p.sum.team && p.sum.inner == 1)
+        sum_along_row(p.sum, w, sums, summed, (LOCAL real *)shared);
+    else if (p.sum.team)
+        sum_down_columns(p.sum, w, sums, summed, shared);
 }
 
 #undef FOR_REGISTER

@@ -1,7 +1,7 @@
 #ifndef LK_GPU_CHAIN_H
 #define LK_GPU_CHAIN_H
 
-#include "kernels/gpu/shared.h"
+#include "kernels/gpu/reduce.h"
 #include "kernels/math/chain.h"
 #include "kernels/math/formula_ids.h"
 
@@ -13,6 +13,9 @@ typedef struct {
         int8_t place[4];
     } step[LK_CHAIN_STEPS];
     int32_t axes, steps;
+    /* If it has a team: a sum's first pass, into the array `sums` from the one after that. */
+    lk_reduce_args sum;
+    int32_t sums;
 } lk_chain_args;
 
 #endif

@@ -36,8 +36,13 @@ lk_fault lk_gpu_launch(lk_gpu *gpu, const char *kernel, lk_dtype dtype, int64_t 
     lk_gpu_call(gpu, lk_kernel_##name, params, LK_GPU_VIEWS(__VA_ARGS__))
 lk_fault lk_gpu_call(lk_gpu *gpu, lk_kernel *kernel, const void *params, int count,
                      const lk_view *views);
-LK_EXPORT lk_kernel lk_kernel_map, lk_kernel_reduce, lk_kernel_matmul, lk_kernel_softmax,
-    lk_kernel_softmax_grad, lk_kernel_dropout;
+LK_EXPORT lk_kernel lk_kernel_map, lk_kernel_chain, lk_kernel_reduce, lk_kernel_matmul,
+    lk_kernel_softmax, lk_kernel_softmax_grad, lk_kernel_dropout;
+
+/* Runs a chain_reduce's chain, and in the same launch the first pass of its sum, into `sums`. */
+struct lk_reduce_args;
+lk_fault lk_gpu_chain_and_sum(const lk_call *call, const struct lk_reduce_args *pass,
+                              int64_t blocks, lk_view sums);
 
 /* `count` elements of device memory, for the rest of this kernel call or until the slot is asked
  * for again. The general kernels use only the last two slots, so they can be called meanwhile. */

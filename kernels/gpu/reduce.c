@@ -1,6 +1,7 @@
 /* A long axis is reduced in passes. No thread adds more than a few dozen values in a row, which
  * keeps the GPU full and sums about as accurate as pairwise ones. */
 #include "kernels/gpu/reduce.h"
+#include "kernels/calls/chain.h"
 #include "kernels/gpu/gpu.h"
 
 enum { STEPS = 32, WARP = 32 };
@@ -30,12 +31,15 @@ static lk_reduce_args pass_over(const lk_view *x, int64_t n, lk_reduction kind) 
 /* Values, and for the extremes their places. */
 typedef struct {
     lk_view values, places;
+    const lk_call *chain; /* that has yet to make the values, or NULL */
 } stage;
 
 static lk_fault run_pass(lk_gpu *gpu, lk_reduction kind, lk_dtype compute,
                          const lk_reduce_args *args, stage to, stage from) {
     int64_t columns = kind == LK_REDUCE_SUM ? lk_gpu_ceil(args->inner, LK_PACK) : args->inner;
     int64_t blocks = lk_gpu_team_blocks(args->outer * args->parts * columns, args->team);
+    if (from.chain)
+        return lk_gpu_chain_and_sum(from.chain, args, blocks, to.values);
     if (kind != LK_REDUCE_SUM)
         return LK_GPU_LAUNCH(gpu, "reduce/extreme", compute, blocks, args, to.values, to.places,
                              from.values, from.places);
@@ -59,13 +63,13 @@ static lk_fault make_stages(lk_gpu *gpu, lk_dtype compute, bool with_places, int
     return NULL;
 }
 
-lk_fault lk_kernel_reduce(const lk_call *call) {
+static lk_fault reduce(const lk_call *call, const lk_call *chain) {
     const lk_reduce_params *params = call->params;
     const lk_view *out = &call->arg[0], *x = &call->arg[1];
     bool wants_places = params->kind >= LK_REDUCE_ARGMAX;
     lk_dtype compute = lk_gpu_compute_dtype(x->dtype);
     lk_reduce_args args = pass_over(x, x->shape[1], params->kind);
-    stage from = {.values = *x}, stages[2];
+    stage from = {.values = *x, .chain = chain}, stages[2] = {0};
     if (args.parts > 1)
         LK_GPU_TRY(make_stages(call->state, compute, wants_places,
                                args.outer * args.parts * args.inner, stages));
@@ -78,4 +82,20 @@ lk_fault lk_kernel_reduce(const lk_call *call) {
     args.scale = lk_gpu_number_of(params->scale);
     stage result = wants_places ? (stage){.places = *out} : (stage){.values = *out};
     return run_pass(call->state, params->kind, compute, &args, result, from);
+}
+
+lk_fault lk_kernel_reduce(const lk_call *call) {
+    return reduce(call, NULL);
+}
+
+/* The two share a launch unless one of the sum's packs would span two of the chain's rows. */
+LK_EXPORT lk_fault lk_kernel_chain_reduce(const lk_call *call) {
+    lk_call sum = lk_chain_partner(call);
+    const lk_view *x = &sum.arg[1];
+    int64_t line = x->shape[x->shape[2] == 1 ? 1 : 2], row = call->arg->shape[call->arg->ndim - 1];
+    if (lk_gpu_compute_dtype(x->dtype) == ((const lk_chain_params *)call->params)->compute &&
+        (row % line == 0 || (row % LK_PACK == 0 && line % LK_PACK == 0)))
+        return reduce(&sum, call);
+    LK_GPU_TRY(lk_kernel_chain(call));
+    return reduce(&sum, NULL);
 }

@@ -1,4 +1,5 @@
 /* Sums and extremes along the middle axis. */
+#include "kernels/gpu/sums.inc"
 
 #if REAL_IS_FLOAT
 #define REVERSED(value) (-(value))
@@ -8,73 +9,16 @@
 #define LOWEST ((real)(REAL_IS(i64) ? INT64_MIN : 0))
 #endif
 
-/* Integers wrap. */
-LK_FUNCTION real plus(real a, real b) {
-#if REAL_IS_FLOAT
-    return a + b;
-#else
-    return (real)((uint64_t)a + (uint64_t)b);
-#endif
-}
-
-LK_FUNCTION real finished(real sum, lk_gpu_number scale, real earlier) {
-#if REAL_IS_FLOAT
-    return sum * real_of(scale) + earlier;
-#else
-    return sum;
-#endif
-}
-
-/* For inner = 1: a team walks along its chunk. */
 KERNEL(sum_rows, lk_reduce_args) {
     ARRAYS(out, x);
     SHARED real shared[LK_BLOCK];
-    int64_t item = TEAM_INDEX(p.team), row = item / p.parts, first = item % p.parts * p.chunk;
-    int64_t count = row < p.outer ? LK_LEAST(p.chunk, p.n - first) : 0;
-    pack sums = pack_of(0);
-    FOR_TEAM_PACKS (i, count, p.team) {
-        pack values = load_any_pack(x, row * p.n + first + i, 1, count - i);
-        FOR_LANES (lane)
-            sums.v[lane] = plus(sums.v[lane], values.v[lane]);
-    }
-    real sum = 0;
-    FOR_LANES (lane)
-        sum = plus(sum, sums.v[lane]);
-    LK_TEAM_REDUCE(shared, sum, p.team, plus);
-    if (row < p.outer && TEAM_MEMBER(p.team) == 0)
-        store_any(out, item, finished(sum, p.scale, p.accumulate ? load_any(out, item) : 0));
+    sum_along_row(p, walk_along_row(p), out, x, shared);
 }
 
-/* Neighbouring threads take neighbouring packs of columns, so a team's members lie apart. */
 KERNEL(sum_columns, lk_reduce_args) {
     ARRAYS(out, x);
     SHARED pack shared[LK_BLOCK];
-    int teams = LK_BLOCK / p.team, member = THREAD / teams;
-    int64_t item = BLOCK_INDEX * teams + THREAD % teams, packs = (p.inner + LK_PACK - 1) / LK_PACK;
-    int64_t line = item / packs, column = item % packs * LK_PACK, left = p.inner - column;
-    int64_t outer = line / p.parts, first = line % p.parts * p.chunk;
-    int64_t end = outer < p.outer ? LK_LEAST(first + p.chunk, p.n) : 0;
-    pack sums = pack_of(0);
-    for (int64_t row = first + member; row < end; row += p.team) {
-        pack values = load_any_pack(x, (outer * p.n + row) * p.inner + column, 1, left);
-        FOR_LANES (lane)
-            sums.v[lane] = plus(sums.v[lane], values.v[lane]);
-    }
-    for (int span = p.team / 2; span > 0; span /= 2) {
-        if (member >= span && member < 2 * span)
-            shared[THREAD] = sums;
-        BARRIER();
-        if (member < span)
-            FOR_LANES (lane)
-                sums.v[lane] = plus(sums.v[lane], shared[THREAD + span * teams].v[lane]);
-    }
-    if (member == 0 && outer < p.outer) {
-        int64_t at = line * p.inner + column;
-        pack earlier = load_any_pack(out, at, 1, p.accumulate ? left : 0);
-        FOR_LANES (lane)
-            sums.v[lane] = finished(sums.v[lane], p.scale, earlier.v[lane]);
-        store_any_pack(out, at, 1, left, sums);
-    }
+    sum_down_columns(p, walk_down_columns(p), out, x, shared);
 }
 
 LK_FUNCTION bool beats(real value, real best) {

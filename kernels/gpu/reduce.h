@@ -4,7 +4,7 @@
 #include "kernels/gpu/shared.h"
 
 /* One pass: x [outer, n, inner] becomes [outer, parts, inner], each from `chunk` of the n. */
-typedef struct {
+typedef struct lk_reduce_args {
     int64_t outer, n, inner, parts, chunk;
     int32_t team; /* threads that share a chunk */
     int32_t accumulate, least;

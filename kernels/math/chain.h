@@ -3,7 +3,7 @@
 #ifndef LK_MATH_CHAIN_H
 #define LK_MATH_CHAIN_H
 
-enum { LK_CHAIN_STEPS = 16, LK_CHAIN_ARRAYS = 12, LK_CHAIN_AXES = 4, LK_CHAIN_REGISTERS = 4 };
+enum { LK_CHAIN_STEPS = 12, LK_CHAIN_ARRAYS = 12, LK_CHAIN_AXES = 4, LK_CHAIN_REGISTERS = 4 };
 
 /* The places that are no arrays. Register r is LK_FIRST_REGISTER + r. */
 enum { LK_NOWHERE = -1, LK_FIRST_REGISTER = 64 };

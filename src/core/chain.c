@@ -15,9 +15,8 @@ enum {
     REACH = 64,      /* commands */
 };
 
-/* A view with as few axes as visit its elements in that order, so equal views have equal bytes. */
 typedef struct {
-    lk_region region;
+    lk_region region; /* simplified */
     int first_step, last_step, uses;
     bool written, read_first;
     int place;
@@ -35,28 +34,6 @@ typedef struct {
     int shared;                               /* the partner's argument that is an operand too */
     operand operand[MOST_OPERANDS];
 } chain;
-
-static lk_region simplified(lk_region given) {
-    lk_region simple;
-    memset(&simple, 0, sizeof simple);
-    lk_view *view = &simple.view;
-    simple.storage = given.storage, view->offset = given.view.offset;
-    view->dtype = given.view.dtype;
-    for (int axis = 0; axis < given.view.ndim; axis++) {
-        int64_t size = given.view.shape[axis], stride = given.view.stride[axis];
-        if (size == 1)
-            continue;
-        if (view->ndim == 0 || view->stride[view->ndim - 1] != size * stride)
-            view->shape[view->ndim++] = 1;
-        view->shape[view->ndim - 1] *= size;
-        view->stride[view->ndim - 1] = stride;
-    }
-    return simple;
-}
-
-static bool are_equal(const lk_region *a, const lk_region *b) {
-    return a->storage == b->storage && memcmp(&a->view, &b->view, sizeof a->view) == 0;
-}
 
 static bool add_span(chain *ch, int64_t span) {
     int at = 0;
@@ -99,11 +76,11 @@ static bool disturbs_partner(const chain *ch, const lk_region *region, bool writ
 /* The number of the operand that the argument is, or LK_NOWHERE if the elements would then depend
  * on each other, or have no shape in common. */
 static int add_operand(chain *ch, const command *c, int arg) {
-    lk_region region = simplified(lk_argument_region(c, arg));
+    lk_region region = lk_simplified_region(c, arg);
     bool writes = arg < c->call.outputs;
     int found = ch->operand_count;
     for (int i = 0; i < ch->operand_count; i++)
-        if (are_equal(&ch->operand[i].region, &region))
+        if (lk_regions_are_equal(&ch->operand[i].region, &region))
             found = i;
         else if ((writes || ch->operand[i].written) &&
                  lk_regions_meet(&ch->operand[i].region, &region))
@@ -151,13 +128,13 @@ static bool is_float_map(const command *c) {
     return compute == LK_F32 || compute == LK_F64;
 }
 
-/* A GPU's library picks its algorithm, and so its bits, by what follows the product. */
+/* A GPU's products are a library's, and take only what epilogue.c gives them. */
 static bool is_leading_product(const command *c) {
     bool linear = lk_is_kernel(c, "linear");
     if (!(linear || lk_is_kernel(c, "matmul")) || !c->device->backend->host_memory)
         return false;
     const lk_view *out = &c->call.arg[0], *a = &c->call.arg[c->call.outputs];
-    lk_view simple = simplified(lk_argument_region(c, 0)).view;
+    lk_view simple = lk_simplified_region(c, 0).view;
     if (simple.ndim != 1 || simple.stride[0] != 1 || a->dtype != out->dtype)
         return false;
     return linear ? out->dtype == LK_F32
@@ -178,8 +155,7 @@ static bool may_follow(const chain *ch, const command *c, bool is_neighbour) {
     if (c->device != ch->device)
         return false;
     if (lk_is_kernel(c, "reduce"))
-        return !ch->partner && c->device->backend->host_memory &&
-               ((const lk_reduce_params *)c->call.params)->kind == LK_REDUCE_SUM &&
+        return !ch->partner && ((const lk_reduce_params *)c->call.params)->kind == LK_REDUCE_SUM &&
                lk_view_count(&c->call.arg[1]) == ch->elements && uses_storage_of(ch, c, true);
     if (!is_float_map(c) || lk_view_count(c->call.arg) != ch->elements)
         return false;
@@ -241,15 +217,16 @@ static int gather(chain *ch, command *const *commands, size_t end, size_t *membe
 /* Whether the chain makes these values, and nothing else can ever read them. The last result always
  * stays, so that there is an output. */
 static bool is_private(const chain *ch, const operand *o) {
-    const lk_storage *storage = o->region.storage;
-    return storage->kind == LK_STORAGE_PLANNED && !storage->stand_in && storage->pins == o->uses &&
-           !o->read_first && lk_compute_dtype(o->region.view.dtype) == ch->compute &&
+    return lk_has_no_other_reader(o->region.storage, o->uses) && !o->read_first &&
+           lk_compute_dtype(o->region.view.dtype) == ch->compute &&
            o != &ch->operand[ch->operand_of[ch->steps - 1][0]];
 }
 
-/* Returns how many operands are left as arrays, whose place is LK_NOWHERE for now. */
+/* Returns how many operands are left as arrays, whose place is LK_NOWHERE for now. A GPU's launch
+ * counts the partner's arguments among those. */
 static int assign_registers(chain *ch) {
-    int free_from[LK_CHAIN_REGISTERS] = {0}, arrays = 0;
+    int free_from[LK_CHAIN_REGISTERS] = {0};
+    int arrays = ch->partner && !ch->device->backend->host_memory ? ch->partner->count : 0;
     for (operand *o = ch->operand; o < ch->operand + ch->operand_count; o++) {
         int r = is_private(ch, o) ? 0 : LK_CHAIN_REGISTERS;
         while (r < LK_CHAIN_REGISTERS && free_from[r] > o->first_step)
@@ -336,10 +313,9 @@ static lk_status join(chain *ch, command **commands, size_t first, size_t end) {
     command *joined = command_for(ch);
     if (!joined)
         return lk_error_status();
-    /* As if planned, so that a later recording is refused these values. */
     for (operand *o = ch->operand; o < ch->operand + ch->operand_count; o++)
         if (o->place >= LK_FIRST_REGISTER)
-            o->region.storage->buffer = o->region.storage;
+            lk_never_store(o->region.storage);
     for (int i = 0; i < count; i++) {
         lk_command_free(commands[member[i]]);
         commands[member[i]] = i == 0 ? joined : NULL;
@@ -347,7 +323,7 @@ static lk_status join(chain *ch, command **commands, size_t first, size_t end) {
     return LK_OK;
 }
 
-lk_status lk_program_chain(lk_program *program, int64_t *split) {
+lk_status lk_program_chain(lk_program *program, int64_t *split, bool exact) {
     bool fuses = true;
     LK_TRY(lk_read_switch("LOCKSTEP_FUSE", &fuses));
     if (!fuses)
@@ -356,8 +332,11 @@ lk_status lk_program_chain(lk_program *program, int64_t *split) {
     lk_status status = LK_OK;
     size_t middle = (size_t)*split, kept = 0;
     for (size_t i = 0; i < program->count; i++) {
+        size_t end = i < middle ? middle : program->count;
+        if (program->commands[i] && status == LK_OK && !exact)
+            status = lk_join_epilogue(program->commands + i, end - i);
         if (program->commands[i] && status == LK_OK)
-            status = join(&ch, program->commands, i, i < middle ? middle : program->count);
+            status = join(&ch, program->commands, i, end);
         if (program->commands[i])
             program->commands[kept++] = program->commands[i];
         if (i < middle)

@@ -61,6 +61,36 @@ lk_region lk_argument_region(const command *c, int arg) {
     return region;
 }
 
+lk_region lk_simplified_region(const command *c, int arg) {
+    lk_region given = lk_argument_region(c, arg), simple;
+    memset(&simple, 0, sizeof simple);
+    lk_view *view = &simple.view;
+    simple.storage = given.storage, view->offset = given.view.offset;
+    view->dtype = given.view.dtype;
+    for (int axis = 0; axis < given.view.ndim; axis++) {
+        int64_t size = given.view.shape[axis], stride = given.view.stride[axis];
+        if (size == 1)
+            continue;
+        if (view->ndim == 0 || view->stride[view->ndim - 1] != size * stride)
+            view->shape[view->ndim++] = 1;
+        view->shape[view->ndim - 1] *= size;
+        view->stride[view->ndim - 1] = stride;
+    }
+    return simple;
+}
+
+bool lk_regions_are_equal(const lk_region *a, const lk_region *b) {
+    return a->storage == b->storage && memcmp(&a->view, &b->view, sizeof a->view) == 0;
+}
+
+bool lk_has_no_other_reader(const lk_storage *storage, int uses) {
+    return storage->kind == LK_STORAGE_PLANNED && !storage->stand_in && storage->pins == uses;
+}
+
+void lk_never_store(lk_storage *storage) {
+    storage->buffer = storage; /* as if planned */
+}
+
 /* Borrowed memory may be that of any other storage that has some. */
 static bool may_share_memory(const lk_storage *a, const lk_storage *b) {
     if (!a || !b)

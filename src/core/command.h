@@ -56,9 +56,21 @@ typedef struct {
     lk_view view;        /* its offset is from the storage's base */
 } lk_region;
 lk_region lk_argument_region(const command *c, int arg);
+/* The same with as few axes as visit its elements in that order. Only such can be compared. */
+lk_region lk_simplified_region(const command *c, int arg);
+bool lk_regions_are_equal(const lk_region *a, const lk_region *b);
 /* False only if they surely have no byte in common. */
 bool lk_regions_meet(const lk_region *a, const lk_region *b);
 /* Whether one of two kernels may write what the other uses. */
 bool lk_must_keep_order(const command *a, const command *b);
+
+/* Whether nothing can ever read a storage but these many arguments of commands. */
+bool lk_has_no_other_reader(const lk_storage *storage, int uses);
+/* For such a storage, once those are gone: a later recording is refused its values. */
+void lk_never_store(lk_storage *storage);
+
+/* epilogue.c: if commands[0] is a GPU's product, it takes in the maps that it can of the `count` -
+ * 1 commands after it. Those become NULL, as others may be already. */
+lk_status lk_join_epilogue(command **commands, size_t count);
 
 #endif

@@ -31,8 +31,8 @@ void lk_program_fuse(lk_program *program, int64_t first);
 /* Joins element-wise kernels with each other, and with a product before or a sum after them,
  * keeping their bits. Nothing moves across a host call or command `*split`, whose number is
  * updated. Call it last before planning: values that no other command reads may then never be
- * stored. */
-lk_status lk_program_chain(lk_program *program, int64_t *split);
+ * stored. Unless `exact`, GPU products get epilogues, which do change their rounding. */
+lk_status lk_program_chain(lk_program *program, int64_t *split, bool exact);
 /* Call after recording. Planned storage that must stay readable has been made real by then. */
 lk_status lk_program_plan(lk_program *program, lk_arena *arena);
 lk_status lk_program_run(lk_program *program, int64_t first, int64_t end);

@@ -105,7 +105,7 @@ lk_graph *lk_graph_end(lk_tensor *output, unsigned flags) {
     lk_record_into(NULL);
     lk_pool_leave();
     if (status == LK_OK)
-        status = lk_program_chain(graph->program, &graph->forward_length);
+        status = lk_program_chain(graph->program, &graph->forward_length, false);
     if (status == LK_OK && lk_program_plan(graph->program, &graph->arena) == LK_OK)
         return graph;
     lk_graph_free(graph);

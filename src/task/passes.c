@@ -233,8 +233,8 @@ static lk_status record_once(lk_runner *runner, lk_pass *pass, lk_fresh_values *
         LK_TRY(lk_weave(runner->options.optimizer, pass->program, &pass->forward_length,
                         pass->script));
     if (!pass->forward_length)
-        return lk_program_chain(pass->program, &pass->task_length);
-    LK_TRY(lk_program_chain(pass->program, &pass->forward_length));
+        return lk_program_chain(pass->program, &pass->task_length, runner->options.exact);
+    LK_TRY(lk_program_chain(pass->program, &pass->forward_length, runner->options.exact));
     pass->task_length = pass->forward_length;
     return LK_OK;
 }

@@ -10,9 +10,9 @@ kernels_in() {
     nm -D --defined-only "$@" | grep -oE 'lk_kernel_\w+' | sort -u
 }
 
-# kernels/calls/linear.h, and a chain with a partner, are for the CPU alone.
+# kernels/calls/linear.h, and a chain after a product, are for the CPU alone.
 kernels_in "$LOCKSTEP_MODULE_PATH"/liblockstep_cpu_*.so |
-    grep -vE '_(linear(_delta)?|(linear|matmul)_chain|chain_reduce)$' >wanted
+    grep -vE '_(linear(_delta)?|(linear|matmul)_chain)$' >wanted
 grep -q lk_kernel_matmul wanted || fail "the CPU's kernels were not found"
 for module in "$cuda" "$opencl"; do
     [[ -e $module ]] || continue

@@ -73,7 +73,8 @@ static lk_tensor *random_loss(unsigned seed, lk_tensor *const *v) {
     return lk_mean(lk_mul(made[count], made[pick(count)]));
 }
 
-static void compare_with_eager(unsigned seed, int64_t rows, int64_t columns, lk_dtype dtype) {
+static void compare_with_eager(lk_tensor *(*loss)(unsigned, lk_tensor *const *), unsigned seed,
+                               int64_t rows, int64_t columns, lk_dtype dtype, double tolerance) {
     lk_shape shapes[VARIABLES] = {LK_SHAPE(rows, columns),
                                   LK_SHAPE(rows, columns),
                                   LK_SHAPE(columns, rows),
@@ -86,21 +87,21 @@ static void compare_with_eager(unsigned seed, int64_t rows, int64_t columns, lk_
     for (int i = 0; i < VARIABLES; i++)
         v[i] = lk_set_requires_grad(
             lk_normal(shapes[i], dtype, 0, i == WEIGHT ? 1 / sqrt((double)columns) : 1), true);
-    lk_tensor *expected = random_loss(seed, v);
+    lk_tensor *expected = loss(seed, v);
     ASSERT_OK(lk_backward(expected));
     for (int i = 0; i < VARIABLES; i++)
         gradient[i] = lk_clone(lk_grad(v[i]));
     ASSERT_OK(lk_graph_begin());
-    lk_graph *graph = lk_graph_end(random_loss(seed, v), 0);
+    lk_graph *graph = lk_graph_end(loss(seed, v), 0);
     for (int replay = 0; replay < 2; replay++) { /* on CUDA, the second is a graph's */
         for (int i = 0; i < VARIABLES; i++)
             ASSERT_OK(lk_zero_grad(v[i]));
         ASSERT_OK(lk_set_threads(1 + replay));
         ASSERT_OK(lk_graph_forward(graph));
         ASSERT_OK(lk_graph_backward(graph, LK_NONE));
-        ASSERT_CLOSE(lk_graph_output(graph), expected, 0);
+        ASSERT_CLOSE(lk_graph_output(graph), expected, tolerance);
         for (int i = 0; i < VARIABLES; i++)
-            ASSERT_CLOSE(lk_grad(v[i]), gradient[i], 0);
+            ASSERT_CLOSE(lk_grad(v[i]), gradient[i], tolerance);
     }
     lk_graph_free(graph);
 }
@@ -112,7 +113,7 @@ START_TEST(random_expressions_and_their_gradients_keep_their_bits) {
         for (unsigned seed = 0; seed < (i == 0 ? 60 : 10); seed++) {
             ASSERT_OK(lk_use_device(test_device(i)));
             const int64_t *size = sizes[seed % (i == 0 && seed < 30 ? 6 : 4)];
-            compare_with_eager(seed, size[0], size[1], dtypes[seed % 5]);
+            compare_with_eager(random_loss, seed, size[0], size[1], dtypes[seed % 5], 0);
         }
 }
 
@@ -205,9 +206,12 @@ START_TEST(plain_ops_become_one_kernel) {
         ASSERT_OK(lk_use_device(test_device(i)));
         lk_tensor *x = lk_ones(LK_SHAPE(4, 4), LK_F32), *bias = lk_ones(LK_SHAPE(4), LK_F32);
         ASSERT_KERNELS(lk_cast(lk_mul(lk_sin(x), lk_add(x, bias)), LK_BF16), " chain");
-        ASSERT_KERNELS(lk_sum(lk_square(lk_sub(x, bias))), i ? " chain reduce" : " chain_reduce");
-        if (i > 0)
+        ASSERT_KERNELS(lk_sum(lk_square(lk_sub(x, bias))), " chain_reduce");
+        if (i > 0) {
+            ASSERT_KERNELS(lk_gelu(lk_add(x, lk_add(lk_matmul(x, x), bias))), " product");
+            ASSERT_KERNELS(lk_relu(lk_linear(x, x, bias, LK_IDENTITY)), " product");
             continue;
+        }
         ASSERT_KERNELS(lk_add(lk_gelu(lk_add(lk_matmul(x, x), bias)), x), " matmul_chain");
         ASSERT_KERNELS(lk_add(lk_tanh(lk_linear(x, x, bias, LK_IDENTITY)), x), " linear_chain");
         setenv("LOCKSTEP_FUSE", "0", true);
@@ -217,6 +221,56 @@ START_TEST(plain_ops_become_one_kernel) {
         ASSERT_ERROR(!lk_graph_end(lk_neg(x), 0), "LOCKSTEP_FUSE must be 0 or 1, not 'off'");
         unsetenv("LOCKSTEP_FUSE");
     }
+}
+
+/* Sums of several passes, along rows and down columns, with whole packs and without. */
+START_TEST(closing_sums_keep_their_bits) {
+    static const int64_t sizes[][2] = {{2, 9000}, {1100, 16}, {1100, 5}, {9, 24}};
+    for (int i = 0; test_device(i); i++)
+        for (int trial = 0; trial < 12; trial++) {
+            ASSERT_OK(lk_use_device(test_device(i)));
+            const int64_t *size = sizes[trial / 3];
+            lk_tensor *x = lk_normal(LK_SHAPE(size[0], size[1]), LK_F32, 0, 1), *mean[2];
+            lk_tensor *row = lk_normal(LK_SHAPE(size[1]), LK_F32, 0, 1);
+            for (int recorded = 0; recorded < 2; recorded++) {
+                ASSERT_OK(recorded ? lk_graph_begin() : LK_OK);
+                lk_tensor *squares = lk_square(lk_sub(x, row));
+                mean[recorded] =
+                    trial % 3 < 2 ? lk_mean_axis(squares, trial % 3) : lk_mean(squares);
+            }
+            lk_graph *graph = lk_graph_end(mean[1], 0);
+            ASSERT_OK(lk_graph_forward(graph));
+            ASSERT_CLOSE(lk_graph_output(graph), mean[0], 0);
+            lk_graph_free(graph);
+        }
+}
+
+/* Products, each followed by what an epilogue takes or by something close to that. */
+static lk_tensor *random_layers(unsigned seed, lk_tensor *const *v) {
+    state = seed;
+    lk_tensor *x = v[MATRIX];
+    for (int layer = 0; layer < 3; layer++) {
+        lk_tensor *y =
+            pick(2) ? lk_matmul(x, v[WEIGHT]) : lk_linear(x, v[WEIGHT], v[ROW], LK_IDENTITY);
+        for (int more = pick(4); more > 0; more--) {
+            lk_tensor *terms[] = {v[ROW], x, v[ROW], x, v[COLUMN], lk_transpose(v[TURNED], 0, 1),
+                                  y};
+            lk_tensor *term = terms[pick(7)];
+            y = pick(3) == 0 ? (pick(3) ? lk_gelu : lk_relu)(y)
+                : pick(2)    ? lk_add(y, term)
+                             : lk_add(term, y);
+        }
+        x = y;
+    }
+    return lk_mean(lk_sin(x));
+}
+
+START_TEST(epilogues_agree_to_rounding) {
+    for (int i = 0; test_device(i); i++)
+        for (unsigned seed = 0; seed < 16; seed++) {
+            ASSERT_OK(lk_use_device(test_device(i)));
+            compare_with_eager(random_layers, seed, 16, seed % 2 ? 16 : 5, LK_F32, i ? 1e-5 : 0);
+        }
 }
 
 START_TEST(a_temporary_takes_no_memory_unless_it_is_kept) {
@@ -237,4 +291,5 @@ START_TEST(a_temporary_takes_no_memory_unless_it_is_kept) {
 
 TEST_MAIN(random_expressions_and_their_gradients_keep_their_bits,
           broadcasts_along_many_axes_keep_their_bits, writes_to_overlapping_views_keep_their_order,
-          plain_ops_become_one_kernel, a_temporary_takes_no_memory_unless_it_is_kept)
+          plain_ops_become_one_kernel, closing_sums_keep_their_bits, epilogues_agree_to_rounding,
+          a_temporary_takes_no_memory_unless_it_is_kept)
