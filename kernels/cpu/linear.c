@@ -30,9 +30,7 @@ static lk_fault linear_f32(const lk_call *call) {
 
 LK_EXPORT lk_fault lk_kernel_linear_chain(const lk_call *call) {
     lk_call partner = lk_chain_partner(call);
-    lk_product product = product_of(&partner);
-    product.chain = call;
-    return lk_product_in_tiles(&product);
+    return lk_product_and_chain(product_of(&partner), call);
 }
 
 LK_EXPORT lk_fault lk_kernel_linear(const lk_call *call) {

@@ -67,9 +67,7 @@ static lk_fault multiply(const lk_call *call) {
 
 LK_EXPORT lk_fault lk_kernel_matmul_chain(const lk_call *call) {
     lk_call partner = lk_chain_partner(call);
-    lk_product product = product_of(&partner, 0);
-    product.chain = call;
-    return lk_product_in_tiles(&product);
+    return lk_product_and_chain(product_of(&partner, 0), call);
 }
 
 LK_EXPORT lk_fault lk_kernel_matmul(const lk_call *call) {

@@ -76,6 +76,7 @@ static void multiply_strip(worker *w, lk_tile *t, int64_t row) {
     t->bias = first && p->bias ? (const float *)p->bias + column : NULL;
     t->addend = first ? lk_offset_by(p->addend, bytes) : t->c;
     t->slope = last ? lk_offset_by(p->slope, bytes) : NULL;
+    t->upcoming = last ? lk_offset_by(lk_upcoming(p), bytes) : NULL;
     lk_multiply_strip(t, w->errands);
     if (last)
         lk_product_run_chain(p, (lk_span){row, t->rows}, w->now.columns);
@@ -226,4 +227,18 @@ lk_fault lk_product_in_tiles(const lk_product *product) {
     g.across = threads / g.down;
     lk_cpu_parallel(threads, LEAST_SHARED_WORK, multiply_cells, &g);
     return g.failed ? LK_NO_SCRATCH : NULL;
+}
+
+lk_fault lk_product_and_chain(lk_product product, const lk_call *chain) {
+    const lk_chain_params *params = chain->params;
+    int partner = chain->outputs - params->partner_outputs;
+    for (int i = 0; !product.upcoming && i < chain->count; i++) {
+        const lk_view *array = &chain->arg[i];
+        if ((i < partner || i >= partner + params->partner_count) &&
+            lk_address(array) != product.c.data && array->dtype == product.c.dtype &&
+            memcmp(array->stride, chain->arg[0].stride, array->ndim * sizeof *array->stride) == 0)
+            product.upcoming = lk_address(array);
+    }
+    product.chain = chain;
+    return lk_product_in_tiles(&product);
 }

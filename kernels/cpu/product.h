@@ -22,6 +22,7 @@ typedef struct {
     lk_activation activation;
     void *slope;          /* laid out as c, for LK_GELU's derivative; or NULL */
     const lk_call *chain; /* for lk_product_in_tiles to run on each finished part of c; or NULL */
+    const void *upcoming; /* laid out as c, and prefetched with it for the chain; or NULL */
 } lk_product;
 
 /* Some rows, columns or words of depth. */
@@ -34,7 +35,10 @@ enum { LK_PRODUCT_DEPTH = 256 }; /* the most terms that are summed before they a
 /* For float32 and float64. The bits of a result depend on neither the thread count nor the other
  * rows, except that their number decides on AMX. */
 lk_fault lk_product_in_tiles(const lk_product *product);
-/* Whether that function would take these bfloat16 operands too, on a CPU with the instructions. */
+/* The same, and then a matmul_chain's or linear_chain's chain. */
+lk_fault lk_product_and_chain(lk_product product, const lk_call *chain);
+/* Whether lk_product_in_tiles would take these bfloat16 operands too, on a CPU with the
+ * instructions. */
 bool lk_tiles_take_bf16(const lk_product *product);
 
 /* product_direct.c, for that function: a part of the result, in blocks of `depth`. */

@@ -218,9 +218,9 @@ static void multiply_strip(const lk_product *p, const step *a, const step *b, lk
         int64_t place = rows.first * p->c.row + column;
         float *c = (float *)p->c.data + place;
         const float *addend = first ? lk_offset_by(p->addend, 4 * place) : c;
-        const void *other = last && p->slope ? (float *)p->slope + place
-                            : addend != c    ? addend
-                                             : NULL;
+        const void *other = last ? lk_offset_by(lk_upcoming(p), 4 * place) : NULL;
+        if (!other && addend != c)
+            other = addend;
         wants[THIS_OTHER] = wants[THIS_C] = part_of(&p->c, rows, (lk_span){column, width}, steps);
         wants[THIS_OTHER].run = other, wants[THIS_OTHER].runs *= other != NULL;
         _Alignas(64) square sums[4];

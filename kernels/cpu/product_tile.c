@@ -46,7 +46,7 @@ LK_INLINE void prefetch(const lk_tile *t, int64_t turn) {
     enum { LINES = (TILE_COLUMNS + LINE - 1) / LINE };
     if (turn < t->rows) {
         int64_t offset = turn * t->c_row * (t->dtype == LK_F32 ? 4 : 2);
-        const void *second = t->slope ? t->slope : t->addend != t->c ? t->addend : NULL;
+        const void *second = t->upcoming ? t->upcoming : t->addend != t->c ? t->addend : NULL;
         prefetch_lines((uintptr_t)t->c + offset, LINE * 4, LINES);
         if (second)
             prefetch_lines((uintptr_t)second + offset, LINE * 4, LINES);
@@ -202,6 +202,7 @@ LK_INLINE void next_tile(lk_tile *t, int64_t element_bytes) {
     t->bias = lk_offset_by(t->bias, TILE_COLUMNS * sizeof(float));
     t->addend = lk_offset_by(t->addend, TILE_COLUMNS * element_bytes);
     t->slope = lk_offset_by(t->slope, TILE_COLUMNS * element_bytes);
+    t->upcoming = lk_offset_by(t->upcoming, TILE_COLUMNS * element_bytes);
 }
 
 /* Nearly all of a large product's tiles pass through this loop, which makes no call. */

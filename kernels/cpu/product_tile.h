@@ -36,7 +36,7 @@ typedef struct {
     int64_t a_row, a_step, b_step, b_panel; /* in words */
     /* The rest is as in lk_product, for this tile. */
     const float *bias;
-    const void *addend;
+    const void *addend, *upcoming;
     void *c, *slope;
     int64_t c_row;
     lk_dtype dtype;
@@ -59,6 +59,11 @@ static inline int64_t lk_units(int64_t count, int64_t unit) {
 /* The size of equal parts of `count`, each a multiple of `unit` and no more than `most`. */
 static inline int64_t lk_even_size(int64_t count, int64_t most, int64_t unit) {
     return count <= most ? count : lk_units(lk_units(count, lk_units(count, most)), unit) * unit;
+}
+
+/* What a finished tile needs beside c. */
+static inline const void *lk_upcoming(const lk_product *p) {
+    return p->slope ? p->slope : p->upcoming;
 }
 
 static inline void *lk_offset_by(const void *matrix, int64_t bytes) {

@@ -135,7 +135,7 @@ static bool is_leading_product(const command *c) {
         return false;
     const lk_view *out = &c->call.arg[0], *a = &c->call.arg[c->call.outputs];
     lk_view simple = lk_simplified_region(c, 0).view;
-    if (simple.ndim != 1 || simple.stride[0] != 1 || a->dtype != out->dtype)
+    if (!lk_is_dense(&simple, a->dtype))
         return false;
     return linear ? out->dtype == LK_F32
                   : (out->dtype == LK_F32 || out->dtype == LK_F64) && out->shape[0] == 1 &&
@@ -222,6 +222,20 @@ static bool is_private(const chain *ch, const operand *o) {
            o != &ch->operand[ch->operand_of[ch->steps - 1][0]];
 }
 
+/* A product's result that only the chain reads need not pass through memory of its own. Returns a
+ * later result in whose place it can be made, or NULL. */
+static operand *host_of_product(chain *ch) {
+    const operand *made = &ch->operand[0];
+    if (!ch->partner || ch->shared != 0 ||
+        !lk_has_no_other_reader(made->region.storage, made->uses + 1))
+        return NULL;
+    for (operand *o = ch->operand + 1; o < ch->operand + ch->operand_count; o++)
+        if (o->place == LK_NOWHERE && !o->read_first && o->first_step >= made->last_step &&
+            lk_is_dense(&o->region.view, made->region.view.dtype))
+            return o;
+    return NULL;
+}
+
 /* Returns how many operands are left as arrays, whose place is LK_NOWHERE for now. A GPU's launch
  * counts the partner's arguments among those. */
 static int assign_registers(chain *ch) {
@@ -281,10 +295,21 @@ static command *command_for(chain *ch) {
     lk_chain_params params = {.compute = ch->compute, .steps = ch->steps};
     const char *name = describe_partner(ch->partner, &params);
     arguments args = {.count = 0};
+    const operand *host = host_of_product(ch);
+    if (host)
+        ch->operand[0].place = 0; /* any array's, until the host has one */
     add_arrays(&args, ch, true);
     int outputs = args.count + params.partner_outputs;
-    for (int arg = 0; arg < params.partner_count; arg++)
-        add_argument(&args, ch->partner->storage[arg], lk_argument_region(ch->partner, arg).view);
+    for (int arg = 0; arg < params.partner_count; arg++) {
+        lk_region given = lk_argument_region(ch->partner, arg);
+        if (host && arg == 0) {
+            lk_never_store(given.storage);
+            ch->operand[0].place = host->place;
+            given.storage = host->region.storage, given.view.offset = host->region.view.offset;
+            given.view.buffer = args.view[host->place].buffer;
+        }
+        add_argument(&args, given.storage, given.view);
+    }
     add_arrays(&args, ch, false);
     for (int i = 0; i < ch->steps; i++) {
         const lk_call *call = &ch->map[i]->call;

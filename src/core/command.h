@@ -58,6 +58,9 @@ typedef struct {
 lk_region lk_argument_region(const command *c, int arg);
 /* The same with as few axes as visit its elements in that order. Only such can be compared. */
 lk_region lk_simplified_region(const command *c, int arg);
+static inline bool lk_is_dense(const lk_view *simplified, lk_dtype dtype) {
+    return simplified->dtype == dtype && simplified->ndim == 1 && simplified->stride[0] == 1;
+}
 bool lk_regions_are_equal(const lk_region *a, const lk_region *b);
 /* False only if they surely have no byte in common. */
 bool lk_regions_meet(const lk_region *a, const lk_region *b);

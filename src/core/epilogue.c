@@ -14,10 +14,6 @@ typedef struct {
     lk_region arg[LK_PRODUCT_ARGS];
 } product;
 
-static bool is_dense(const lk_view *simple, lk_dtype dtype) {
-    return simple->dtype == dtype && simple->ndim == 1 && simple->stride[0] == 1;
-}
-
 /* False unless it is a product of floats on a GPU that ends with its additions. */
 static bool read_product(product *p, const command *c) {
     static const int matmul_places[] = {OUT, LK_PRODUCT_A, LK_PRODUCT_B, BIAS};
@@ -31,7 +27,7 @@ static bool read_product(product *p, const command *c) {
     for (int arg = 0; arg < c->count; arg++)
         p->arg[is_matmul ? matmul_places[arg] : arg] = lk_argument_region(c, arg);
     lk_view out = lk_simplified_region(c, 0).view;
-    return out.dtype >= LK_F32 && is_dense(&out, out.dtype) && !p->params.activation &&
+    return out.dtype >= LK_F32 && lk_is_dense(&out, out.dtype) && !p->params.activation &&
            !p->params.accumulate && !p->arg[LK_PRODUCT_BEFORE].storage &&
            !p->arg[LK_PRODUCT_ROW_SUMS].storage && !p->arg[LK_PRODUCT_GATE].storage;
 }
@@ -39,7 +35,7 @@ static bool read_product(product *p, const command *c) {
 /* Fills a free place with a map's argument, if that is laid out as the result is. */
 static bool take_matrix(product *p, int place, const command *map, int arg) {
     lk_region given = lk_simplified_region(map, arg);
-    if (p->arg[place].storage || !is_dense(&given.view, p->arg[OUT].view.dtype))
+    if (p->arg[place].storage || !lk_is_dense(&given.view, p->arg[OUT].view.dtype))
         return false;
     p->arg[place] = (lk_region){given.storage, p->arg[OUT].view};
     p->arg[place].view.buffer = map->call.arg[arg].buffer;
@@ -91,7 +87,7 @@ static bool take_map(product *p, const command *c, const command *map) {
         else if (lk_regions_meet(&given, &result))
             return false;
     }
-    if (!own || !is_dense(&target.view, result.view.dtype) ||
+    if (!own || !lk_is_dense(&target.view, result.view.dtype) ||
         ((const lk_map_params *)map->call.params)->compute != lk_compute_dtype(result.view.dtype) ||
         !take_formula(p, map, own, !lk_has_no_other_reader(result.storage, 2)))
         return false;

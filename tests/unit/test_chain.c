@@ -289,7 +289,19 @@ START_TEST(a_temporary_takes_no_memory_unless_it_is_kept) {
     lk_graph_free(graph);
 }
 
+START_TEST(a_product_is_made_in_the_place_of_its_chains_result) {
+    lk_tensor *x = lk_ones(LK_SHAPE(128, 128), LK_F32);
+    int64_t before = test_device(0)->memory.bytes_in_use;
+    ASSERT_OK(lk_graph_begin());
+    lk_graph *graph = lk_graph_end(lk_add(lk_neg(lk_matmul(x, x)), x), 0);
+    ck_assert_int_eq(test_device(0)->memory.bytes_in_use - before, 4 * 128 * 128);
+    ASSERT_OK(lk_graph_forward(graph));
+    ASSERT_VALUES(lk_mean(lk_graph_output(graph)), 0, -127);
+    lk_graph_free(graph);
+}
+
 TEST_MAIN(random_expressions_and_their_gradients_keep_their_bits,
           broadcasts_along_many_axes_keep_their_bits, writes_to_overlapping_views_keep_their_order,
           plain_ops_become_one_kernel, closing_sums_keep_their_bits, epilogues_agree_to_rounding,
-          a_temporary_takes_no_memory_unless_it_is_kept)
+          a_temporary_takes_no_memory_unless_it_is_kept,
+          a_product_is_made_in_the_place_of_its_chains_result)
