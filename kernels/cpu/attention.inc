@@ -118,7 +118,7 @@ static bool TYPED(is_tame)(const real *values, int64_t count) {
 
 /* A row is so short that a call to convert it would cost as much as the copy. */
 LK_INLINE bool TYPED(copied)(void *to, const void *from, lk_dtype dtype, int64_t size) {
-    if (dtype != LK_F32 || REAL_DTYPE != LK_F32 || size % PANEL != 0)
+    if (dtype != LK_F32 || dtype != REAL_DTYPE || size % PANEL != 0)
         return false;
     for (int64_t i = 0; i < size / LK_LANES; i += 2) {
         lk_vector first = ((const lk_vector *)from)[i], second = ((const lk_vector *)from)[i + 1];

@@ -34,7 +34,7 @@ static bool TYPED(knows)(lk_formula formula) {
  * they are padded to a whole vector, and a result does not depend on where its element lies. */
 static void TYPED(apply_evenly)(const lk_chain_step *step, real *out, const real *const operand[3],
                                 int64_t count) {
-    enum { LANES = REAL_DTYPE == LK_F32 || REAL_DTYPE == LK_F64 ? VECTOR_BYTES / sizeof(real) : 1 };
+    enum { LANES = IS_FLOAT && sizeof(real) <= 8 ? VECTOR_BYTES / sizeof(real) : 1 };
 #if IS_FLOAT
     real pq[2] = {(real)step->p, (real)step->q};
 #else
