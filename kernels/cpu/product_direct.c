@@ -1,8 +1,7 @@
 /* The matrix product for a result of few columns, and for float64. It reads its operands where they
  * lie and masks the last vector of a row, since with rows so short, product.c's packing and its
  * edge tiles cost more than the multiplications. It adds in the same order as that does. */
-#include "kernels/cpu/product.h"
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/product_tile.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -27,7 +26,7 @@ typedef size_t lk_mask;
 #define lk_store_masked(to, values, mask) memcpy(to, (lk_words[]){(lk_words)(values)}, 4 * (mask))
 #endif
 
-enum { STRIP_ROWS = LK_REGISTERS / 4, MOST_VECTORS = 3 };
+enum { MOST_ROWS = 8, MOST_VECTORS = 3 };
 
 /* A few columns of a product, over one block of its depth. Strides are in elements. */
 typedef struct {

@@ -11,7 +11,7 @@ LK_INLINE TYPED(vector) TYPED(load)(const real *row, int v, int vectors, lk_mask
 
 /* The last two are constants, so that the sums are registers. */
 LK_INLINE void TYPED(sum_strip)(const band *s, int64_t row, lk_mask last, int rows, int vectors) {
-    TYPED(vector) sum[STRIP_ROWS][MOST_VECTORS], terms[MOST_VECTORS];
+    TYPED(vector) sum[MOST_ROWS][MOST_VECTORS], terms[MOST_VECTORS];
     LK_UNROLLED
     for (int v = 0; v < vectors; v++) {
         terms[v] = s->bias ? TYPED(load)(s->bias, v, vectors, last) : (TYPED(vector)){0};
@@ -39,7 +39,8 @@ LK_INLINE void TYPED(sum_strip)(const band *s, int64_t row, lk_mask last, int ro
         if (s->relu)
             words &= ~(lk_words)(value < 0);
         real *to = (real *)s->c + place + v * TYPED(LANES);
-        if (v + 1 < vectors)
+        /* AVX2's masked store is slow on AMD. */
+        if (v + 1 < vectors || (LK_LANES == 8 && s->last_words == LK_LANES))
             *(lk_vector *)to = (lk_vector)words;
         else
             lk_store_masked(to, (lk_vector)words, last);
@@ -47,12 +48,13 @@ LK_INLINE void TYPED(sum_strip)(const band *s, int64_t row, lk_mask last, int ro
 }
 
 LK_INLINE void TYPED(sum_band)(band s, lk_span rows, int vectors) {
+    const int strip = (int)lk_least(LK_REGISTERS * 3 / 4 / vectors, MOST_ROWS);
     lk_mask last = lk_mask_of(s.last_words);
     int64_t row = rows.first, end = row + rows.count;
-    for (; row + STRIP_ROWS <= end; row += STRIP_ROWS)
-        TYPED(sum_strip)(&s, row, last, STRIP_ROWS, vectors);
-    for (; row + STRIP_ROWS / 2 <= end; row += STRIP_ROWS / 2)
-        TYPED(sum_strip)(&s, row, last, STRIP_ROWS / 2, vectors);
+    for (; row + strip <= end; row += strip)
+        TYPED(sum_strip)(&s, row, last, strip, vectors);
+    for (const int few = strip == MOST_ROWS ? 4 : 2; row + few <= end; row += few)
+        TYPED(sum_strip)(&s, row, last, few, vectors);
     for (; row < end; row++)
         TYPED(sum_strip)(&s, row, last, 1, vectors);
 }
@@ -61,8 +63,9 @@ static void TYPED(multiply)(const lk_product *p, lk_span rows, lk_span columns, 
     enum { WIDTH = MOST_VECTORS * TYPED(LANES) };
     _Alignas(64) real panel[LK_PRODUCT_DEPTH * WIDTH];
     for (int64_t k = 0; k < p->k; k += depth)
-        for (int64_t j = columns.first, end = j + columns.count; j < end; j += WIDTH) {
-            int width = (int)lk_least(WIDTH, end - j), vectors = (width - 1) / TYPED(LANES) + 1;
+        for (int64_t j = columns.first, end = j + columns.count, width; j < end; j += width) {
+            width = lk_even_size(end - j, WIDTH, TYPED(LANES)); /* one vector alone would be slow */
+            int vectors = (int)lk_units(width, TYPED(LANES));
             const real *b = (const real *)p->b.data + k * p->b.row + j * p->b.column;
             const real *addend = k > 0 ? p->c.data : p->addend;
             band s = {.a = (const real *)p->a.data + k * p->a.column,
@@ -75,7 +78,8 @@ static void TYPED(multiply)(const lk_product *p, lk_span rows, lk_span columns, 
                       .b_row = p->b.column == 1 ? p->b.row : WIDTH,
                       .c_row = p->c.row,
                       .depth = lk_least(depth, p->k - k),
-                      .last_words = (width - (vectors - 1) * TYPED(LANES)) * (int)sizeof(real) / 4,
+                      .last_words =
+                          (int)(width - (vectors - 1) * TYPED(LANES)) * (int)sizeof(real) / 4,
                       .relu = p->activation == LK_RELU && k + depth >= p->k};
             for (int column = 0; p->b.column != 1 && column < width; column++)
                 for (int64_t i = 0; i < s.depth; i++)
