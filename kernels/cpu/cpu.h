@@ -51,6 +51,11 @@ static inline int64_t lk_index_at(const lk_view *view, int64_t offset) {
                                  : ((const int64_t *)data)[offset];
 }
 
+/* Some rows, columns or elements. */
+typedef struct {
+    int64_t first, count;
+} lk_span;
+
 /* Calls `body` on contiguous parts of [0, count), one per thread. `work_per_item`, roughly in
  * elements touched, keeps small jobs on the calling thread. */
 typedef void lk_cpu_body(void *context, int64_t begin, int64_t end);

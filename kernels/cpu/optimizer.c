@@ -11,6 +11,7 @@ typedef struct {
     const lk_segment *segments;
     int64_t segment_count;
     void *gradients;
+    int64_t shares; /* one for each thread */
 } job;
 
 static job job_for(const lk_call *call, const lk_view *gradients) {
@@ -19,13 +20,25 @@ static job job_for(const lk_call *call, const lk_view *gradients) {
     return (job){.call = call,
                  .segments = lk_address(table),
                  .segment_count = bytes / (int64_t)sizeof(lk_segment),
-                 .gradients = lk_address(gradients)};
+                 .gradients = lk_address(gradients),
+                 .shares = lk_cpu_threads()};
+}
+
+static int64_t padded(int64_t count) {
+    return (count + LK_SEGMENT_ALIGNMENT - 1) / LK_SEGMENT_ALIGNMENT * LK_SEGMENT_ALIGNMENT;
 }
 
 /* Working on a parameter's padding too leaves loops no remainder. */
 static int64_t segment_end(lk_segment segment) {
-    int64_t runs = (segment.count + LK_SEGMENT_ALIGNMENT - 1) / LK_SEGMENT_ALIGNMENT;
-    return segment.offset + (segment.is_statistic ? segment.count : runs * LK_SEGMENT_ALIGNMENT);
+    return segment.offset + (segment.is_statistic ? segment.count : padded(segment.count));
+}
+
+/* Shares [begin, end) of `whole`. A thread takes its share of every tensor, as it does in a layer's
+ * products, so that the rows of a weight and of its gradient stay in that thread's caches. */
+static lk_span shares_of(lk_span whole, int64_t unit, int64_t begin, int64_t end, int64_t shares) {
+    int64_t units = (whole.count + unit - 1) / unit, first = units * begin / shares * unit;
+    return (lk_span){whole.first + first,
+                     lk_least(units * end / shares * unit, whole.count) - first};
 }
 
 typedef enum { PARAMETER, STATISTIC, MATRIX } segment_role;
@@ -47,10 +60,9 @@ typedef enum { PARAMETER, STATISTIC, MATRIX } segment_role;
 #define FOR_BUFFERS(call, name) ((call)->arg[0].dtype == LK_F64 ? name##_f64 : name##_f32)
 
 LK_EXPORT lk_fault lk_kernel_sum_squares(const lk_call *call) {
-    int64_t pieces = call->arg[2].shape[0];
-    if (pieces > 0)
-        lk_cpu_parallel(pieces, lk_view_count(&call->arg[1]) / pieces / SOLO_FACTOR + 1,
-                        FOR_BUFFERS(call, measure_pieces), (void *)call);
+    job j = job_for(call, &call->arg[1]);
+    lk_cpu_parallel(j.shares, lk_view_count(&call->arg[1]) / SOLO_FACTOR / j.shares,
+                    FOR_BUFFERS(call, measure_shares), &j);
     return NULL;
 }
 
@@ -61,7 +73,7 @@ LK_EXPORT lk_fault lk_kernel_plan_update(const lk_call *call) {
 LK_EXPORT lk_fault lk_kernel_update(const lk_call *call) {
     const lk_update_params *params = call->params;
     job j = job_for(call, &call->arg[1]);
-    lk_cpu_parallel((params->end - params->begin) / LK_SEGMENT_ALIGNMENT,
-                    LK_SEGMENT_ALIGNMENT / SOLO_FACTOR, FOR_BUFFERS(call, update_runs), &j);
+    lk_cpu_parallel(j.shares, (params->end - params->begin) / SOLO_FACTOR / j.shares,
+                    FOR_BUFFERS(call, update_shares), &j);
     return NULL;
 }

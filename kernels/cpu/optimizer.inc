@@ -12,13 +12,21 @@ static real TYPED(sum_of_squares)(const real *values, int64_t count) {
     return total;
 }
 
-static void TYPED(measure_pieces)(void *context, int64_t begin, int64_t end) {
-    const lk_call *call = context;
-    real *squares = lk_address(&call->arg[0]);
-    const real *gradients = lk_address(&call->arg[1]);
-    const lk_norm_piece *pieces = lk_address(&call->arg[2]);
-    for (const lk_norm_piece *piece = pieces + begin; piece < pieces + end; piece++)
-        squares[piece->slot] = TYPED(sum_of_squares)(gradients + piece->offset, piece->count);
+/* A run of pieces of one length is taken for a tensor. */
+static void TYPED(measure_shares)(void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    real *squares = lk_address(&j->call->arg[0]);
+    const real *gradients = j->gradients;
+    const lk_norm_piece *pieces = lk_address(&j->call->arg[2]);
+    int64_t count = j->call->arg[2].shape[0];
+    for (lk_span run = {0, 0}; run.first < count; run = (lk_span){run.first + run.count, 0}) {
+        while (run.first + run.count < count &&
+               pieces[run.first + run.count].count == pieces[run.first].count)
+            run.count++;
+        lk_span own = shares_of(run, 1, begin, end, j->shares);
+        for (const lk_norm_piece *p = pieces + own.first; p < pieces + own.first + own.count; p++)
+            squares[p->slot] = TYPED(sum_of_squares)(gradients + p->offset, p->count);
+    }
 }
 
 static lk_fault TYPED(plan_update)(const lk_call *call) {
@@ -100,32 +108,38 @@ static void TYPED(update_stretch)(lk_update_rule rule, TYPED(lk_segment_plan) pl
         TYPED(update_as)(LK_RULE_SGD, false, PARAMETER, rule, plan, s);
 }
 
-static void TYPED(zero)(real *gradients, int64_t begin, int64_t end) {
-    if (begin < end)
-        memset(gradients + begin, 0, (size_t)(end - begin) * sizeof(real));
-}
-
-/* Items are runs of LK_SEGMENT_ALIGNMENT elements. */
-static void TYPED(update_runs)(void *context, int64_t begin, int64_t end) {
-    const job *j = context;
+/* Updates what segment `s` has in `part`, and zeroes all the part's gradients. */
+static void TYPED(update_part)(const job *j, int64_t s, lk_span part) {
     const lk_update_params *params = j->call->params;
     real *weights = lk_address(&j->call->arg[0]), *gradients = j->gradients;
     real *first = lk_address(&j->call->arg[2]), *second = lk_address(&j->call->arg[3]);
     const TYPED(lk_segment_plan) *plans = lk_address(&j->call->arg[4]);
-    int64_t done = params->begin + begin * LK_SEGMENT_ALIGNMENT;
-    int64_t high = params->begin + end * LK_SEGMENT_ALIGNMENT;
-    for (int64_t s = 0; s < j->segment_count && j->segments[s].offset < high; s++) {
-        int64_t from = j->segments[s].offset > done ? j->segments[s].offset : done;
-        int64_t to = lk_least(segment_end(j->segments[s]), high);
-        if (plans[s].active == 0 || from >= to)
-            continue;
-        TYPED(zero)(gradients, done, from);
-        int64_t own = from - j->segments[s].offset + j->segments[s].state_offset;
+    int64_t end = part.first + part.count, to = part.first;
+    if (s >= 0 && plans[s].active != 0 && segment_end(j->segments[s]) > part.first) {
+        int64_t own = part.first - j->segments[s].offset + j->segments[s].state_offset;
+        to = lk_least(segment_end(j->segments[s]), end);
         TYPED(update_stretch)
         (params->rule, plans[s],
-         (TYPED(stretch)){weights + from, gradients + from, first ? first + own : NULL,
-                          second ? second + own : NULL, to - from});
-        done = to;
+         (TYPED(stretch)){weights + part.first, gradients + part.first, first ? first + own : NULL,
+                          second ? second + own : NULL, to - part.first});
     }
-    TYPED(zero)(gradients, done, high);
+    memset(gradients + to, 0, (size_t)(end - to) * sizeof(real));
+}
+
+/* Segment -1 is the header. What lies after a segment is shared out apart from it. */
+static void TYPED(update_shares)(void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    const lk_update_params *params = j->call->params;
+    int64_t done = params->begin;
+    for (int64_t s = -1; done < params->end; s++) {
+        int64_t next = s + 1 < j->segment_count ? j->segments[s + 1].offset : params->end;
+        int64_t edges[2] = {s < 0 ? 0 : padded(segment_end(j->segments[s])), next};
+        for (int i = 0; i < 2; i++) {
+            lk_span whole = {done, lk_least(edges[i], params->end) - done};
+            if (whole.count <= 0)
+                continue;
+            TYPED(update_part)(j, s, shares_of(whole, LK_SEGMENT_ALIGNMENT, begin, end, j->shares));
+            done += whole.count;
+        }
+    }
 }

@@ -25,11 +25,6 @@ typedef struct {
     const void *upcoming; /* laid out as c, and prefetched with it for the chain; or NULL */
 } lk_product;
 
-/* Some rows, columns or words of depth. */
-typedef struct {
-    int64_t first, count;
-} lk_span;
-
 enum { LK_PRODUCT_DEPTH = 256 }; /* the most terms that are summed before they are added to c */
 
 /* For float32 and float64. The bits of a result depend on neither the thread count nor the other

@@ -72,4 +72,39 @@ START_TEST(bfloat16) {
 }
 END_TEST
 
-TEST_MAIN(convolutions, batch_norm, transformer_layers, bfloat16)
+/* Every gradient is 1, so clipping to a norm of 1 divides it by the root of their number. */
+START_TEST(an_update_reaches_each_weight_once) {
+    enum { TENSORS = 5, UNUSED = 2, STEPS = 2 };
+    static const int64_t counts[TENSORS] = {3, 200001, 5000, 64, 8192};
+    for (int threads = 1; threads <= 7; threads += 3) {
+        ASSERT_OK(lk_set_threads(threads));
+        lk_model *model = lk_model_new();
+        lk_tensor *weight[TENSORS];
+        double used = 0;
+        for (int i = 0; i < TENSORS; i++) {
+            weight[i] = lk_model_parameter(model, (char[]){(char)('a' + i), 0},
+                                           lk_zeros(LK_SHAPE(counts[i]), LK_F32));
+            used += i == UNUSED ? 0 : (double)counts[i];
+        }
+        lk_optimizer_options options = LK_OPTIMIZER_OPTIONS(LK_SGD);
+        options.clip_norm = 1;
+        lk_optimizer *optimizer = lk_optimizer_new(model, &options);
+        for (int step = 0; step < STEPS; step++) {
+            for (int i = 0; i < TENSORS; i++)
+                ASSERT_OK(i == UNUSED ? LK_OK : lk_backward(lk_sum(weight[i])));
+            ASSERT_OK(lk_optimizer_step(optimizer, sqrt(used)));
+        }
+        for (int i = 0; i < TENSORS; i++) {
+            ASSERT_CLOSE(weight[i], lk_full(LK_SHAPE(counts[i]), LK_F32, i == UNUSED ? 0 : -STEPS),
+                         1e-6);
+            if (i != UNUSED)
+                ASSERT_VALUES(lk_max(lk_abs(lk_grad(weight[i]))), 0, 0);
+        }
+        lk_optimizer_free(optimizer);
+        lk_model_free(model);
+    }
+}
+END_TEST
+
+TEST_MAIN(convolutions, batch_norm, transformer_layers, bfloat16,
+          an_update_reaches_each_weight_once)
