@@ -54,7 +54,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--cores", type=int, default=2, help="threads, or ranks")
     parser.add_argument("--model", default="--layers 8 --width 512 --heads 8", help="of the GPT")
-    parser.add_argument("--every", type=int, default=20, help="steps; must outlast the writing")
+    parser.add_argument("--every", type=int, default=100, help="steps; must outlast the writing")
     parser.add_argument("--checkpoints", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="on the file system to measure")
     return parser.parse_args()
