@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Runs the README's two commands in a minimal Debian, and between them the programs that its next
 # lines name. Needs root and debootstrap. FOLDER is kept, so a second run is shorter.
-# Usage: [TESTS=REGEX] tests/long/bare_debian.sh FOLDER [QUICKSTART_FLAG...]
+# Usage: [TESTS=REGEX] tests/long/bare_debian.sh [FOLDER [QUICKSTART_FLAG...]]
 # CFLAGS and CMAKE_BUILD_TYPE are passed on, for a quicker build.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
-root=$(realpath -m "${1:?name a folder for the system}")
-shift
+root=$(realpath -m "${1:-work}")
+shift || true
 
 if [[ ! -e $root/etc/debian_version || -e $root/debootstrap ]]; then
     debootstrap --variant=minbase bookworm "$root"

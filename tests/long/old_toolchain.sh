@@ -2,11 +2,11 @@
 # Builds with what RHEL 8 has, from conda-forge: gcc and gfortran 8.5, glibc 2.28, HDF5 1.10.5, and
 # binutils from before 2.33. Then trains on two ranks, and continues on one. Needs micromamba.
 # FOLDER is kept, so a second run is short.
-# Usage: tests/long/old_toolchain.sh FOLDER [CMAKE_FLAG...]
+# Usage: tests/long/old_toolchain.sh [FOLDER [CMAKE_FLAG...]]
 set -eo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
-folder=$(realpath -m "${1:?name a folder to build in}")
-shift
+folder=$(realpath -m "${1:-work}")
+shift || true
 
 create=(micromamba create -qy --override-channels -c conda-forge)
 [[ -d $folder/env ]] || "${create[@]}" -p "$folder/env" gcc_linux-64=8 gfortran_linux-64=8 \

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs without root, on conda-forge's compilers and libraries with MPICH or Open MPI 5, and runs
 # the tests that launch ranks, Slurm's included. FOLDER is kept, so a second run is short.
-# Usage: [TESTS=REGEX] tests/long/other_mpis.sh FOLDER mpich|openmpi [CMAKE_FLAG...]
+# Usage: [TESTS=REGEX] tests/long/other_mpis.sh [FOLDER mpich|openmpi [CMAKE_FLAG...]]
 set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
-folder=$(realpath -m "${1:?name a folder to build in}")
-"$source/tools/install-without-root.sh" "$folder" --mpi "${2:?name mpich or openmpi}" "${@:3}"
+folder=$(realpath -m "${1:-work}")
+"$source/tools/install-without-root.sh" "$folder" --mpi "${2:-mpich}" "${@:3}"
 export PATH=$folder/env/bin:$PATH
 
 needed=$(ldd "$folder"/env/bin/lockstep "$folder"/env/lib/lockstep/*cpu*.so)
