@@ -1,6 +1,6 @@
 # The lockstep command. It uses the library's public API, and compiles the few internal files that
 # need nothing more than that.
-find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb REQUIRED)
 find_package(Iconv REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS lockstep/*.c)

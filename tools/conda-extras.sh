@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Adds libcsv, Random123 and stb_image to the active conda environment, without root.
+# Adds libcsv, Random123 and stb's image headers to the active conda environment, without root.
 # Usage: conda-extras.sh [FOLDER]
 # FOLDER holds the three projects' unpacked sources, at any depth. Without it, they are taken from
 # Debian's or Ubuntu's packages, which are unpacked and not installed: through apt where that knows
@@ -50,9 +50,9 @@ locate() {
 }
 csv=$(locate csv.h)
 philox=$(locate Random123/philox.h)
-stb=$(locate stb_image.h)
+stb=$(locate stb_image_write.h)
 
-cp -r "$csv" "${philox%/*}" "$stb" "$prefix/include"
+cp -r "$csv" "${philox%/*}" "${stb%/*}/stb_image.h" "$stb" "$prefix/include"
 if (($#)); then
     "${CC:-cc}" -O2 -shared -fPIC -Wl,-soname,libcsv.so -o "$prefix/lib/libcsv.so" "${csv%/*}/libcsv.c"
 else

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds with what RHEL 8 has, from conda-forge: gcc and gfortran 8.5, glibc 2.28, HDF5 1.10.5, and
-# binutils from before 2.33. Then trains on two ranks, and continues on one. Needs micromamba.
+# Builds with what RHEL 8 has, from conda-forge: gcc, g++ and gfortran 8.5, glibc 2.28, HDF5 1.10.5,
+# and binutils from before 2.33. Then trains on two ranks, and continues on one. Needs micromamba.
 # FOLDER is kept, so a second run is short.
 # Usage: tests/long/old_toolchain.sh [FOLDER [CMAKE_FLAG...]]
 set -eo pipefail
@@ -9,9 +9,9 @@ folder=$(realpath -m "${1:-work}")
 shift || true
 
 create=(micromamba create -qy --override-channels -c conda-forge)
-[[ -d $folder/env ]] || "${create[@]}" -p "$folder/env" gcc_linux-64=8 gfortran_linux-64=8 \
-    sysroot_linux-64=2.28 hdf5=1.10.5 openmpi 'onednn=*=*omp*' zlib jansson pcre2 xxhash \
-    libutf8proc dlpack pkg-config libnetcdf libmatio liblzf libzip expat freexl libexif
+[[ -d $folder/env ]] || "${create[@]}" -p "$folder/env" gcc_linux-64=8 gxx_linux-64=8 \
+    gfortran_linux-64=8 sysroot_linux-64=2.28 hdf5=1.10.5 openmpi 'onednn=*=*omp*' zlib jansson pcre2 \
+    xxhash libutf8proc dlpack pkg-config libnetcdf libmatio liblzf libzip expat freexl libexif
 # That gcc's package insists on newer ones.
 [[ -d $folder/binutils ]] || "${create[@]}" -p "$folder/binutils" --no-deps 'binutils_impl_linux-64<2.33'
 mkdir -p "$folder/tools"
@@ -20,7 +20,7 @@ ln -sf "$folder"/binutils/bin/*-conda-linux-gnu-ld "$folder/tools/ld"
 
 eval "$(micromamba shell hook --shell bash)"
 micromamba activate "$folder/env"
-[[ -e $CONDA_PREFIX/include/csv.h ]] || "$source/tools/conda-extras.sh"
+[[ -e $CONDA_PREFIX/include/stb_image_write.h ]] || "$source/tools/conda-extras.sh"
 # The old linker cannot read this library's compressed debugging sections.
 "$STRIP" --strip-debug "$("$CC" -print-libgcc-file-name)" -o "$folder/tools/libgcc.a"
 export CFLAGS="$CFLAGS -B$folder/tools" FFLAGS="$FFLAGS -B$folder/tools"
