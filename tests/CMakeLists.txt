@@ -30,7 +30,8 @@ foreach(source IN LISTS sources)
     endif()
 endforeach()
 target_link_libraries(guest PRIVATE OpenMP::OpenMP_C)
-target_link_options(unruly_trainer PRIVATE LINKER:--wrap=pread,--wrap=pwrite,--wrap=lk_cache_pin)
+target_link_options(unruly_trainer PRIVATE LINKER:--wrap=pread,--wrap=pwrite,--wrap=lk_cache_pin
+                    LINKER:--wrap=pthread_create)
 
 file(GLOB scripts CONFIGURE_DEPENDS system/test_*.sh)
 foreach(script IN LISTS scripts)

@@ -152,8 +152,12 @@ static lk_status begin(lk_save_job *job, const lk_save_request *request) {
         status = lk_comm_agree(job->comm, secure_values(job, request->snapshot));
     if (status != LK_OK)
         return has_file ? lk_save_settle(job, status) : status;
-    /* From here on a failure is one rank's, as the thread's own would be. */
-    if (!(job->has_thread = (job->status = start_thread(job)) == LK_OK)) {
+    /* From here on a failure is one rank's, as the thread's own would be. A thread that starts owns
+     * the job's status, and may have set it already. */
+    status = start_thread(job);
+    job->has_thread = status == LK_OK;
+    if (!job->has_thread) {
+        job->status = status;
         snprintf(job->message, sizeof job->message, "%s", lk_error());
         job->stage = LK_SAVE_ENDED;
         if (has_file)

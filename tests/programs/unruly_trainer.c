@@ -43,6 +43,7 @@ static bool cued(const char *name) {
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 __typeof__(pread) __real_pread, __wrap_pread;
 __typeof__(pwrite) __real_pwrite, __wrap_pwrite;
+__typeof__(pthread_create) __real_pthread_create, __wrap_pthread_create;
 __typeof__(lk_cache_pin) __real_lk_cache_pin, __wrap_lk_cache_pin;
 static _Atomic int64_t steps_begun;
 
@@ -64,6 +65,16 @@ ssize_t __wrap_pwrite(int file, const void *data, size_t bytes, off_t place) {
     if (disk_is("full-disk"))
         return errno = ENOSPC, -1;
     return disk_is("lying-disk") ? (ssize_t)bytes : __real_pwrite(file, data, bytes, place);
+}
+
+/* A full disk fails the saving thread before the thread that started it runs again. */
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *context) {
+    int error = __real_pthread_create(thread, attributes, run, context);
+    while (!error && run == lk_save_thread && disk_is("full-disk") && rank > 0 &&
+           ((lk_save_job *)context)->stage != LK_SAVE_ENDED)
+        usleep(1000);
+    return error;
 }
 
 /* A node shares its blocks, so a rank that cannot read might find all that it needs loaded by
