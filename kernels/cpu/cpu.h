@@ -56,6 +56,18 @@ typedef struct {
     int64_t first, count;
 } lk_span;
 
+static inline int64_t lk_units(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+/* Shares [begin, end) of `whole`, cut at multiples of `unit`. */
+static inline lk_span lk_shares_of(lk_span whole, int64_t unit, int64_t begin, int64_t end,
+                                   int64_t shares) {
+    int64_t units = lk_units(whole.count, unit), first = units * begin / shares * unit;
+    return (lk_span){whole.first + first,
+                     lk_least(units * end / shares * unit, whole.count) - first};
+}
+
 /* Calls `body` on contiguous parts of [0, count), one per thread. `work_per_item`, roughly in
  * elements touched, keeps small jobs on the calling thread. */
 typedef void lk_cpu_body(void *context, int64_t begin, int64_t end);

@@ -72,7 +72,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end) {
 lk_fault lk_kernel_chain(const lk_call *call) {
     enum { STEP_WORK = BLOCK / 4 }; /* most steps are one vector instruction on cached values */
     const lk_chain_params *params = call->params;
-    lk_cpu_parallel((lk_view_count(call->arg) + BLOCK - 1) / BLOCK, STEP_WORK * params->steps,
+    lk_cpu_parallel(lk_units(lk_view_count(call->arg), BLOCK), STEP_WORK * params->steps,
                     run_blocks, (void *)call);
     return NULL;
 }

@@ -1,4 +1,6 @@
-/* The optimizer's two passes over the flat buffers. */
+/* The optimizer's two passes over the flat buffers. A thread takes its share of every tensor, as it
+ * does in a layer's products, so that the rows of a weight and of its gradient stay in its caches.
+ */
 #include "kernels/calls/optimizer.h"
 #include "kernels/cpu/cpu.h"
 
@@ -25,20 +27,12 @@ static job job_for(const lk_call *call, const lk_view *gradients) {
 }
 
 static int64_t padded(int64_t count) {
-    return (count + LK_SEGMENT_ALIGNMENT - 1) / LK_SEGMENT_ALIGNMENT * LK_SEGMENT_ALIGNMENT;
+    return lk_units(count, LK_SEGMENT_ALIGNMENT) * LK_SEGMENT_ALIGNMENT;
 }
 
 /* Working on a parameter's padding too leaves loops no remainder. */
 static int64_t segment_end(lk_segment segment) {
     return segment.offset + (segment.is_statistic ? segment.count : padded(segment.count));
-}
-
-/* Shares [begin, end) of `whole`. A thread takes its share of every tensor, as it does in a layer's
- * products, so that the rows of a weight and of its gradient stay in that thread's caches. */
-static lk_span shares_of(lk_span whole, int64_t unit, int64_t begin, int64_t end, int64_t shares) {
-    int64_t units = (whole.count + unit - 1) / unit, first = units * begin / shares * unit;
-    return (lk_span){whole.first + first,
-                     lk_least(units * end / shares * unit, whole.count) - first};
 }
 
 typedef enum { PARAMETER, STATISTIC, MATRIX } segment_role;

@@ -23,7 +23,7 @@ static void TYPED(measure_shares)(void *context, int64_t begin, int64_t end) {
         while (run.first + run.count < count &&
                pieces[run.first + run.count].count == pieces[run.first].count)
             run.count++;
-        lk_span own = shares_of(run, 1, begin, end, j->shares);
+        lk_span own = lk_shares_of(run, 1, begin, end, j->shares);
         for (const lk_norm_piece *p = pieces + own.first; p < pieces + own.first + own.count; p++)
             squares[p->slot] = TYPED(sum_of_squares)(gradients + p->offset, p->count);
     }
@@ -138,7 +138,8 @@ static void TYPED(update_shares)(void *context, int64_t begin, int64_t end) {
             lk_span whole = {done, lk_least(edges[i], params->end) - done};
             if (whole.count <= 0)
                 continue;
-            TYPED(update_part)(j, s, shares_of(whole, LK_SEGMENT_ALIGNMENT, begin, end, j->shares));
+            TYPED(update_part)
+            (j, s, lk_shares_of(whole, LK_SEGMENT_ALIGNMENT, begin, end, j->shares));
             done += whole.count;
         }
     }

@@ -185,17 +185,13 @@ typedef struct {
     _Atomic bool failed;
 } grid;
 
-static lk_span share(int64_t count, int64_t unit, int64_t part, int64_t parts) {
-    int64_t first = lk_units(count, unit) * part / parts * unit;
-    return (lk_span){first,
-                     lk_least(count, lk_units(count, unit) * (part + 1) / parts * unit) - first};
-}
-
 static void multiply_cells(void *context, int64_t begin, int64_t end) {
     grid *g = context;
     for (int64_t cell = begin; cell < end; cell++) {
-        lk_span rows = share(g->product->m, LINE / 2, cell / g->across, g->down);
-        lk_span columns = share(g->product->n, TILE_COLUMNS, cell % g->across, g->across);
+        int64_t i = cell / g->across, j = cell % g->across;
+        lk_span rows = lk_shares_of((lk_span){0, g->product->m}, LINE / 2, i, i + 1, g->down);
+        lk_span columns =
+            lk_shares_of((lk_span){0, g->product->n}, TILE_COLUMNS, j, j + 1, g->across);
         if (rows.count > 0 && columns.count > 0 && !multiply_part(g->product, rows, columns))
             g->failed = true;
     }

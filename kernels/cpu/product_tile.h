@@ -52,10 +52,6 @@ bool lk_product_on_amx(const lk_product *product, lk_span rows, lk_span columns)
 /* Runs the product's chain, if it has one, on a finished part of c. */
 void lk_product_run_chain(const lk_product *product, lk_span rows, lk_span columns);
 
-static inline int64_t lk_units(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
-
 /* The size of equal parts of `count`, each a multiple of `unit` and no more than `most`. */
 static inline int64_t lk_even_size(int64_t count, int64_t most, int64_t unit) {
     return count <= most ? count : lk_units(lk_units(count, lk_units(count, most)), unit) * unit;
